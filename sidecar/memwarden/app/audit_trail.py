@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from importlib.metadata import version
 from uuid import uuid4
 
+from memwarden.adapters.audit_spool import AuditSpool
 from memwarden.adapters.decision_log import DecisionLog
 from memwarden.adapters.stores.opened import OpenStore
 from memwarden.app import chores
@@ -23,6 +25,7 @@ from memwarden.service.audit_sealer import Sealer
 log = logging.getLogger(__name__)
 
 _LINK_SECONDS = 1.0
+_REPLAY_SECONDS = 2.0
 _RETIRE_SECONDS = 60.0
 _LAST_LINK_SECONDS = 5.0
 _SINK_BACKLOG = 50_000
@@ -49,17 +52,22 @@ async def audit_trail(
         )
     retention = None if settings.retention is None else round(settings.retention * SECOND)
     sealer = Sealer(backends.shelves, notary, clock, retention)
-    audit = AuditLog(
-        home.audit, flush_interval=settings.flush_interval, max_backlog=settings.max_backlog
-    )
     async with contextlib.AsyncExitStack() as stack:
+        spool = await stack.enter_async_context(_spooling(config, home)) if serving else None
+        audit = AuditLog(
+            home.audit,
+            flush_interval=settings.flush_interval,
+            max_backlog=settings.max_backlog,
+            spool=spool,
+        )
         # A command's standard output is its report.
         if settings.sink is not None and (serving or settings.sink != "stdout"):
             labels = {"app": "memwarden", "id": str(uuid4()), "version": version("memwarden")}
             file = None if settings.sink == "stdout" else settings.sink
             sink = DecisionLog(file, labels, _SINK_BACKLOG)
             stack.push_async_callback(asyncio.to_thread, sink.close)
-            notary.on_stored = sink.offer
+            # A replayed record comes with its spool's seal, and may have had its line already.
+            notary.on_stored = lambda records: sink.offer([r for r in records if not r.seal])
         if serving:
             stack.push_async_callback(_link_the_rest, sealer)
         stack.push_async_callback(audit.close)
@@ -73,6 +81,20 @@ async def audit_trail(
         for work in tasks:
             stack.push_async_callback(chores.stop, asyncio.create_task(work))
         yield audit, Trail(backends.shelves, notary, sealer, audit.flush, keys.load)
+
+
+@contextlib.asynccontextmanager
+async def _spooling(config: Config, home: OpenStore) -> AsyncIterator[AuditSpool]:
+    database_id = await home.upkeep.claim("database id", uuid4().hex)
+    with contextlib.closing(AuditSpool(config.state_dir, database_id, home.notary)) as spool:
+        name, replay = "replaying audit records", partial(spool.replay, home.audit)
+        await chores.attempt(name, replay)
+        # Again and again, for a sidecar that dies beside this one and isn't started again.
+        replaying = asyncio.create_task(chores.every(_REPLAY_SECONDS, name, replay))
+        try:
+            yield spool
+        finally:
+            await chores.stop(replaying)
 
 
 async def _link_the_rest(sealer: Sealer) -> None:
