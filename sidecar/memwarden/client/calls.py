@@ -104,7 +104,7 @@ def store(
         evidence=evidence,
     )
     request = message(
-        pb.MemoryStoreRequest, draft=requests.draft(draft), request_id=request_id or _new_id()
+        pb.MemoryStoreRequest, draft=requests.draft(draft), request_id=request_id or new_id()
     )
     return Call("MemoryStore", request, replies.stored, options, repeatable=True)
 
@@ -116,7 +116,7 @@ def store_batch(
     request = message(
         pb.BatchMemoryStoreRequest,
         drafts=[requests.draft(each) for each in one_or_many(drafts)],
-        request_id=request_id or _new_id(),
+        request_id=request_id or new_id(),
     )
     return Call("BatchMemoryStore", request, replies.batch, options, repeatable=True)
 
@@ -195,6 +195,7 @@ def update(
     ttl: timedelta | float | None = None,
     origin: Origin | None = None,
     if_version: int | None = None,
+    request_id: str | None = None,
     **options: Unpack[Options],
 ) -> Call[Stored]:
     """Replaces what is given and keeps the rest. `fields` replaces all the fields."""
@@ -206,9 +207,9 @@ def update(
         ttl=requests.ttl(ttl),
         origin=requests.origin(origin),
         if_version=if_version,
+        request_id=request_id or new_id(),
     )
-    # A repeat could undo another's write, or with if_version report our own as a conflict.
-    return Call("UpdateItem", request, replies.updated, options, repeatable=False)
+    return Call("UpdateItem", request, replies.updated, options, repeatable=True)
 
 
 def delete(
@@ -218,6 +219,7 @@ def delete(
     tier: Tier | None = None,
     owner: str | None = None,
     if_version: int | None = None,
+    request_id: str | None = None,
     **options: Unpack[Options],
 ) -> Call[Decision]:
     """Hard-deletes one item by id, or by key in the scope that `store` would write to."""
@@ -226,10 +228,10 @@ def delete(
         tier=requests.tier(tier),
         owner=owner,
         if_version=if_version,
+        request_id=request_id or new_id(),
         **requests.target(id, key),
     )
-    # A repeat could delete a key's next item, or report our own success as NotFound.
-    return Call("DeleteItem", request, replies.deleted, options, repeatable=False)
+    return Call("DeleteItem", request, replies.deleted, options, repeatable=True)
 
 
 def watch(
@@ -300,5 +302,5 @@ def get_caller(**options: Unpack[CallerOptions]) -> Call[Caller]:
     return Call("GetCaller", request, replies.caller, options, repeatable=True, takes=takes)
 
 
-def _new_id() -> str:
+def new_id() -> str:
     return str(uuid.uuid4())

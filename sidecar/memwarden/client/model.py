@@ -68,6 +68,9 @@ class Item:
     """Set if it's a scenario card. `content` says the same, as Markdown."""
     sources: tuple[Source, ...] = ()
     """What was published, promoted or merged into it, oldest first."""
+    editor_user: str = ""
+    """Who last changed its content or fields: its author, if nobody has."""
+    editor_agent: str = ""
 
 
 @dataclass(frozen=True, slots=True)

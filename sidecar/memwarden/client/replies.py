@@ -183,6 +183,8 @@ def item(item: pb.Item) -> model.Item:
         version=item.version,
         author_user=item.author_user,
         author_agent=item.author_agent,
+        editor_user=item.editor_user,
+        editor_agent=item.editor_agent,
         session_id=item.session_id,
         create_time=_time(item.create_time),
         update_time=_time(item.update_time),

@@ -1,6 +1,6 @@
 """Items, and the drafts that callers ask to store."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -9,8 +9,12 @@ from memwarden.domain.identity import Principal
 from memwarden.domain.scope import Scope, Tier
 from memwarden.domain.values import Fields, Micros
 
+EDITORS_KEPT = 1000
+
 
 class Origin(StrEnum):
+    """Listed most trusted first."""
+
     USER_INPUT = "user_input"
     AGENT_GENERATED = "agent_generated"
     TOOL_OUTPUT = "tool_output"
@@ -19,6 +23,14 @@ class Origin(StrEnum):
     @staticmethod
     def default_for(principal: Principal) -> "Origin":
         return Origin.USER_INPUT if principal.in_person else Origin.AGENT_GENERATED
+
+    @property
+    def is_untrusted(self) -> bool:
+        return self is Origin.TOOL_OUTPUT or self is Origin.EXTERNAL
+
+    def least_with(self, other: "Origin") -> "Origin":
+        """The less trusted of the two."""
+        return max(self, other, key=list(Origin).index)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +48,10 @@ class Author:
     def identity(self) -> tuple[str, str, str, str]:
         """The user, through whichever agent; else the agent."""
         return (self.org, self.client, self.user, "" if self.user else self.agent)
+
+    @property
+    def in_person(self) -> bool:
+        return bool(self.user) and not self.agent
 
     def visible_to(self, principal: Principal) -> bool:
         return self.org == principal.org and principal.client in ("", self.client)
@@ -78,6 +94,10 @@ class Lineage:
     """Whose words a card holds, unless they're all its author's."""
     credits: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """For a hash of each part of the card, the contributors who brought that part."""
+    editors: tuple[Author, ...] = ()
+    """Others than its author who wrote into it, where no credit says which words are theirs."""
+    editor: Author | None = None
+    """Who last changed its content or fields, unless that's its author."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +109,7 @@ class Item:
     fields: Fields
     origin: Origin
     author: Author
+    """Who made it, whoever has changed it since."""
     pii: tuple[str, ...]
     """The entities that were found in it, redacted or not."""
     version: int
@@ -110,16 +131,47 @@ class Item:
     def sources(self) -> tuple[Source, ...]:
         return self.lineage.sources if self.lineage else ()
 
+    @property
+    def editor(self) -> Author:
+        """Who last changed its content or fields."""
+        return (self.lineage and self.lineage.editor) or self.author
+
+    @property
+    def editors(self) -> tuple[Author, ...]:
+        return self.lineage.editors if self.lineage else ()
+
+    @property
+    def writers(self) -> tuple[Author, ...]:
+        return (self.author, *self.editors)
+
+    def edited_by(self, editor: Author) -> "Item":
+        """In a card, the credits already say which words are the editor's."""
+        return self.with_editors(self.editors if self.is_card else (*self.editors, editor), editor)
+
+    def with_editors(self, editors: Iterable[Author], last: Author) -> "Item":
+        others = [each for each in editors if each.identity != self.author.identity]
+        latest_first = list(dict.fromkeys(reversed(others)))[:EDITORS_KEPT]
+        lineage = replace(
+            self.lineage or Lineage(),
+            editors=tuple(reversed(latest_first)),
+            editor=None if last == self.author else last,
+        )
+        return replace(self, lineage=None if lineage == Lineage() else lineage)
+
     def as_seen_by(self, caller: Principal) -> "Item":
         """Without the names of another client's authors."""
         item = self if self.author.visible_to(caller) else replace(self, author=Author())
-        if self.lineage is None or all(each.author.visible_to(caller) for each in self.sources):
+        if self.lineage is None:
             return item
+        editor = self.lineage.editor
         sources = tuple(
             each if each.author.visible_to(caller) else replace(each, owner="", author=Author())
             for each in self.sources
         )
-        return replace(item, lineage=replace(self.lineage, sources=sources))
+        editor = editor if editor is None or editor.visible_to(caller) else Author()
+        if (sources, editor) == (self.sources, self.lineage.editor):
+            return item
+        return replace(item, lineage=replace(self.lineage, sources=sources, editor=editor))
 
     def live_at(self, instant: Micros) -> bool:
         return self.expire_time is None or self.expire_time > instant

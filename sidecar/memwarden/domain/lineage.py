@@ -16,6 +16,8 @@ def lineage_text(lineage: Lineage | None) -> str:
         "sources": [astuple(each) for each in lineage.sources],
         "contributors": [astuple(each) for each in lineage.contributors],
         "credits": lineage.credits,
+        "editors": [astuple(each) for each in lineage.editors],
+        "editor": lineage.editor and astuple(lineage.editor),
     }
     return orjson.dumps(kept).decode()
 
@@ -32,4 +34,6 @@ def lineage_of(text: str) -> Lineage | None:
         ),
         tuple(Author(*each) for each in kept["contributors"]),
         {mark: tuple(places) for mark, places in kept["credits"].items()},
+        tuple(Author(*each) for each in kept.get("editors", ())),
+        Author(*kept["editor"]) if kept.get("editor") else None,
     )

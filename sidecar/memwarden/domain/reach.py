@@ -74,7 +74,7 @@ class Reach:
     def check_write(self, scope: Scope, existing: Item | None) -> None:
         """Refuses unless the caller may add to `scope`, or replace or delete `existing` there."""
         self._check_writer(scope)
-        if scope.tier not in _AUTHORED_TIERS or self._shared_space:
+        if scope.tier not in _AUTHORED_TIERS or self.is_shared_space:
             return
         caller = self.principal
         if existing is None:
@@ -112,7 +112,7 @@ class Reach:
             raise _out_of_reach("only the team's admin or an org-admin, in person, promotes")
 
     @property
-    def _shared_space(self) -> bool:
+    def is_shared_space(self) -> bool:
         return self.memory.tiers in ((Tier.TEAM,), (Tier.ORG,))
 
     def _check_writer(self, scope: Scope) -> None:
@@ -123,7 +123,7 @@ class Reach:
             raise _out_of_reach("this Memory's access.writableBy doesn't name the caller")
         if tier in _AUTHORED_TIERS and caller.client:
             raise _out_of_reach(f"a caller with a `client` never writes the {tier} tier")
-        if self._shared_space:
+        if self.is_shared_space:
             return
         if tier is Tier.TEAM and not caller.in_person:
             raise _out_of_reach("the team tier is written by a member in person, not by an agent")

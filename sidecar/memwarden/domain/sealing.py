@@ -16,7 +16,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from memwarden.domain.errors import Incapable
-from memwarden.domain.items import Item, Lineage
+from memwarden.domain.items import Item
 from memwarden.domain.lineage import lineage_of, lineage_text
 from memwarden.domain.scope import Scope
 
@@ -55,6 +55,8 @@ class ScopeKey:
 
     def seal(self, item: Item) -> Item:
         lineage = lineage_text(item.lineage)
+        # Like its author, its editors are no secret.
+        plain = item.lineage and replace(item.lineage, sources=(), contributors=(), credits={})
         secret = orjson.dumps([item.key, item.content, item.fields, item.fingerprint, lineage])
         return replace(
             item,
@@ -63,7 +65,7 @@ class ScopeKey:
             fields={},
             fingerprint=self.name(item.fingerprint),
             sealed=True,
-            lineage=item.lineage and Lineage(item.is_card),
+            lineage=plain,
         )
 
     def open(self, item: Item) -> Item:
@@ -75,7 +77,7 @@ class ScopeKey:
                 reason="UNDECRYPTABLE",
             )
         key, content, fields, fingerprint, lineage = orjson.loads(secret)
-        return replace(
+        opened = replace(
             item,
             key=key,
             content=content,
@@ -84,6 +86,10 @@ class ScopeKey:
             sealed=False,
             lineage=lineage_of(lineage),
         )
+        # A migration has no key, so the editors that it found are only in the plain part.
+        if item.editor != opened.editor:
+            return opened.with_editors(item.editors, item.editor)
+        return opened
 
 
 class Keyring(Protocol):

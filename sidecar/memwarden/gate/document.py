@@ -31,6 +31,7 @@ _NO_ITEM: Fields = {
     "fields": {},
     "origin": "",
     "author": {"user": "", "agent": ""},
+    "editor": {"user": "", "agent": ""},
     "pii": [],
     "version": 0,
     "create_time": "",
@@ -102,7 +103,7 @@ def _common(call: Call, hook: Hook, stage: str, request: ReadRequest) -> Fields:
 
 
 def _item(item: Item, now: Micros) -> Fields:
-    expiry = item.expire_time
+    expiry, editor = item.expire_time, item.editor
     return {
         "id": item.id,
         "key": item.key,
@@ -112,6 +113,7 @@ def _item(item: Item, now: Micros) -> Fields:
         "fields": item.fields,
         "origin": _NAMES[item.origin],
         "author": {"user": item.author.user, "agent": item.author.agent},
+        "editor": {"user": editor.user, "agent": editor.agent},
         "pii": list(item.pii),
         "version": item.version,
         "create_time": rfc3339(item.create_time),

@@ -174,6 +174,14 @@ class PiiGuardian:
         size = len(item.content) + len(orjson.dumps(item.fields))
         return await self._workers.run(clean, size, walk.sought, walk.job)
 
+    async def clean_fields(self, call: Call, fields: Fields) -> Fields:
+        walk = await self._pass(call, NOTHING)
+
+        def clean() -> Fields:
+            return {name: walk.value(each, ("fields", name)) for name, each in fields.items()}
+
+        return await self._workers.run(clean, len(orjson.dumps(fields)), walk.sought, walk.job)
+
     async def clean_request(
         self, call: Call, query: str, conditions: Sequence[Condition], also: frozenset[str]
     ) -> tuple[str, list[Condition], list[Redaction]]:

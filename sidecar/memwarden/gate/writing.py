@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from memwarden.domain import authorship
 from memwarden.domain.cards.credit import rewritten
 from memwarden.domain.decision import Hook, Path, Reason
 from memwarden.domain.errors import Forbidden, Invalid
-from memwarden.domain.items import Item, earliest
+from memwarden.domain.items import Author, Item, earliest
+from memwarden.domain.memory import MemoryType
 from memwarden.domain.records import Change
 from memwarden.domain.scope import BREADTH, Scope, Tier
 from memwarden.domain.seal import Seal
@@ -28,12 +30,17 @@ class Writing:
         self._steps = steps
         self.call = call
         self.permit = permit_for(call)
+        self._last_shown: Item | None = None
 
     async def secret(self) -> str:
         """Something to key a hash with that isn't in the database, where the Memory has keys."""
         if not self.call.memory.needs_keys:
             return ""
         return derived(await self._steps.keyring.root(self.call.principal.org), "hashes").hex()
+
+    async def redacted(self, parts: Fields) -> Fields:
+        """For what is only hashed, and never stored."""
+        return await self._steps.pii.clean_fields(self.call, parts)
 
     async def screen(self, item: Item, prefix: str) -> Passing:
         """The PII guardian's turn. Nothing else may see the item before it."""
@@ -71,8 +78,31 @@ class Writing:
     ) -> Change:
         """Judges a screened item that would take the place of `existing`."""
         self._check_reach(docket, passing.item.scope, existing)
+        if existing:
+            self._succeed(passing, existing)
         item = await self._admitted(docket, passing, existing, path, prefix)
+        if existing:
+            await self._check_may_replace(docket, existing, item)
         return Change(item, existing.version if existing else 0, Seal.GATE)
+
+    def _succeed(self, passing: Passing, existing: Item) -> None:
+        """A file's versions, and the posts under a shared space's key, each have their author."""
+        call = self.call
+        is_post = call.reach.is_shared_space and call.operation == "store" and passing.item.key
+        if call.memory.type is not MemoryType.KNOWLEDGE and not is_post:
+            passing.item = authorship.succeeding(existing, passing.item, Author.of(call.principal))
+
+    async def _check_may_replace(self, docket: Docket, existing: Item, item: Item) -> None:
+        """Asked after the policies, so that a denied caller learns nothing of the stored item."""
+        call = self.call
+        if await self.is_dropped(docket, existing):
+            docket.items = []
+            if call.memory.type is MemoryType.KNOWLEDGE:
+                raise Forbidden("this path isn't the caller's to write", reason="WITHHELD")
+            raise Forbidden("this key isn't the caller's to write", reason="OUT_OF_REACH")
+        authorship.check_origin(
+            call.principal, existing, item, is_update=call.operation == "update"
+        )
 
     async def admit_move(
         self, docket: Docket, passing: Passing, sources: Sequence[Item], replaced: Item | None
@@ -87,6 +117,9 @@ class Writing:
             call.reach.check_move(source.scope, target, replaced)
         docket.notes["scope"] = [{"tier": target.tier, "owner": target.owner}]
         docket.notes["sources"] = [source.id for source in sources]
+        passing.item = authorship.made_from(passing.item, sources)
+        if replaced:
+            self._succeed(passing, replaced)
         moves = sorted(
             ((_operation(call, source.scope, target), source) for source in sources),
             key=lambda move: (move[0] != "promote", move[0] != "publish"),
@@ -98,6 +131,8 @@ class Writing:
         others += [("update", replaced)] if replaced else []
         for operation, existing in others:
             await self.vet(docket, operation, item, existing)
+        if replaced and not call.principal.in_person:
+            authorship.check_origin(call.principal, replaced, item, is_update=True)
         return Change(item, replaced.version if replaced else 0, Seal.GATE)
 
     async def vet(self, docket: Docket, operation: str, item: Item, existing: Item) -> None:
@@ -164,12 +199,22 @@ class Writing:
 
     async def is_dropped(self, docket: Docket, item: Item) -> bool:
         """Whether policy hides the item from this caller's reads, and so from its writes."""
-        call = self.call.as_get()
+        if item is self._last_shown:
+            return False
+        call, rego = self.call.as_get(), self._steps.rego
         asked = document.for_read(call, ReadRequest(), [await self._as_seen(item)])
-        effects = await self._steps.rego.consult(call, docket, asked, Subject.RESULTS, [item])
-        if effects.drops:
-            docket.note_drop(item, effects.drops[0])
-        return bool(effects.drops)
+        effects = await rego.consult(call, docket, asked, Subject.RESULTS, [item])
+        sources = list(effects.drops.values())
+        if effects.denials and not sources:
+            # A rule that denies every read hides no item in particular: the caller only writes.
+            asked = document.for_read(call, ReadRequest(), [])
+            anyway = (await rego.consult(call, docket, asked, Subject.RESULTS, [])).denials
+            sources = [each.source for each in effects.denials if each not in anyway]
+        if sources:
+            docket.note_drop(item, sources[0])
+        else:
+            self._last_shown = item
+        return bool(sources)
 
     def _check_reach(self, docket: Docket, scope: Scope, existing: Item | None) -> None:
         self.call.reach.check_write(scope, existing)

@@ -72,7 +72,8 @@ class MemoryService:
     ) -> pb.DeleteItemResponse:
         call = self._call(caller, request, "delete")
         if_version = request.if_version if request.HasField("if_version") else None
-        decision = await self._cases.delete.run(call, requests.item_name(request), if_version)
+        name = requests.item_name(request)
+        decision = await self._cases.delete.run(call, name, if_version, request.request_id)
         reply = pb.DeleteItemResponse()
         responses.decision(decision, reply.decision)
         return reply

@@ -116,6 +116,7 @@ def revision(request: pb.UpdateItemRequest, limits: Limits) -> Revision:
         ttl=_duration(request.ttl) if request.HasField("ttl") else None,
         origin=origin(request.origin),
         if_version=request.if_version if request.HasField("if_version") else None,
+        request_id=request.request_id,
     )
 
 

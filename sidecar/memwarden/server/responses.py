@@ -152,6 +152,8 @@ def item(value: Item, message: pb.Item) -> None:
     message.version = value.version
     message.author_user = value.author.user
     message.author_agent = value.author.agent
+    message.editor_user = value.editor.user
+    message.editor_agent = value.editor.agent
     time_of(value.create_time, message.create_time)
     time_of(value.update_time, message.update_time)
     if value.expire_time is not None:

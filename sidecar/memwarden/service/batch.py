@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
+from memwarden.domain.cards.credit import credited
 from memwarden.domain.cards.outcome import Resolution
-from memwarden.domain.decision import Path, Reason
+from memwarden.domain.decision import Path
 from memwarden.domain.errors import Forbidden, Incapable, Invalid, Refusal, Stale
 from memwarden.domain.items import Author, Draft, Item, Origin, earliest
 from memwarden.domain.keys import Keys
@@ -20,11 +21,9 @@ from memwarden.gate.edits import Passing
 from memwarden.gate.writing import Writing
 from memwarden.service.cards import Cards, brings_card
 from memwarden.service.indexer import Indexer
-from memwarden.service.receipts import Retry, outcomes_of
+from memwarden.service.receipts import ALREADY_DONE, Retry, outcomes_of
 from memwarden.service.replacing import at_max_items, check_replaceable
 from memwarden.service.upserting import Upserting
-
-_ALREADY_STORED = Reason("memwarden", "already_stored", "nothing new was stored")
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +137,7 @@ class Batch:
             await self._give_way()
             slot = (passing.item.scope, draft.key)
             if existing := holders.get(slot):
-                passing.item = _replacing(passing.item, existing)
+                passing.item = _replacing(writing.call, passing.item, existing)
             with entry.alone():
                 if passing.item.is_card and await self._upserted(entry, draft, passing, upserting):
                     continue
@@ -146,11 +145,9 @@ class Batch:
                     entry.docket, passing, existing, entry.path, entry.prefix
                 )
                 change = change.with_fingerprint(self._fingerprint(draft, passing))
-                if existing:
-                    await self._check_not_hidden(entry, existing)
-                    if draft.import_id and existing.fingerprint == change.item.fingerprint:
-                        await self._answer_from(entry, existing.id, existing)
-                        continue
+                if existing and draft.import_id and existing.fingerprint == change.item.fingerprint:
+                    await self._answer_from(entry, existing.id, existing)
+                    continue
                 follows = change.item.id in upserting.pending
                 check_replaceable(writing.call.memory, existing, draft.if_version, follows)
                 if draft.key:
@@ -181,17 +178,9 @@ class Batch:
             await self._answer_from(entry, done.item.id, done.item)
         return True
 
-    async def _check_not_hidden(self, entry: Entry, existing: Item) -> None:
-        """Its author may replace an item that policy drops, or could never put it right."""
-        if existing.author.identity != Author.of(
-            self.writing.call.principal
-        ).identity and await self.writing.is_dropped(entry.docket, existing):
-            entry.docket.items = []
-            raise Forbidden("this key isn't the caller's to write", reason="OUT_OF_REACH")
-
     def _fingerprint(self, draft: Draft, passing: Passing) -> str:
-        item = passing.item
-        whose: list[Json] = [str(item.scope.id), item.author.identity]
+        item, caller = passing.item, Author.of(self.writing.call.principal)
+        whose: list[Json] = [str(item.scope.id), caller.identity]
         if not draft.key and _stores_once(self.writing.call, passing):
             return self.keys.hash("repeat", [*whose, item.content, item.fields])
         return draft.import_id and self.keys.hash("import", [*whose, draft.key, draft.import_id])
@@ -235,7 +224,7 @@ class Batch:
     async def _answer_from(self, entry: Entry, item_id: str, stored: Item | None) -> None:
         entry.item_id = item_id
         entry.docket.items = [item_id]
-        entry.docket.reasons.append(_ALREADY_STORED)
+        entry.docket.reasons.append(ALREADY_DONE)
         entry.shown = await self.writing.reveal(entry.docket, stored, entry.reply_path)
 
     async def _index(self) -> None:
@@ -297,7 +286,9 @@ def _new_item(call: Call, placed: Placed, item_id: str) -> Item:
     )
 
 
-def _replacing(item: Item, existing: Item) -> Item:
+def _replacing(call: Call, item: Item, existing: Item) -> Item:
+    if item.is_card and not call.reach.is_shared_space:
+        item = credited(replace(item, author=existing.author), [existing], [item.author])
     return replace(
         item,
         id=existing.id,

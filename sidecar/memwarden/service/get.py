@@ -74,8 +74,8 @@ class Get:
         else:
             items = await self._records.get(reading.permit, validation.item_ids(name.id))
             items = [item for item in items if reach.may_read(item.scope)]
-        standing = await reading.sift(sorted(items, key=lambda item: BREADTH[item.scope.tier]))
-        tiers = [list(each) for _, each in groupby(standing, lambda e: e.item.scope.tier)]
+        standing = await reading.sift(sorted(items, key=_precedence))
+        tiers = [list(each) for _, each in groupby(standing, lambda e: _precedence(e.item))]
         for tier in tiers or [[]]:
             if len(shown := await reading.review(tier)) > 1:
                 raise Invalid("owner", "is needed, as several teams hold this key")
@@ -93,3 +93,8 @@ class Get:
             [item.scope], oldest_first=later, after=item.position, session_id=item.session_id
         )
         return (await walk(self._records, reading, span, count))[0]
+
+
+def _precedence(item: Item) -> tuple[bool, int]:
+    """The narrowest tier wins a key, but untrusted text hides nothing that is trusted."""
+    return item.origin.is_untrusted, BREADTH[item.scope.tier]

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
-from memwarden.domain.decision import Denied
+from memwarden.domain.decision import Denied, Reason
 from memwarden.domain.errors import Exhausted, Forbidden, Incapable, Invalid, Refusal, Stale
 from memwarden.domain.items import Draft, Item
 from memwarden.domain.keys import Keys
 from memwarden.domain.records import Receipt
 from memwarden.domain.values import SECOND, Fields, Json, Micros
 from memwarden.gate.call import Call
+from memwarden.gate.writing import Writing
+
+ALREADY_DONE = Reason("memwarden", "already_stored", "nothing new was stored")
 
 _LIFE = 24 * 3600 * SECOND
 _UNGUESSABLE = 32  # characters, as many as a UUID has digits
@@ -38,6 +41,14 @@ class Retry:
         refused = [each is None for each in drafts]
         return self._keys.hash("drafts", [secret, self._request_id, self._where, refused, said])
 
+    async def digest_of(self, writing: Writing, asked: Fields, text: Fields) -> str:
+        """Of a write other than a store. Its `text` is covered as a draft's is."""
+        secret = await writing.secret()
+        if text and not secret and len(self._request_id) < _UNGUESSABLE:
+            text = await writing.redacted(text)
+        said: Json = [writing.call.operation, asked, text]
+        return self._keys.hash("change", [secret, self._request_id, self._where, said])
+
     def receipt(self, digest: str, outcomes: Sequence[str | Refusal], now: Micros) -> Receipt:
         """Each outcome is the id of the item stored, or why the draft was refused."""
         return Receipt(self.id, digest, [_kept(each) for each in outcomes], now + _LIFE)
@@ -45,7 +56,7 @@ class Retry:
 
 def outcomes_of(receipt: Receipt, digest: str) -> list[str | Refusal]:
     if receipt.digest != digest:
-        raise Invalid("request_id", "was already used with another draft")
+        raise Invalid("request_id", "was already used with another request")
     return [_restored(each) for each in receipt.outcomes]
 
 

@@ -49,7 +49,8 @@ def _most_bytes(item: Item) -> int:
     fields = orjson.dumps(item.fields)
     # In a Struct a value costs up to 24 bytes more than in JSON.
     values = fields.count(b",") + fields.count(b"[") + fields.count(b"{")
-    names = (item.key, item.scope.owner, item.author.user, item.author.agent, item.session_id)
+    people = (item.author.user, item.author.agent, item.editor.user, item.editor.agent)
+    names = (item.key, item.scope.owner, *people, item.session_id)
     # A card's text goes twice, as Markdown and as structure.
     text = len(item.content.encode()) * (3 if item.is_card else 1)
     sources = sum(100 + 4 * len(s.owner + s.author.user + s.author.agent) for s in item.sources)

@@ -1,6 +1,7 @@
 """Changes a stored item, which keeps its id."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import orjson
 
@@ -11,7 +12,7 @@ from memwarden.domain.errors import Forbidden
 from memwarden.domain.items import Author, Item, Origin, earliest
 from memwarden.domain.limits import Limits
 from memwarden.domain.memory import MemoryType
-from memwarden.domain.records import Commit, RecordStore
+from memwarden.domain.records import RecordStore
 from memwarden.domain.values import Fields, Micros
 from memwarden.gate.call import Call, Docket
 from memwarden.gate.edits import Passing
@@ -19,6 +20,7 @@ from memwarden.gate.gate import Gate
 from memwarden.gate.writing import Writing
 from memwarden.service.attempts import Attempts
 from memwarden.service.cards import Cards
+from memwarden.service.changing import Admitted, Asked, Changing
 from memwarden.service.indexer import Indexer
 from memwarden.service.replacing import check_replaceable, visible
 from memwarden.service.replies import Written
@@ -34,6 +36,7 @@ class Revision:
     ttl: Micros | None = None
     origin: Origin | None = None
     if_version: int | None = None
+    request_id: str = ""
 
 
 class Update:
@@ -44,37 +47,38 @@ class Update:
         self._gate = gate
         self._records = records
         self._indexer = indexer
-        self._attempts = attempts
+        self._changing = Changing(gate, records, attempts)
 
     async def run(self, call: Call, revision: Revision) -> Written:
-        checked = _checked(revision, self._gate.limits)
-        return await self._attempts.run(call, [checked.id], lambda w: self._attempt(w, checked))
+        revision = _checked(revision, self._gate.limits)
+        asked = Asked(
+            revision.request_id,
+            revision.id,
+            {"ttl": revision.ttl, "origin": revision.origin, "if_version": revision.if_version},
+            {"content": revision.content, "fields": revision.fields},
+        )
+        return await self._changing.run(call, asked, partial(self._admit, revision))
 
-    async def _attempt(self, writing: Writing, revision: Revision) -> Written:
+    async def _admit(self, revision: Revision, writing: Writing, docket: Docket) -> Admitted:
         call = writing.call
-        async with self._gate.deciding(call) as docket:
-            found = await self._records.get(writing.permit, validation.item_ids(revision.id))
-            existing = await visible(writing, docket, found)
-            passing = await writing.screen(_revised(call, existing, revision), "")
-            await self._keep_card(writing, passing, existing)
-            change = await writing.admit(docket, passing, existing, (), "")
-            item = change.item
-            validation.check_not_empty("content", passing.original.content, passing.original.fields)
-            check_replaceable(call.memory, existing, revision.if_version)
-
-            index = None
-            if item.content != existing.content:
-                [index] = await self._indexer.index(call.memory, [item])
-            if index or item.fields != existing.fields or item.author != existing.author:
-                change = change.with_fingerprint("")
-            shown = await writing.reveal(docket, item, ("item",))
-            if shown and (revision.content is None or revision.fields is None):
-                before = await writing.reveal(Docket(call), existing, ())
-                _check_nothing_unmasked(revision, existing, before, shown)
-
-            commit = Commit([(change, index)], [docket.record()])
-            [version] = await self._records.commit(writing.permit, commit)
-            return Written(item.id, shown and replace(shown, version=version), docket.decision())
+        found = await self._records.get(writing.permit, validation.item_ids(revision.id))
+        existing = await visible(writing, docket, found)
+        passing = await writing.screen(_revised(call, existing, revision), "")
+        await self._keep_card(writing, passing, existing)
+        change = await writing.admit(docket, passing, existing, (), "")
+        item = change.item
+        validation.check_not_empty("content", passing.original.content, passing.original.fields)
+        check_replaceable(call.memory, existing, revision.if_version)
+        index = None
+        if item.content != existing.content:
+            [index] = await self._indexer.index(call.memory, [item])
+        if index or item.fields != existing.fields:
+            change = change.with_fingerprint("")
+        shown = await writing.reveal(docket, item, ("item",))
+        if shown and (revision.content is None or revision.fields is None):
+            before = await writing.reveal(Docket(call), existing, ())
+            _check_nothing_unmasked(revision, existing, before, shown)
+        return Admitted(change, index, shown)
 
     async def _keep_card(self, writing: Writing, passing: Passing, existing: Item) -> None:
         """An edit can't claim verification, nor make others' words the editor's."""
@@ -123,14 +127,14 @@ def _revised(call: Call, existing: Item, revision: Revision) -> Item:
     content = existing.content if revision.content is None else revision.content
     fields = existing.fields if revision.fields is None else revision.fields
     remaining = content + orjson.dumps(fields).decode()
-    # Nobody's words are put in another's mouth.
-    says_the_same = content == existing.content and (bool(content) or fields == existing.fields)
+    origin = existing.origin
+    if content != existing.content or (not content and fields != existing.fields):
+        origin = origin.least_with(Origin.default_for(call.principal))
     return replace(
         existing,
         content=content,
         fields=fields,
-        origin=revision.origin or existing.origin,
-        author=existing.author if says_the_same else Author.of(call.principal),
+        origin=revision.origin or origin,
         pii=tuple(entity for entity in existing.pii if f"<{entity}" in remaining),
         update_time=max(call.now, existing.update_time),
         expire_time=_expiry(call, existing, revision),

@@ -98,7 +98,9 @@ Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
 @_typing.final
 class Context(_message.Message):
-    """The run that a call belongs to. Each id is at most 256 printable ASCII characters."""
+    """The run that a call belongs to. Each id is at most 256 printable ASCII characters. One that
+    holds PII is refused, since the audit log keeps it.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -149,7 +151,8 @@ class Draft(_message.Message):
     """May be empty only if there are fields or a card."""
     key: _builtins.str
     """Optional name, unique in its scope. Storing it again replaces the item, which keeps its
-    id and create_time and restarts its ttl. A key that holds PII is refused.
+    id and create_time, and outside a shared space its author, and restarts its ttl. A key that
+    holds PII is refused.
     """
     tier: Global___Tier.ValueType
     """Unset means the Memory's narrowest tier. If the caller can't write there, the draft is refused:
@@ -568,6 +571,8 @@ class Item(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     CARD_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
+    EDITOR_USER_FIELD_NUMBER: _builtins.int
+    EDITOR_AGENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     key: _builtins.str
     tier: Global___Tier.ValueType
@@ -578,9 +583,12 @@ class Item(_message.Message):
     version: _builtins.int
     """Positive, grows with every change, and is never reused for a key, even after a delete."""
     author_user: _builtins.str
-    """Hidden from a caller of another client."""
+    """Who made it. Hidden from a caller of another client, as is the editor."""
     author_agent: _builtins.str
     session_id: _builtins.str
+    editor_user: _builtins.str
+    """Who last changed its content or fields: its author, if nobody has."""
+    editor_agent: _builtins.str
     @_builtins.property
     def fields(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -616,10 +624,12 @@ class Item(_message.Message):
         session_id: _builtins.str = ...,
         card: Global___Card | None = ...,
         sources: _abc.Iterable[Global___Source] | None = ...,
+        editor_user: _builtins.str = ...,
+        editor_agent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "create_time", b"create_time", "expire_time", b"expire_time", "fields", b"fields", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["author_agent", b"author_agent", "author_user", b"author_user", "card", b"card", "content", b"content", "create_time", b"create_time", "expire_time", b"expire_time", "fields", b"fields", "id", b"id", "key", b"key", "origin", b"origin", "owner", b"owner", "session_id", b"session_id", "sources", b"sources", "tier", b"tier", "update_time", b"update_time", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author_agent", b"author_agent", "author_user", b"author_user", "card", b"card", "content", b"content", "create_time", b"create_time", "editor_agent", b"editor_agent", "editor_user", b"editor_user", "expire_time", b"expire_time", "fields", b"fields", "id", b"id", "key", b"key", "origin", b"origin", "owner", b"owner", "session_id", b"session_id", "sources", b"sources", "tier", b"tier", "update_time", b"update_time", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1180,7 +1190,9 @@ class GetItemRequest(_message.Message):
     memory: _builtins.str
     id: _builtins.str
     key: _builtins.str
-    """The narrowest tier that holds this key wins. A tie between two teams needs `owner`."""
+    """The narrowest tier that holds this key wins, but TOOL_OUTPUT and EXTERNAL text only where
+    no other item has it. A tie between two teams needs `owner`.
+    """
     neighbors: _builtins.int
     """How many items to return on each side, from the same scope and session. At most 10. Items
     stored with no session are each other's neighbours.
@@ -1337,12 +1349,18 @@ class UpdateItemRequest(_message.Message):
     ORIGIN_FIELD_NUMBER: _builtins.int
     IF_VERSION_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     memory: _builtins.str
     id: _builtins.str
     content: _builtins.str
-    """Whoever changes it becomes the author."""
+    """Whoever changes it, or the fields, becomes the editor. The author stays."""
     origin: Global___Origin.ValueType
+    """Unset keeps it, except that an agent's new content is no longer USER_INPUT. Only a user in
+    person gives TOOL_OUTPUT or EXTERNAL text a more trusted one.
+    """
     if_version: _builtins.int
+    request_id: _builtins.str
+    """Makes a retry safe, as in MemoryStoreRequest."""
     @_builtins.property
     def fields(self) -> _struct_pb2.Struct:
         """Replaces all the fields."""
@@ -1362,10 +1380,11 @@ class UpdateItemRequest(_message.Message):
         origin: Global___Origin.ValueType = ...,
         if_version: _builtins.int | None = ...,
         context: Global___Context | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_content", b"_content", "_if_version", b"_if_version", "content", b"content", "context", b"context", "fields", b"fields", "if_version", b"if_version", "ttl", b"ttl"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_content", b"_content", "_if_version", b"_if_version", "content", b"content", "context", b"context", "fields", b"fields", "id", b"id", "if_version", b"if_version", "memory", b"memory", "origin", b"origin", "ttl", b"ttl"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_content", b"_content", "_if_version", b"_if_version", "content", b"content", "context", b"context", "fields", b"fields", "id", b"id", "if_version", b"if_version", "memory", b"memory", "origin", b"origin", "request_id", b"request_id", "ttl", b"ttl"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__content: _TypeAlias = _typing.Literal["content"]  # noqa: Y015
     _WhichOneofArgType__content: _TypeAlias = _typing.Literal["_content", b"_content"]  # noqa: Y015
@@ -1413,6 +1432,7 @@ class DeleteItemRequest(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     TIER_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     memory: _builtins.str
     id: _builtins.str
     key: _builtins.str
@@ -1420,6 +1440,8 @@ class DeleteItemRequest(_message.Message):
     if_version: _builtins.int
     tier: Global___Tier.ValueType
     owner: _builtins.str
+    request_id: _builtins.str
+    """Makes a retry safe, as in MemoryStoreRequest."""
     @_builtins.property
     def context(self) -> Global___Context: ...
     def __init__(
@@ -1432,10 +1454,11 @@ class DeleteItemRequest(_message.Message):
         context: Global___Context | None = ...,
         tier: Global___Tier.ValueType = ...,
         owner: _builtins.str = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "by", b"by", "context", b"context", "id", b"id", "if_version", b"if_version", "key", b"key"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "by", b"by", "context", b"context", "id", b"id", "if_version", b"if_version", "key", b"key", "memory", b"memory", "owner", b"owner", "tier", b"tier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "by", b"by", "context", b"context", "id", b"id", "if_version", b"if_version", "key", b"key", "memory", b"memory", "owner", b"owner", "request_id", b"request_id", "tier", b"tier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__if_version: _TypeAlias = _typing.Literal["if_version"]  # noqa: Y015
     _WhichOneofArgType__if_version: _TypeAlias = _typing.Literal["_if_version", b"_if_version"]  # noqa: Y015

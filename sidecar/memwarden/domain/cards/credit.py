@@ -48,7 +48,10 @@ def rewritten(before: Item, after: Item) -> Item:
 
 
 def without(item: Item, erased: Callable[[Author], bool]) -> Item | None:
-    """The item less all that those authors brought to it, or None if nobody else did."""
+    """The item less all that those authors brought to it, or None if nobody else did.
+
+    One whose words can't be told from the rest stays among its `editors`.
+    """
     contributors = contributors_of(item)
     if not (left := [each for each in contributors if not erased(each)]):
         return None
@@ -58,6 +61,8 @@ def without(item: Item, erased: Callable[[Author], bool]) -> Item | None:
     kept = replace(item, lineage=replace(item.lineage, sources=sources))
     if erased(item.author):
         kept = replace(kept, author=left[0], session_id="")
+    if erased(item.editor) and item.editor not in item.editors:
+        kept = kept.with_editors(item.editors, kept.author)
     if len(left) == len(contributors):
         return kept
     credits = {
