@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Protocol
 
 from memwarden.domain.cards.credit import without
@@ -78,6 +79,29 @@ class Subject:
     def remainder(self, item: Item) -> Item | None:
         """What is to be left of an item that it `concerns`."""
         return None if self.owns(item.scope) else without(item, self.wrote)
+
+
+class Cause(StrEnum):
+    """Why something of the subject's is still there."""
+
+    POLICY = "policy"
+    SHARED = "shared"
+    """Their text can't be told from other people's."""
+    REWRITTEN = "rewritten"
+    """They changed it after the erasure was ordered."""
+
+
+@dataclass(frozen=True, slots=True)
+class Remaining:
+    """An item or a file that an erasure left. It holds no text, so no key or path."""
+
+    memory: str
+    tier: Tier
+    owner: str
+    id: str
+    reason: Cause
+    revision: str = ""
+    """For a file in a shared repository, a commit by which the subject changed it."""
 
 
 def subject_for(

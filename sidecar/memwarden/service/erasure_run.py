@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from memwarden.domain.decision import Decision, Denied, Reason
-from memwarden.domain.erasure import Eraser, Journal, Subject
+from memwarden.domain.erasure import Eraser, Journal, Remaining, Subject
 from memwarden.domain.errors import Forbidden, Incapable, Unavailable
 from memwarden.domain.identity import Context, Principal
 from memwarden.domain.items import Item
@@ -36,6 +36,9 @@ class Tally:
     erased: int = 0
     retained: int = 0
     pending: str = ""
+    remaining: list[Remaining] = field(default_factory=list)
+    """The first of them."""
+    remaining_count: int = 0
 
 
 @dataclass(frozen=True, slots=True)
