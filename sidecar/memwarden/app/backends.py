@@ -36,6 +36,8 @@ class Backends:
         keyring: WrappedKeyring,
         indexer: Indexer,
         clock: Callable[[], Micros],
+        *,
+        serving: bool = True,
     ) -> None:
         self.indexes = Indexes(home, secrets, indexer, clock, config.memory.index_timeout)
         self._link = partial(
@@ -63,7 +65,8 @@ class Backends:
             else:
                 self._tending.add(task := asyncio.create_task(link.tend()))
                 task.add_done_callback(self._tending.discard)
-        await asyncio.wait(self._tending, timeout=patience)
+        if self._tending:
+            await asyncio.wait(self._tending, timeout=patience)
         for memory in catalog.memories:
             if (standing := self.standing(memory)).phase is Phase.FAILED:
                 log.error("Memory %s is not served: %s", memory.id, standing.reason)
@@ -97,6 +100,12 @@ class Backends:
                 reason="OTHER_HOME",
             )
         self._same_keys.add((store.name, memory.id, org))
+
+    async def refresh(self) -> None:
+        """As Placement's."""
+
+    def governing(self, place: Place, memory_id: str) -> Memory:
+        return self._catalog.governing(memory_id)
 
     def places(self, org: str, memory: str | None) -> Sequence[Place]:
         def concerns(each: Memory) -> bool:

@@ -47,8 +47,21 @@ class Place:
     problem: str = ""
 
 
+class PolicyMissing(Incapable):
+    """A policy that last governed some items isn't loaded, so they have to be kept."""
+
+
 class Placement(Protocol):
     def standing(self, memory: Memory) -> Standing: ...
+
+    async def refresh(self) -> None:
+        """Learns which Memories and backends other sidecars have used. Call it before `places`."""
+
+    def governing(self, place: Place, memory_id: str) -> Memory:
+        """The Memory whose policies judge its items in that store, also if its manifest is gone.
+
+        Raises PolicyMissing, or Incapable while a broken manifest may be that Memory's.
+        """
 
     def places(self, org: str, memory: str | None) -> Sequence[Place]:
         """Every store that may hold items of that org, in that Memory if one is named."""

@@ -1,5 +1,6 @@
 """Reports on Memory resources."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from memwarden.domain.decision import Decision, Denied
@@ -8,6 +9,7 @@ from memwarden.domain.identity import Context, Principal
 from memwarden.domain.memory import Declared
 from memwarden.domain.placement import Phase, Placement, Standing
 from memwarden.domain.records import RecordStore
+from memwarden.domain.stranded import Stranded
 from memwarden.domain.validation import NAME_BYTES, check_text
 from memwarden.gate.document import ReadRequest
 from memwarden.gate.gate import Gate
@@ -21,6 +23,7 @@ class Report:
     item_count: int
     has_vectors: bool
     decision: Decision
+    stranded: Sequence[Stranded] = ()
 
 
 class Status:
