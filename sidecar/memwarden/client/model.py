@@ -184,6 +184,20 @@ Events: TypeAlias = tuple[tuple[EventKind, Item], ...]
 
 
 @dataclass(frozen=True, slots=True)
+class Remaining:
+    """An item or a file that an erasure left."""
+
+    memory: str
+    tier: Tier
+    owner: str
+    id: str
+    reason: str
+    """`policy` if one kept it, or `shared` if the subject's text can't be told from others'."""
+    revision: str
+    """For a file in a shared repository, a commit by which the subject changed it."""
+
+
+@dataclass(frozen=True, slots=True)
 class StoreReceipt:
     name: str
     """`home`, or a backend's type and the name of its secret."""
@@ -192,6 +206,9 @@ class StoreReceipt:
     """Items that a policy kept."""
     pending: str
     """Why this store isn't done. The sidecars go on trying by themselves."""
+    remaining: tuple[Remaining, ...] = field(default=(), compare=False)
+    """The first 1,000 of what is left, the retained included."""
+    remaining_count: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,7 +217,7 @@ class Receipt:
 
     stores: tuple[StoreReceipt, ...]
     complete: bool
-    """No store is pending, and nothing was retained."""
+    """No store is pending, and nothing remains."""
     decision: Decision
 
     @property

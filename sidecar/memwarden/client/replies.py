@@ -67,10 +67,23 @@ def events(reply: pb.WatchResponse) -> model.Events:
 
 def receipt(reply: pb.EraseResponse) -> model.Receipt:
     stores = (
-        model.StoreReceipt(each.name, each.erased, each.retained, each.pending)
+        model.StoreReceipt(
+            each.name,
+            each.erased,
+            each.retained,
+            each.pending,
+            tuple(map(_remaining, each.remaining)),
+            each.remaining_count,
+        )
         for each in reply.stores
     )
     return model.Receipt(tuple(stores), reply.complete, decision(reply.decision))
+
+
+def _remaining(left: pb.EraseResponse.Remaining) -> model.Remaining:
+    return model.Remaining(
+        left.memory, tier(left.tier), left.owner, left.id, left.reason, left.revision
+    )
 
 
 def memory(reply: pb.GetMemoryResponse) -> model.MemoryStatus:

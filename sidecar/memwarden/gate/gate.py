@@ -20,6 +20,9 @@ from memwarden.gate.reading import Reading
 from memwarden.gate.steps import Steps
 from memwarden.gate.writing import Writing
 
+# These can go on with ids that were stored, when there is no caller to refuse.
+_FROM_STORED_CONTEXT = ("erase", "scan")
+
 
 @dataclass(frozen=True, slots=True)
 class Rules:
@@ -57,10 +60,15 @@ class Gate:
         return self.call_on(principal, found, context, operation)
 
     def call_on(self, caller: Principal, memory: Memory, context: Context, operation: str) -> Call:
-        check_context(context)
+        if operation not in _FROM_STORED_CONTEXT:
+            self.check_context(context)
         policies = merged((*self.always, *memory.policies))
         policy_set = self._rules.current.policies
         return Call(caller, memory, context, operation, self.clock(), policy_set, policies)
+
+    def check_context(self, context: Context) -> None:
+        check_context(context)
+        self.steps.pii.refuse_in_context(context)
 
     @property
     def catalog(self) -> Catalog:
@@ -81,10 +89,11 @@ class Gate:
             raise
 
     async def record_refusals(self, refused: Sequence[tuple[Docket, Refusal]]) -> None:
-        for docket, refusal in refused:
-            self.steps.audit.record_refusal(docket.record(refusal))
-        if any(isinstance(refusal, Forbidden) for _, refusal in refused):
-            await self.steps.audit.flush()  # the caller is about to be told a decision's id
+        audit = self.steps.audit
+        spooled = [audit.record_refusal(docket.record(refusal)) for docket, refusal in refused]
+        # A denial's caller is about to be told a decision's id.
+        if not all(spooled) or any(isinstance(refusal, Forbidden) for _, refusal in refused):
+            await audit.flush()
 
     async def reading(self, docket: Docket, request: ReadRequest) -> Reading:
         return await Reading.open(self.steps, docket.call, docket, request)

@@ -1,5 +1,6 @@
 """The PII guardian. It runs first, and again on whatever a later step changes."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,10 +10,12 @@ import orjson
 from memwarden.domain.decision import Path, Reason, Redaction
 from memwarden.domain.errors import Incapable, Invalid
 from memwarden.domain.filters import Condition
+from memwarden.domain.identity import Context
 from memwarden.domain.items import Item
 from memwarden.domain.memory import MemoryType, PiiHandling
 from memwarden.domain.pii import (
     DEFAULT,
+    MODELLED,
     PSEUDONYM,
     Finding,
     Job,
@@ -36,7 +39,9 @@ _VAGUE_NAMES = re.compile(
     r"values?|text|data|raw|number|no|old|new|current|previous|default|primary|secondary|main"
     r"|home|work|office|personal|\d+",
     re.IGNORECASE,
-)
+)  # A UUID; or a 64-bit number, of which one in forty would pass for a long card number.
+_PLAINLY_AN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{17,20}")
+
 NOTHING: frozenset[str] = frozenset()
 
 
@@ -152,6 +157,16 @@ class PiiGuardian:
                 walk.refuse_in(f"{prefix}fields", name, " in a field's name")
 
         await self._workers.run(check, len(key) + sum(map(len, names)), walk.sought, walk.job)
+
+    def refuse_in_context(self, context: Context) -> None:
+        """Its ids go into items and the audit log as they are, and are short enough to scan here."""
+        for field in dataclasses.fields(context):
+            text = getattr(context, field.name)
+            if not text or _PLAINLY_AN_ID.fullmatch(text):
+                continue
+            if findings := self._scanner.scan(text, self._scanner.default_entities - MODELLED):
+                problem = f"holds PII ({findings[0].entity}); send an opaque id, such as a UUID"
+                raise Invalid(f"context.{field.name}", problem, reason="PII_IN_NAME")
 
     async def clean_item(
         self, call: Call, item: Item, also: frozenset[str]

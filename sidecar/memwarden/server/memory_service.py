@@ -89,6 +89,7 @@ class MemoryService:
 
     async def Erase(self, caller: Principal, request: pb.EraseRequest) -> pb.EraseResponse:
         order, context = requests.order(request), requests.context(request.context)
+        self._cases.gate.check_context(context)
         return responses.erased(await self._cases.erase.run(caller, order, context))
 
     async def GetMemory(

@@ -117,9 +117,19 @@ def news(result: News) -> pb.WatchResponse:
 def erased(result: Erased) -> pb.EraseResponse:
     reply = pb.EraseResponse(complete=result.complete)
     for each in result.stores:
-        reply.stores.add(
+        store = reply.stores.add(
             name=each.name, erased=each.erased, retained=each.retained, pending=each.pending
         )
+        store.remaining_count = each.remaining_count
+        for left in each.remaining:
+            store.remaining.add(
+                memory=left.memory,
+                tier=TIERS[left.tier],
+                owner=left.owner,
+                id=left.id,
+                reason=left.reason.value,
+                revision=left.revision,
+            )
     decision(result.decision, reply.decision)
     return reply
 

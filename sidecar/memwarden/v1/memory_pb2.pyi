@@ -1629,7 +1629,7 @@ class EraseRequest(_message.Message):
     execution_id: _builtins.str
     """The caller's own scratchpads of that run; for an org-admin, everybody's."""
     include_authored: _builtins.bool
-    """Also what the user or client authored in other tiers. Not files: PurgePath takes those out."""
+    """Also what the user or client authored in other tiers, with their files and names in history."""
     memory: _builtins.str
     """Only in this Memory. Empty means every Memory, not the default one."""
     agent: _builtins.str
@@ -1666,6 +1666,44 @@ class EraseResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
+    class Remaining(_message.Message):
+        """An item or a file of the subject's that is still there."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        MEMORY_FIELD_NUMBER: _builtins.int
+        TIER_FIELD_NUMBER: _builtins.int
+        OWNER_FIELD_NUMBER: _builtins.int
+        ID_FIELD_NUMBER: _builtins.int
+        REASON_FIELD_NUMBER: _builtins.int
+        REVISION_FIELD_NUMBER: _builtins.int
+        memory: _builtins.str
+        """As "namespace/name"."""
+        tier: Global___Tier.ValueType
+        owner: _builtins.str
+        id: _builtins.str
+        """The item's, or the one that policies and audit records know the file by."""
+        reason: _builtins.str
+        """"policy": a policy kept it. "shared": the subject's text in it can't be told from others'."""
+        revision: _builtins.str
+        """For a file in a shared repository, a commit by which the subject changed it."""
+        def __init__(
+            self,
+            *,
+            memory: _builtins.str = ...,
+            tier: Global___Tier.ValueType = ...,
+            owner: _builtins.str = ...,
+            id: _builtins.str = ...,
+            reason: _builtins.str = ...,
+            revision: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "memory", b"memory", "owner", b"owner", "reason", b"reason", "revision", b"revision", "tier", b"tier"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class Store(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -1673,6 +1711,8 @@ class EraseResponse(_message.Message):
         ERASED_FIELD_NUMBER: _builtins.int
         RETAINED_FIELD_NUMBER: _builtins.int
         PENDING_FIELD_NUMBER: _builtins.int
+        REMAINING_FIELD_NUMBER: _builtins.int
+        REMAINING_COUNT_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         """"home", or a backend's type and the name of its secret."""
         erased: _builtins.int
@@ -1681,6 +1721,11 @@ class EraseResponse(_message.Message):
         """Items and files that a policy kept."""
         pending: _builtins.str
         """Why this store isn't done. The sidecars go on trying by themselves."""
+        remaining_count: _builtins.int
+        @_builtins.property
+        def remaining(self) -> _containers.RepeatedCompositeFieldContainer[Global___EraseResponse.Remaining]:
+            """The first 1,000 of what remains, the retained included."""
+
         def __init__(
             self,
             *,
@@ -1688,10 +1733,12 @@ class EraseResponse(_message.Message):
             erased: _builtins.int = ...,
             retained: _builtins.int = ...,
             pending: _builtins.str = ...,
+            remaining: _abc.Iterable[Global___EraseResponse.Remaining] | None = ...,
+            remaining_count: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["erased", b"erased", "name", b"name", "pending", b"pending", "retained", b"retained"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["erased", b"erased", "name", b"name", "pending", b"pending", "remaining", b"remaining", "remaining_count", b"remaining_count", "retained", b"retained"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1699,7 +1746,7 @@ class EraseResponse(_message.Message):
     COMPLETE_FIELD_NUMBER: _builtins.int
     DECISION_FIELD_NUMBER: _builtins.int
     complete: _builtins.bool
-    """No store is pending, and nothing was retained."""
+    """No store is pending, and nothing remains."""
     @_builtins.property
     def stores(self) -> _containers.RepeatedCompositeFieldContainer[Global___EraseResponse.Store]: ...
     @_builtins.property
