@@ -8,6 +8,12 @@ from memwarden.domain.values import Fields, Json
 
 BASELINE = "baseline"
 
+RESULT_PARTS = frozenset(
+    {"id", "key", "content", "fields", "origin", "author", "editor"}
+    | {"version", "create_time", "ttl_seconds"}
+)
+"""What a policy sees of an item, and a merge can change."""
+
 SigningAlgorithm = Literal[
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512",
     "ES256", "ES384", "ES512", "HS256", "HS384", "HS512",
@@ -63,3 +69,7 @@ class PolicySet(Protocol):
         self, names: Sequence[str], document: Fields
     ) -> Mapping[str, Answer | NoAnswer]:
         """Every named policy's answer to one input. A failure is a NoAnswer, never raised."""
+
+    @property
+    def hides_by(self) -> Mapping[str, frozenset[str]]:
+        """For each policy that judges results, the names that it may go by in hiding one."""
