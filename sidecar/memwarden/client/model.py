@@ -206,9 +206,9 @@ class StoreReceipt:
     """Items that a policy kept."""
     pending: str
     """Why this store isn't done. The sidecars go on trying by themselves."""
-    remaining: tuple[Remaining, ...] = field(default=(), compare=False)
+    remaining: tuple[Remaining, ...] = ()
     """The first 1,000 of what is left, the retained included."""
-    remaining_count: int = field(default=0, compare=False)
+    remaining_count: int = 0
 
 
 @dataclass(frozen=True, slots=True)

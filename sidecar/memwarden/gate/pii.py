@@ -159,7 +159,7 @@ class PiiGuardian:
         await self._workers.run(check, len(key) + sum(map(len, names)), walk.sought, walk.job)
 
     def refuse_in_context(self, context: Context) -> None:
-        """Its ids go into items and the audit log as they are, and are short enough to scan here."""
+        """Its ids go into items and the audit log as they are. They're short, so scanned here."""
         for field in dataclasses.fields(context):
             text = getattr(context, field.name)
             if not text or _PLAINLY_AN_ID.fullmatch(text):
