@@ -207,8 +207,8 @@ class RecordStore(Protocol):
         Raises Conflict if a version isn't as expected, or a key, fingerprint or receipt is taken.
 
         If new items take a scope past the Memory's `max_items`, expired items go first. Then,
-        where the type evicts, the oldest by position go, and their ids are added to the commit's
-        last audit record as `evicted`. Where it doesn't, this raises Full.
+        where the type evicts, the oldest by position go, but no more than the commit adds. Where
+        it doesn't, this raises Full. Whatever goes in these ways gets an audit record of its own.
         """
 
     async def count(self, permit: Permit) -> int:

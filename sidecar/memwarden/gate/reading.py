@@ -66,6 +66,11 @@ class Reading:
             self._docket.reasons.append(_NOTHING_IN_REACH)
         return scopes
 
+    async def scanned(self, item: Item) -> Item:
+        """With the PII that it holds noted, for `sift`. For text that no write has scanned."""
+        cleaned, _ = await self._steps.pii.clean_item(self.call, item, frozenset())
+        return replace(item, pii=cleaned.pii)
+
     async def sift(self, items: Sequence[Item]) -> list[Passing]:
         """Those that the policies don't drop, in order. Each version is judged only once."""
         revisions, sifted = [(item.id, item.version) for item in items], self._sifted
