@@ -11,6 +11,7 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from memwarden import text as texts
 from memwarden.adapters.git import objects
 from memwarden.adapters.git.packs import COMMIT, TREE, Object
 from memwarden.adapters.policy.bundle import archive
@@ -19,7 +20,6 @@ from memwarden.adapters.stores.redis import server
 from memwarden.app import addresses, documents
 from memwarden.cli.transfer import dates
 from memwarden.cli.transfer.rows import BadRow
-from memwarden.domain import text as texts
 from memwarden.domain.cards import markdown
 from memwarden.domain.duration import parse_duration
 from memwarden.domain.errors import Invalid, SetupError

@@ -7,7 +7,7 @@ from memwarden.adapters.policy.bundle.signatures import Key, Trust, read_key
 from memwarden.app.config_policy import BundleConfig, BundleKey
 from memwarden.app.secrets import Secrets
 from memwarden.domain.errors import SetupError
-from memwarden.domain.text import decode
+from memwarden.text import decode
 
 
 def key_from_file(path: Path, algorithm: str, id: str | None, *, private: bool) -> Key:

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeAlias
 
 import yaml
 
-from memwarden.domain.text import decode
+from memwarden.text import decode, normalised
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 
@@ -106,7 +106,7 @@ def read_text(file: Path) -> str:
             data = stream.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ValueError("it is larger than 1 MiB")
-        return re.sub(r"\r\n?", "\n", decode(data))
+        return normalised(decode(data))
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise Mistakes(Mistake(Place(str(file)), (), f"can't read the file: {cause}")) from None

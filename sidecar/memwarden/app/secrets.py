@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from memwarden.domain.errors import SetupError
-from memwarden.domain.text import decode
+from memwarden.text import decode
 
 SECRET_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
 SECRET_NAME_RULE = "must be a secret's name (letters, digits, '.', '_' and '-'), not its value"

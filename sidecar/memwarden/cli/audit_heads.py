@@ -7,7 +7,7 @@ from pathlib import Path
 from memwarden.app.replacing import replace_file
 from memwarden.cli.item_input import BadUsage
 from memwarden.domain.limits import MIB
-from memwarden.domain.text import decode
+from memwarden.text import decode
 from memwarden.v1 import audit_pb2 as pb
 
 _KEYS = {"store": str, "chain": str, "number": int, "tip": str}

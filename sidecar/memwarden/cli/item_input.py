@@ -11,7 +11,7 @@ from typing import Any
 from memwarden.client import Condition
 from memwarden.domain.duration import parse_duration
 from memwarden.domain.limits import MIB, Limits
-from memwarden.domain.text import decode
+from memwarden.text import decode
 
 _COMPARISON = re.compile(r"==|!=|<=|>=|=|<|>|\s(?:in|contains)\s")
 

@@ -1,7 +1,8 @@
 """Reading the files that hold a token, a key or certificates."""
 
-import codecs
 from pathlib import Path
+
+from memwarden.text import encoding_of
 
 _MAX_BYTES = 1024 * 1024
 
@@ -18,5 +19,4 @@ def read_small(name: str, file: Path) -> str:
         raise ValueError(f"{name}: can't read {shown}: {error.strerror}") from None
     if len(data) > _MAX_BYTES:
         raise ValueError(f"{name}: {file} is larger than 1 MiB")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    return data.decode(encoding_of(data), "replace")  # a comment in a PEM file may be in any

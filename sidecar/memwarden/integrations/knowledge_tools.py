@@ -7,6 +7,7 @@ from pydantic import Field
 from memwarden.client import Client
 from memwarden.client.calls import RunOptions
 from memwarden.integrations.tool_calls import tool
+from memwarden.text import text_if_any
 
 PART_CHARACTERS = 20_000
 
@@ -59,7 +60,7 @@ class KnowledgeTools:
         """Read a knowledge file or a skill. A long one comes in parts."""
         file = self._client.read_file(path, **self._options).file
         shown, end = _of(file, "path", "tier"), offset + PART_CHARACTERS
-        text = _text(file.data or b"") if file.content is None else file.content
+        text = text_if_any(file.data or b"") if file.content is None else file.content
         if text is None:
             return shown | {"binary": True, "size": file.size}
         more = {"next_offset": end} if end < len(text) else {}
@@ -68,12 +69,3 @@ class KnowledgeTools:
 
 def _of(value: object, *names: str) -> dict[str, Any]:
     return {name: getattr(value, name) for name in names}
-
-
-def _text(data: bytes) -> str | None:
-    """A skill's script comes as bytes if it was saved with CRLF, a BOM or UTF-16."""
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        return None
-    return None if "\0" in text else text

@@ -8,7 +8,7 @@ from memwarden.adapters.embedding.runtime import open_session
 from memwarden.adapters.embedding.vectors import unit_vector
 from memwarden.domain.embedding import Vectors
 from memwarden.domain.errors import SetupError
-from memwarden.domain.text import decode
+from memwarden.text import decode
 
 _POOLED_OUTPUT = "sentence_embedding"
 

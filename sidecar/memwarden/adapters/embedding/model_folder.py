@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from memwarden.domain.errors import SetupError
-from memwarden.domain.text import decode
+from memwarden.text import decode
 
 # In order of preference: int8 retrieves as well as float32, and sooner.
 WEIGHTS = tuple(

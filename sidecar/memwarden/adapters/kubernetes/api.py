@@ -14,12 +14,13 @@ import aiohttp
 import orjson
 
 from memwarden.domain.limits import MIB
+from memwarden.text import text_if_any
 
 Object: TypeAlias = dict[str, Any]
 
 _EVENT_BYTES = 4 * MIB  # an API server takes no object above 3 MiB
 _ANSWER_BYTES = 64 * MIB
-_TOKEN = re.compile(rb"[!-~]+")
+_TOKEN = re.compile(r"[!-~]+")
 _MALFORMED = "the answer was cut short or malformed"
 _ADVICE = {
     401: "it doesn't accept the token in kubernetes.token_file",
@@ -118,7 +119,7 @@ class Api:
 
     def _credentials(self) -> tuple[str, ssl.SSLContext]:
         try:
-            token = self.token_file.read_bytes().removeprefix(b"\xef\xbb\xbf").strip()
+            token = (text_if_any(self.token_file.read_bytes()) or "").strip()
         except OSError as error:
             raise ApiError(f"kubernetes.token_file can't be read: {error.strerror}") from None
         if not _TOKEN.fullmatch(token):
@@ -131,7 +132,7 @@ class Api:
             raise ApiError(f"kubernetes.ca_file can't be read: {error.strerror}") from None
         # Older clusters' CAs lack extensions that Python asks for since 3.13, and kubectl doesn't.
         trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        return token.decode(), trust
+        return token, trust
 
 
 def _object(text: bytes | bytearray) -> Object:

@@ -1,7 +1,6 @@
 """A file or standard input, as a stream of text."""
 
 import io
-import json
 import os
 import re
 import stat
@@ -13,6 +12,7 @@ from typing import Any, BinaryIO
 
 from memwarden.cli.item_input import BadUsage
 from memwarden.domain.limits import KIB, Limits
+from memwarden.text import encoding_of
 
 ROW_CHARACTERS = Limits().request_bytes
 TOO_LONG = f"is over the limit of {ROW_CHARACTERS:,} characters for a row"
@@ -37,7 +37,7 @@ class Source:
         for magic, problem in _NOT_TEXT.items():
             if head.startswith(magic):
                 raise BadUsage(f"{name} {problem}")
-        self._encoding = encoding or json.detect_encoding(head)
+        self._encoding = encoding or encoding_of(head)
         self._bytes = _Rewound(head, stream)
         try:
             self.head = head.decode(self._encoding, "replace").lstrip(BOM).lstrip()

@@ -4,9 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from memwarden.client import FoundFile
-
-_MARK = "\ufeff"
-_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")  # longest mark first
+from memwarden.text import normalised, text_if_any
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,8 +20,17 @@ class Spelling:
 
     def __str__(self) -> str:
         """What is unusual about it."""
-        marked = [f"{self.encoding.upper()} with a byte order mark"] * bool(self.mark)
-        return " and ".join([*marked, *["CRLF line endings"] * (self.newline != "\n")])
+        name = self.encoding.upper() + " with a byte order mark" * bool(self.mark)
+        unusual = [name] * (name != "UTF-8") + ["CRLF line endings"] * (self.newline != "\n")
+        return " and ".join(unusual)
+
+
+_SPELLINGS = [
+    Spelling(encoding, mark, newline)
+    for encoding in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+    for mark in ("", "\ufeff")
+    for newline in ("\n", "\r\n")
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,16 +46,11 @@ def body_of(found: FoundFile) -> Body:
     data, masked = found.file.data, "masked" * (found.decision.verdict != "allow")
     if data is None:
         return Body(found.file.content, Spelling(), masked)
-    marked = next((each for each in _ENCODINGS if data.startswith(_MARK.encode(each))), None)
-    try:
-        stored = data.decode(marked or "utf-8").removeprefix(_MARK)
-    except UnicodeDecodeError:
-        stored = None
-    if stored is None or "\0" in stored:
+    if (stored := text_if_any(data)) is None:
         return Body(None, Spelling(), "binary")
-    text = stored.replace("\r\n", "\n").replace("\r", "\n")
-    spelling = Spelling(marked or "utf-8", _MARK * bool(marked), "\r\n" if "\r" in stored else "\n")
-    return Body(text, spelling, masked or "mixed" * (spelling.encode(text) != data))
+    text = normalised(stored)
+    exact = next((each for each in _SPELLINGS if each.encode(text) == data), None)
+    return Body(text, exact or Spelling(), masked or "mixed" * (exact is None))
 
 
 def fingerprint(found: FoundFile | None) -> str:

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 from memwarden.adapters.embedding.reranker.files import ModelFiles
 from memwarden.adapters.embedding.runtime import open_session
 from memwarden.domain.errors import SetupError
-from memwarden.domain.text import decode
+from memwarden.text import decode
 
 
 class CrossEncoder:

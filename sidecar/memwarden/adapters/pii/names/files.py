@@ -18,7 +18,7 @@ from memwarden.adapters.embedding import hub
 from memwarden.adapters.embedding.model_folder import TOKENIZER, WEIGHTS, local_folder
 from memwarden.adapters.pii.names.loader import DEFAULT_MODEL
 from memwarden.domain.errors import SetupError
-from memwarden.domain.text import decode
+from memwarden.text import decode
 
 log = logging.getLogger(__name__)
 
