@@ -4,6 +4,9 @@
 PYTHON ?= python3
 JOBS ?= 3
 
+# The protos of release 0.1.0, commit 6ad1540, as `buf build` packs them: no history is needed.
+RELEASED_API := tests/releases/0.1.0/api.binpb
+
 PY := .venv/bin/python
 INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
@@ -31,6 +34,7 @@ lint: tools ## Check the code, the API and the policies, changing nothing
 	$(PY) -m mypy
 	.venv/bin/lint-imports
 	.tools/bin/buf lint
+	.tools/bin/buf breaking --against $(RELEASED_API)
 	$(PY) scripts/build_stubs.py --check
 	$(PY) scripts/build_policies.py --check
 	$(PY) scripts/build_schemas.py --check

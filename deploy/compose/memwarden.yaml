@@ -1,5 +1,7 @@
 listen: 0.0.0.0:50051
-database: postgresql://postgres@postgres/memory # The password is in PGPASSWORD.
+# Both connections stay on this machine, in Docker's networks. Set tls before you publish the port.
+allow_plaintext: true
+database: postgresql://postgres@postgres/memory?sslmode=disable # The password is in PGPASSWORD.
 policy:
   opa_url: http://opa:8181
   opa_token_secret: opa-token

@@ -50,7 +50,8 @@ def test_a_receipt_counts_each_store(client, sidecar):
     sidecar.answers = [pb.EraseResponse(stores=stores, decision={"id": "d"})]
     receipt = client.erase(user="u1")
     assert (receipt.erased, receipt.complete, receipt.decision.id) == (5, False, "d")
-    assert receipt.stores[0] == StoreReceipt("home", erased=2, retained=1, pending="")
+    [left] = receipt.stores[0].remaining
+    assert receipt.stores[0] == StoreReceipt("home", 2, 1, "", (left,), remaining_count=1)
 
 
 def test_an_erasure_that_may_have_begun_is_not_sent_again(client, sidecar):

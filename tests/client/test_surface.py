@@ -12,7 +12,7 @@ PUBLIC = """
     FileHit FileHits FilePage Filter Found FoundFile Health Hit Hits InvalidArgument Item ListedFile
     Memorized MemoryStatus MemwardenError Mode NotFound Origin Page PermissionDenied Phase Reason
     Receipt Recommendation Redaction Resolution ResourceExhausted Saved ScorePart Signal Skill
-    Remaining
+    Remaining StrandedItems
     Source StoreReceipt Stored Subject Tier ToolCall Turn TurnContext Unauthenticated Unavailable
     Verdict Written
 """

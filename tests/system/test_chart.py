@@ -16,7 +16,8 @@ from tests.support import charts, processes
 from tests.support.charts import Container
 from tests.support.sidecars import eventually
 
-RULES = {"workloads": {"rules": [{"id": "system:serviceaccount:a:b", "org": "o", "agent": "b"}]}}
+WORKLOADS = {"rules": [{"id": "system:serviceaccount:a:b", "org": "o", "agent": "b"}]}
+RULES = {"workloads": WORKLOADS, "allow_plaintext": True}
 OWN_AGENT = {
     "shape": "sidecar",
     "agent": {
@@ -305,6 +306,7 @@ def test_the_sidecars_account_can_read_memories_but_change_only_their_status(clu
     [
         ({"image": {"repository": ""}}, "image.repository: build the Dockerfile"),
         ({"config": {}}, "nobody could call"),
+        ({"config": {"workloads": WORKLOADS}}, "would cross the network unencrypted"),
         ({"replica": 3}, "replica"),
         ({"shape": "sidcar"}, "shape"),
         ({"secrets": {"database": None}}, "database"),

@@ -16,6 +16,7 @@ secrets:
 
 # The configuration file. The chart adds the addresses, the folders and the database.
 # It needs workloads.rules or auth.issuers, unless agent.identity is set.
+# A standalone sidecar also needs tls, mesh or allow_plaintext: true.
 config:
   log_format: json
   kubernetes:

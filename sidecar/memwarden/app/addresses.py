@@ -1,9 +1,10 @@
 """The addresses that the sidecar listens on and connects to. No error repeats one."""
 
-import ipaddress
 import re
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from memwarden.domain.plaintext import is_loopback_host
 
 _TCP = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+):(?P<port>[0-9]{1,5})")
 _SQLITE = "sqlite:///"
@@ -12,14 +13,6 @@ _SQLITE = "sqlite:///"
 def is_local(address: str) -> bool:
     """Whether a listen address is a unix socket or on loopback."""
     return address.startswith("unix:") or is_loopback_host(address.rpartition(":")[0].strip("[]"))
-
-
-def is_loopback_host(host: str) -> bool:
-    """No name is looked up: what one resolves to can change."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def absolute(path: str, folder: Path) -> Path:

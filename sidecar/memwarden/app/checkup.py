@@ -116,6 +116,8 @@ def _configuration(
             "--allow-dev-key-off-loopback",
             document.place_of(("listen",)),
         )
+    if sound and config.plaintext_problem:
+        logger.warning("%s: %s", document.place_of(("listen",)), config.plaintext_problem)
     return config, sound
 
 

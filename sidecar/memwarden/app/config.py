@@ -1,5 +1,6 @@
 """The sidecar's configuration. Durations are in seconds, and paths are absolute."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -46,6 +47,7 @@ from memwarden.app.validation import WrongKey, validate
 from memwarden.domain.errors import SetupError
 from memwarden.domain.fusion import DEFAULT_WEIGHTS, FusionMode, Ranking
 from memwarden.domain.limits import KIB, MIB, Limits
+from memwarden.domain.plaintext import postgres_url
 from memwarden.domain.scope import Tier
 
 _RANKING = Ranking()
@@ -151,6 +153,7 @@ class Config(Section):
         Field(min_length=1),
         ONE_OR_MORE,
     ] = ("127.0.0.1:50051",)
+    allow_plaintext: bool = False
     workers: Annotated[int, Field(ge=1, le=64)] = 1
     state_dir: Location
     database: Annotated[str | None, located(addresses.database_address)] = Field(
@@ -219,6 +222,18 @@ class Config(Section):
         return (*self.listen, *self.mesh.listen)
 
     @property
+    def plaintext_problem(self) -> str:
+        """Why `serve` won't listen where it's told to, if it won't."""
+        exposed = [address for address in self.listen if not addresses.is_local(address)]
+        if not exposed or self.tls.cert_file or self.allow_plaintext:
+            return ""
+        return (
+            f"listen: anyone on the network could read the tokens and text sent to {exposed[0]}; "
+            "set tls.cert_file, or allow_plaintext (--allow-plaintext) if a mesh or a private "
+            "network protects the connection"
+        )
+
+    @property
     def trusts_dev_key(self) -> bool:
         return not (self.auth.issuers or self.workloads.rules)
 
@@ -239,13 +254,14 @@ class Config(Section):
 
     def database_url(self, secrets: Secrets) -> str | None:
         """From `database` or `database_secret`. None means SQLite in the state directory."""
-        if self.database_secret is None:
-            return self.database
-        url = secrets.read(self.database_secret, "database_secret")
-        try:
-            return addresses.database_address(url.strip(), Path())
-        except ValueError as error:
-            raise SetupError(f"database_secret: the secret's value {error}") from None
+        url = self.database
+        if self.database_secret is not None:
+            secret = secrets.read(self.database_secret, "database_secret")
+            try:
+                url = addresses.database_address(secret.strip(), Path())
+            except ValueError as error:
+                raise SetupError(f"database_secret: the secret's value {error}") from None
+        return postgres_url(url, os.environ) if url and url.startswith("postgres") else url
 
 
 def load_config(

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from memwarden.app.addresses import http_address, is_loopback_host
+from memwarden.app.addresses import http_address
 from memwarden.app.documents import typed
 from memwarden.app.settings import (
     ONE_OR_MORE,
@@ -18,6 +18,7 @@ from memwarden.app.settings import (
     Url,
 )
 from memwarden.app.validation import WrongKey
+from memwarden.domain.plaintext import is_loopback_host
 
 _KEY_SOURCES = ("jwks_url", "jwks_file", "public_key_file", "key_secret", "discovery")
 

@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from memwarden.app.addresses import is_loopback_host
 from memwarden.app.documents import typed
 from memwarden.app.settings import (
     ONE_OR_MORE,
@@ -22,6 +21,7 @@ from memwarden.app.settings import (
 )
 from memwarden.app.validation import WrongKey
 from memwarden.domain.decision import Hook
+from memwarden.domain.plaintext import is_loopback_host
 
 _TLS_KEYS = ("ca_file", "cert_file", "key_file")
 _OWN_KEYS = {

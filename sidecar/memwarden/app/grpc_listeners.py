@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 def grpc_listeners(config: Config, verifier: Verifier) -> list[Listener]:
     """Their addresses, in order, are `config.grpc_addresses`. Raises SetupError."""
+    if config.plaintext_problem:
+        raise SetupError(config.plaintext_problem)
     tls, mesh = config.tls, config.mesh
     peer = peers.by_certificate(names_workloads=bool(config.workloads.rules))
     identify = by_credentials(verifier, peer if tls.client_ca_file else None)

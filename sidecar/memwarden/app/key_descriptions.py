@@ -76,15 +76,17 @@ CONFIG: Mapping[str, str] = {
     **config_observability.DESCRIPTIONS,
     **config_overload.DESCRIPTIONS,
     "listen": 'Each is `HOST:PORT`, `"[::1]:PORT"` or `unix:PATH`. Port 0 picks a free one.',
+    "allow_plaintext": "Serve gRPC off loopback without TLS, as behind a mesh's proxy.",
     "workers": "The processes that serve calls.",
     "log_format": "text, or json for one object a line.",
     "state_dir": (
-        "Holds the development key and the default database. Created with mode 0700. By default "
-        "`$XDG_STATE_HOME/memwarden`, else `~/.local/state/memwarden`."
+        "Holds the development key, the default database and the audit spool. Created with mode "
+        "0700. By default `$XDG_STATE_HOME/memwarden`, else `~/.local/state/memwarden`."
     ),
     "database": (
         "`postgresql://...`, `postgres://...`, `sqlite:///relative/path` or "
-        "`sqlite:////absolute/path`. By default SQLite in state_dir."
+        "`sqlite:////absolute/path`. By default SQLite in state_dir. PostgreSQL on another "
+        "machine needs TLS, unless the URL has `sslmode=disable`."
     ),
     "database_secret": "The secret that holds the database's URL, in place of `database`.",
     "pool_size": "The most connections to PostgreSQL.",

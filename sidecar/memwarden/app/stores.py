@@ -1,5 +1,6 @@
 """Opens the home database, and the backends that manifests name."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,7 @@ from memwarden.domain.audit_seal import Notary
 from memwarden.domain.embedding import Model
 from memwarden.domain.errors import SetupError, Unsuitable
 from memwarden.domain.memory import Backend, BackendType
+from memwarden.domain.plaintext import checked_url, postgres_url
 from memwarden.domain.upkeep import ModelState
 
 _SQLITE = "sqlite:///"
@@ -46,7 +48,7 @@ def backend_url(backend: Backend, secrets: Secrets) -> str:
             f"spec.backend.connectionSecretRef: the secret must hold a URL that starts with "
             f"{' or '.join(schemes)}"
         )
-    return url
+    return postgres_url(url, os.environ) if url.startswith("postgres") else checked_url(url)
 
 
 async def open_backend(

@@ -27,6 +27,9 @@ def doctor(
     allow_dev_key_off_loopback: Annotated[
         bool, typer.Option("--allow-dev-key-off-loopback", help="As for serve.")
     ] = False,
+    allow_plaintext: Annotated[
+        bool, typer.Option("--allow-plaintext", help="As for serve.")
+    ] = False,
     address: Annotated[
         str | None,
         typer.Option("--addr", envvar="MEMWARDEN_ADDR", help="A running sidecar to call."),
@@ -52,6 +55,7 @@ def doctor(
         "policies": policies,
         "workers": workers,
         "allow_dev_key_off_loopback": allow_dev_key_off_loopback or None,
+        "allow_plaintext": allow_plaintext or None,
     }
     counts: Counter[Outcome] = Counter()
 

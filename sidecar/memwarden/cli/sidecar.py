@@ -57,6 +57,9 @@ def serve(
             "--allow-dev-key-off-loopback", help="Trust `memwarden token` on any address."
         ),
     ] = False,
+    allow_plaintext: Annotated[
+        bool, typer.Option("--allow-plaintext", help="Listen off loopback without TLS.")
+    ] = False,
 ) -> None:
     """Run the sidecar. --listen, --memories and --policies may be repeated."""
     settings = configured(
@@ -68,6 +71,7 @@ def serve(
         policies=policies,
         workers=workers,
         allow_dev_key_off_loopback=allow_dev_key_off_loopback or None,
+        allow_plaintext=allow_plaintext or None,
     )
     from memwarden.app import commands, serving
 

@@ -64,6 +64,7 @@ from memwarden.client.model import (
     Source,
     Stored,
     StoreReceipt,
+    StrandedItems,
     Tier,
     Verdict,
 )
@@ -125,6 +126,7 @@ __all__ = [
     "Source",
     "StoreReceipt",
     "Stored",
+    "StrandedItems",
     "Subject",
     "Tier",
     "ToolCall",

@@ -226,6 +226,17 @@ class Receipt:
 
 
 @dataclass(frozen=True, slots=True)
+class StrandedItems:
+    """Items that a change of their Memory's manifest left behind."""
+
+    cause: str
+    """What was changed: `name`, `type`, `tier` or `backend`."""
+    item_count: int | None
+    """None if their store can't be reached."""
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
 class MemoryStatus:
     """What follows `item_count` is empty if the manifest is broken."""
 
@@ -242,6 +253,7 @@ class MemoryStatus:
     spec: Mapping[str, Any]
     """As policies read it."""
     labels: Mapping[str, str]
+    stranded: tuple[StrandedItems, ...] = ()
 
     @property
     def id(self) -> str:

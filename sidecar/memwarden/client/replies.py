@@ -170,7 +170,13 @@ def _status(memory: pb.Memory) -> model.MemoryStatus:
         has_vectors=memory.has_vectors,
         spec=from_struct(memory.spec),
         labels=dict(sorted(memory.labels.items())),
+        stranded=tuple(map(_stranded, memory.stranded)),
     )
+
+
+def _stranded(items: pb.StrandedItems) -> model.StrandedItems:
+    count = items.item_count if items.HasField("item_count") else None
+    return model.StrandedItems(items.cause, count, items.advice)
 
 
 def _hit(hit: pb.Hit) -> model.Hit:

@@ -139,6 +139,8 @@ def report(result: Report, message: pb.Memory) -> None:
     message.name, message.namespace = memory.name, memory.namespace
     message.phase = pb.Memory.Phase.Value(f"PHASE_{result.standing.phase.name}")
     message.reason = result.standing.reason
+    for each in result.stranded:
+        message.stranded.add(cause=each.cause.value, item_count=each.count, advice=each.advice)
     message.item_count = result.item_count
     if not result.declared.failure:
         spec: Any = memory.spec

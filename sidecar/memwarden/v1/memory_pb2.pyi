@@ -1827,6 +1827,7 @@ class Memory(_message.Message):
     HAS_VECTORS_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    STRANDED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     namespace: _builtins.str
     phase: Global___Memory.Phase.ValueType
@@ -1847,6 +1848,12 @@ class Memory(_message.Message):
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def stranded(self) -> _containers.RepeatedCompositeFieldContainer[Global___StrandedItems]:
+        """Items of the caller's org that a change of the manifest left behind. A Memory that no manifest
+        declares any more is listed, as failed, for as long as it has some.
+        """
+
     def __init__(
         self,
         *,
@@ -1860,14 +1867,45 @@ class Memory(_message.Message):
         has_vectors: _builtins.bool = ...,
         spec: _struct_pb2.Struct | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        stranded: _abc.Iterable[Global___StrandedItems] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_vectors", b"has_vectors", "item_count", b"item_count", "labels", b"labels", "name", b"name", "namespace", b"namespace", "phase", b"phase", "reason", b"reason", "spec", b"spec", "tiers", b"tiers", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_vectors", b"has_vectors", "item_count", b"item_count", "labels", b"labels", "name", b"name", "namespace", b"namespace", "phase", b"phase", "reason", b"reason", "spec", b"spec", "stranded", b"stranded", "tiers", b"tiers", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Memory: _TypeAlias = Memory  # noqa: Y015
+
+@_typing.final
+class StrandedItems(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: _builtins.int
+    ITEM_COUNT_FIELD_NUMBER: _builtins.int
+    ADVICE_FIELD_NUMBER: _builtins.int
+    cause: _builtins.str
+    """What was changed: "name", "type", "tier" or "backend"."""
+    item_count: _builtins.int
+    """Absent if their store can't be reached."""
+    advice: _builtins.str
+    """What became of them, and what to do."""
+    def __init__(
+        self,
+        *,
+        cause: _builtins.str = ...,
+        item_count: _builtins.int | None = ...,
+        advice: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_item_count", b"_item_count", "item_count", b"item_count"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_item_count", b"_item_count", "advice", b"advice", "cause", b"cause", "item_count", b"item_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__item_count: _TypeAlias = _typing.Literal["item_count"]  # noqa: Y015
+    _WhichOneofArgType__item_count: _TypeAlias = _typing.Literal["_item_count", b"_item_count"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__item_count) -> _WhichOneofReturnType__item_count | None: ...
+
+Global___StrandedItems: _TypeAlias = StrandedItems  # noqa: Y015
 
 @_typing.final
 class GetMemoryRequest(_message.Message):

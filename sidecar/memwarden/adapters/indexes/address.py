@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from yarl import URL
 
 from memwarden.domain.errors import Unsuitable
+from memwarden.domain.plaintext import checked_url
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +19,9 @@ class Address:
     @staticmethod
     def parsed(secret: str, options: Collection[str] = ()) -> "Address":
         """No message quotes the secret, since a misplaced key could be any part of it."""
+        secret = checked_url(secret.strip())
         try:
-            url = URL(secret.strip())
+            url = URL(secret)
             well_formed = url.scheme in ("http", "https") and url.host and url.port
         except ValueError:
             well_formed = False
