@@ -42,6 +42,10 @@ class ScopeFull(Exception):
     """Its arguments are the scope's id and the room that it had, as text."""
 
 
+class NeedsTransaction(Exception):
+    """A write would evict or expire items, whose audit records need a statement of their own."""
+
+
 def describe(url: str) -> str:
     """The database as messages name it: never with its password."""
     with contextlib.suppress(ValueError):
@@ -123,6 +127,10 @@ class Database:
                 raise
             self._pool.give(held)
             return found
+
+    def transaction(self) -> AbstractAsyncContextManager[Connection]:
+        """For several statements of a call, under row-level security."""
+        return self._transaction(self._begin)
 
     def as_operator(self) -> AbstractAsyncContextManager[Connection]:
         """A transaction that sees every org."""
@@ -230,6 +238,8 @@ class Database:
                 raise ScopeFull(*str(getattr(error, "detail", "")).split()) from None
             if state == "MW412":
                 raise ModelChanged from None
+            if state == "MW428":
+                raise NeedsTransaction from None
             # The server's own message can quote a value.
             cause = f"failed: {type(error).__name__} ({state})"
             if isinstance(error, Misrouted):
