@@ -25,6 +25,8 @@ class Content:
     text: str
     """Without a byte order mark, and with \\n ending its lines. For an asset, its legible runs."""
     is_asset: bool = False
+    is_wide: bool = False
+    """Text in UTF-16 or UTF-32."""
     other_text: str = ""
     """What else a program that is given the bytes can read in them. It has to pass the gate too.
 
@@ -40,9 +42,10 @@ def content_of(field: str, path: str, data: bytes) -> Content:
         if may_be_asset(path):
             return _asset(data)
         raise Invalid(field, f"isn't text, and isn't a skill's asset: {error}") from None
-    if text.isascii() or encoding_of(data).startswith("utf-8"):
+    if encoding_of(data).startswith("utf-8"):
         return Content(text)
-    return Content(text, other_text=_other_text(_narrow_readings(data), _RUN, text))
+    other = "" if text.isascii() else _other_text(_narrow_readings(data), _RUN, text)
+    return Content(text, is_wide=True, other_text=other)
 
 
 def _asset(data: bytes) -> Content:
