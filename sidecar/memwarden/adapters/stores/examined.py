@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from memwarden.domain.diagnosis import Note
+from memwarden.domain.remembered import Entry, Holding, Location
 
 
 @dataclass(slots=True)
@@ -18,3 +19,7 @@ class Examined:
     """Whether any item has been embedded, which ties it to a model."""
     masters: frozenset[str] = frozenset()
     """The ids of the master keys that wrap its keys."""
+    holdings: list[Holding] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    """The Memories that it remembers, as a home database."""
+    audit_backends: list[Location] = field(default_factory=list)

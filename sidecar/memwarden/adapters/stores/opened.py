@@ -1,7 +1,7 @@
 """A store that is ready for use, by the ports that it serves."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from memwarden.adapters.stores.shelves import PackStore
 from memwarden.domain.audit_chain import AuditStore
@@ -9,6 +9,7 @@ from memwarden.domain.audit_seal import Notary
 from memwarden.domain.erasure import Eraser, Journal
 from memwarden.domain.outbox import Outbox
 from memwarden.domain.records import AuditSink, RecordStore
+from memwarden.domain.remembered import Inventory, Registry
 from memwarden.domain.sealing import Vault
 from memwarden.domain.upkeep import Sweeper, Upkeep
 
@@ -21,6 +22,7 @@ class OpenBackend:
     eraser: Eraser
     upkeep: Sweeper
     close: Callable[[], Awaitable[None]]
+    inventory: Inventory = field(default=None, kw_only=True)  # type: ignore[assignment]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +35,7 @@ class OpenStore(OpenBackend):
     notary: Notary
     vault: Vault
     journal: Journal
+    registry: Registry
     packs: PackStore
     outbox: Outbox
     migrated: Sequence[str]

@@ -7,9 +7,11 @@ from memwarden.adapters.stores.postgres import schema
 from memwarden.adapters.stores.postgres.audit import PostgresAudit
 from memwarden.adapters.stores.postgres.database import Database, Pooler, describe, explaining
 from memwarden.adapters.stores.postgres.eraser import PostgresEraser
+from memwarden.adapters.stores.postgres.inventory import PostgresInventory
 from memwarden.adapters.stores.postgres.ledgers import PostgresLedgers
 from memwarden.adapters.stores.postgres.outbox import PostgresOutbox
 from memwarden.adapters.stores.postgres.records import PostgresRecords
+from memwarden.adapters.stores.postgres.registry import PostgresRegistry
 from memwarden.adapters.stores.postgres.shelves import PostgresShelves
 from memwarden.adapters.stores.postgres.upkeep import PostgresUpkeep
 from memwarden.domain.audit_seal import Notary
@@ -53,6 +55,8 @@ async def open_postgres(
         notary=notary,
         vault=ledgers,
         journal=ledgers,
+        registry=PostgresRegistry(database),
+        inventory=PostgresInventory(database, upkeep),
         packs=PostgresShelves(database),
         outbox=PostgresOutbox(database),
         migrated=prepared.applied,

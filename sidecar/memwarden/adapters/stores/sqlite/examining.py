@@ -8,6 +8,7 @@ from pathlib import Path
 
 from memwarden.adapters.stores import migrations
 from memwarden.adapters.stores.examined import Examined
+from memwarden.adapters.stores.sqlite import inventory
 from memwarden.adapters.stores.sqlite.database import APPLICATION_ID, MIGRATIONS
 from memwarden.domain.diagnosis import fail, ok, warn
 from memwarden.domain.errors import SetupError
@@ -52,6 +53,7 @@ def _read(path: Path, timeout: float, found: Examined) -> int:
             found.has_vectors = bool(db.execute(embedded).fetchall())
             wrapped = db.execute("SELECT wrapped FROM root_keys")
             found.masters = frozenset(each.partition(":")[0] for (each,) in wrapped)
+            inventory.examine(db, found)
     found.notes.append(ok(f"SQLite at {path} can be read"))
     if not os.access(path, os.W_OK):
         found.notes.append(fail(f"this user may not write {path}. Run as its owner."))

@@ -8,9 +8,11 @@ from memwarden.adapters.stores.opened import OpenStore
 from memwarden.adapters.stores.sqlite.audit import SqliteAudit
 from memwarden.adapters.stores.sqlite.database import Database
 from memwarden.adapters.stores.sqlite.eraser import SqliteEraser
+from memwarden.adapters.stores.sqlite.inventory import SqliteInventory
 from memwarden.adapters.stores.sqlite.ledgers import SqliteLedgers
 from memwarden.adapters.stores.sqlite.outbox import SqliteOutbox
 from memwarden.adapters.stores.sqlite.records import SqliteRecords
+from memwarden.adapters.stores.sqlite.registry import SqliteRegistry
 from memwarden.adapters.stores.sqlite.shelves import SqliteShelves
 from memwarden.adapters.stores.sqlite.upkeep import SqliteUpkeep
 from memwarden.domain.audit_seal import Notary
@@ -45,6 +47,8 @@ async def open_sqlite(
         notary=notary,
         vault=ledgers,
         journal=ledgers,
+        registry=SqliteRegistry(database),
+        inventory=SqliteInventory(database, upkeep),
         packs=SqliteShelves(database),
         outbox=SqliteOutbox(database),
         migrated=migrated,
