@@ -19,7 +19,7 @@ from memwarden.client import (
     TurnContext,
     Written,
 )
-from memwarden.domain.knowledge.content import text_if_any
+from memwarden.text import text_if_any
 
 _SHORT = 12
 _PATHS_NAMED = 3

@@ -1,7 +1,7 @@
 """What every change to a repository goes through, whether by the API or by a push."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from memwarden.domain.decision import Decision, Path
 from memwarden.domain.errors import Forbidden, Invalid, Stale
@@ -61,6 +61,21 @@ class Work:
         if existing and existing.author.identity != item.author.identity:
             await self._check_not_hidden(existing)
         return passing
+
+    async def admit_bytes(self, draft: Item, other_text: str, field: str) -> None:
+        """Judges what else a file's bytes can be read as. No redaction could reach that."""
+        if not other_text:
+            return
+        items = list(self.docket.items)
+        judged = (await self.admit(replace(draft, content=other_text), (), "")).item
+        self.docket.items = items
+        if judged.content != other_text:
+            found = f" ({', '.join(judged.pii)})" if judged.pii else ""
+            problem = (
+                f"holds text in another encoding, which the gate would change{found}; "
+                "remove it, or save the file as UTF-8"
+            )
+            raise Invalid(field, problem, reason="CANNOT_REDACT")
 
     async def admit_removal(self, file: File) -> None:
         existing = stored_item(self.snapshot, file)

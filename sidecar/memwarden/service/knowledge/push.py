@@ -157,6 +157,8 @@ class _Hearing:
             check_attributes("the file", path, data)
             draft = item_for(work.snapshot, path, content.text, self._stamp)
             passing = await work.admit(draft, ("files", path), "")
+            if passing.item.content == content.text:
+                await work.admit_bytes(draft, content.other_text, "the file")
         except Invalid as error:
             if error.reason == "PII_IN_NAME":
                 error.message = error.message.replace("key", "a path", 1)

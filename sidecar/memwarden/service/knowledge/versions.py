@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from memwarden.domain.items import Item
-from memwarden.domain.knowledge.content import content_of, without_sign_offs
+from memwarden.domain.knowledge.content import Content, content_of, without_sign_offs
 from memwarden.domain.knowledge.repository import File, Revision, Snapshot, Stamp
 from memwarden.domain.limits import MIB
 from memwarden.gate.edits import Passing
@@ -77,8 +77,13 @@ async def shown(reading: Reading, versions: Sequence[Version]) -> list[Shown | N
     for some in _slices(versions):
         is_small = sum(file.size for _, file in some) <= _INLINE_BYTES
         stored = _all_stored(some) if is_small else await asyncio.to_thread(_all_stored, some)
-        passed = await _passed(reading, [item for item, _ in stored])
-        for version, (_, is_asset), passing in zip(some, stored, passed, strict=True):
+        # 0.1.0 took some wide text for an asset, and stored it unscanned.
+        items = [await reading.scanned(item) if each.is_wide else item for item, each in stored]
+        passed = await _passed(reading, items)
+        for version, (_, content), passing in zip(some, stored, passed, strict=True):
+            if passing and content.other_text:
+                passing = await _passed_as_bytes(reading, passing, content.other_text)
+            is_asset = content.is_asset
             answer = Shown(*version, passing, is_asset) if passing else None
             answers.append(None if answer and is_asset and answer.is_masked else answer)
         if len(answers) < len(versions):
@@ -139,19 +144,34 @@ async def _passed(reading: Reading, items: Sequence[Item]) -> list[Passing | Non
     ]
 
 
+async def _passed_as_bytes(reading: Reading, passing: Passing, other_text: str) -> Passing | None:
+    """A file is dropped, or counts as masked, if what else its bytes can be read as would be.
+
+    That text is scanned on each read, since files of earlier releases were stored without it.
+    """
+    item = passing.original
+    # A version of its own, since the gate judges each only once.
+    other = replace(item, content=other_text, version=item.version + 1)
+    [judged] = await _passed(reading, [await reading.scanned(other)])
+    if judged is None:
+        return None
+    is_masked_alone = judged.item.content != other_text and passing.item.content == item.content
+    return judged if is_masked_alone else passing
+
+
 def _version(name: str, stamp: Stamp) -> int:
     """The gate judges a version once, and the same text from another writer may fare otherwise."""
     return int.from_bytes(hashlib.sha256(f"{name} {stamp}".encode()).digest()[:6]) + 1
 
 
-def _all_stored(versions: Sequence[Version]) -> list[tuple[Item, bool]]:
+def _all_stored(versions: Sequence[Version]) -> list[tuple[Item, Content]]:
     return [_stored(*each) for each in versions]
 
 
-def _stored(snapshot: Snapshot, file: File) -> tuple[Item, bool]:
+def _stored(snapshot: Snapshot, file: File) -> tuple[Item, Content]:
     content = content_of("file", file.path, snapshot.data(file))
     item = item_for(snapshot, file.path, content.text, file.stamp, file.blob)
-    return replace(item, pii=file.pii), content.is_asset
+    return replace(item, pii=file.pii), content
 
 
 def _slices(versions: Sequence[Version]) -> Iterator[Sequence[Version]]:

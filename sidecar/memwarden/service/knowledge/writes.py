@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from memwarden.domain.errors import Forbidden, Invalid, Stale
 from memwarden.domain.items import Origin
-from memwarden.domain.knowledge.content import check_attributes, content_of, normalised
+from memwarden.domain.knowledge.content import check_attributes, content_of
 from memwarden.domain.knowledge.diffs import same
 from memwarden.domain.knowledge.paths import check_folder, check_path, is_markdown, is_within
 from memwarden.domain.knowledge.repository import Body, Stamp
@@ -26,6 +26,7 @@ from memwarden.service.knowledge.erasure import every_version
 from memwarden.service.knowledge.reads import revision_in
 from memwarden.service.knowledge.tree import Place, no_such_file
 from memwarden.service.knowledge.versions import item_for, message_item, stored_item
+from memwarden.text import normalised
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,6 +189,8 @@ async def _admitted(
         found = f" ({', '.join(item.pii)})" if item.pii else ""
         problem = f"isn't text, so it can't be redacted or modified as the gate would{found}"
         raise Invalid(field, problem, reason="CANNOT_REDACT")
+    if item.content == content.text:
+        await work.admit_bytes(draft, content.other_text, field)
     check_skill(field, path, item.content)
     if is_markdown(path) or item.content != content.text:
         body = replace(body, data=normalised(item.content).encode())
