@@ -166,6 +166,14 @@ async def test_on_a_full_disk_a_read_waits_for_the_database_or_is_refused(tmp_pa
     assert await replayed(tmp_path) == ["c"]
 
 
+async def test_on_a_full_disk_a_refusal_is_stored_before_it_is_answered(sqlite_site, disk):
+    caller = (await sqlite_site.start(audit=NEVER_FLUSHED)).caller(user="ana")
+    disk.room = 0
+    with pytest.raises(MemwardenError):
+        await caller.get(NO_SUCH_ITEM)
+    assert [each["status"] for each in (await sqlite_site.audit()).values()] == ["NOT_FOUND"]
+
+
 async def test_with_no_folder_to_write_in_each_read_is_stored_at_once(tmp_path):
     (tmp_path / "file").touch()
     spool, database = spool_in(tmp_path / "file/state"), Database()

@@ -12,8 +12,11 @@ from contextlib import AbstractAsyncContextManager
 from memwarden.app import heap
 from memwarden.app.config import Config
 from memwarden.app.worker import ALONE, Worker
+from memwarden.domain.shares import FairThreads
 
 log = logging.getLogger(__name__)
+
+_THREADS = 8
 
 
 class _Stop:
@@ -78,6 +81,8 @@ async def _sidecar(config: Config, worker: Worker) -> AsyncIterator[tuple[list[s
     heap.prepare()
     from memwarden.app.sidecar import running
 
+    # What `asyncio.to_thread` runs on, so that no org's calls can fill that either.
+    asyncio.get_running_loop().set_default_executor(FairThreads(_THREADS, "asyncio"))
     async with running(config, os.environ, worker=worker) as sidecar:
         heap.settle()
         yield sidecar.addresses, sidecar.home.name

@@ -30,15 +30,16 @@ class Places:
     def org_has_room(self, org: str) -> bool:
         return self.taken < self.most and self._held[org] < self._org_share
 
-    def take(self, who: Holder) -> None:
+    def take(self, who: Holder, weight: int = 1) -> None:
+        """It's one place, which counts as `weight` towards the shares."""
         self.taken += 1
-        self._held[who[0]] += 1
-        self._held[who] += 1
+        self._held[who[0]] += weight
+        self._held[who] += weight
 
-    def give_back(self, who: Holder) -> None:
+    def give_back(self, who: Holder, weight: int = 1) -> None:
         self.taken -= 1
         for each in (who[0], who):
-            self._held[each] -= 1
+            self._held[each] -= weight
             if not self._held[each]:
                 del self._held[each]
 

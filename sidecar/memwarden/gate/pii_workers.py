@@ -4,11 +4,11 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from memwarden.domain.errors import Incapable, Invalid, SetupError, Unavailable
 from memwarden.domain.pii import MODELLED, Job, Scanner
+from memwarden.domain.shares import FairThreads
 from memwarden.domain.stages import Stage, timed
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,9 @@ class Workers:
         self._metadata = {"source": source}
         threads = min(os.cpu_count() or 1, _MOST_THREADS)
         # Threads start on first use. Long texts have their own, so that a query waits for none.
-        self._short = ThreadPoolExecutor(threads, "names")
-        self._long = ThreadPoolExecutor(max(1, threads // 2), "names-long")
+        self._short = FairThreads(threads, "names", short_jobs=True)
+        self._long = FairThreads(max(1, threads // 2) + 1, "names-long")
+        self._patterns = FairThreads(_MOST_THREADS, "pii")
 
     async def run(self, scan: Callable[[], T], size: int, entities: frozenset[str], job: Job) -> T:
         try:
@@ -39,7 +40,8 @@ class Workers:
                     return await self._with_model(scan, size, job)
                 if size <= _INLINE_BYTES:
                     return scan()
-                return await asyncio.wait_for(asyncio.to_thread(scan), self._timeout)
+                scanning = asyncio.wrap_future(self._patterns.submit(scan))
+                return await asyncio.wait_for(scanning, self._timeout)
         except (Invalid, Unavailable):
             raise
         except SetupError as error:

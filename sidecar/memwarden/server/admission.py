@@ -11,6 +11,7 @@ from memwarden.domain.errors import Shed
 from memwarden.domain.identity import Principal, Verifier
 from memwarden.domain.limits import MIB
 from memwarden.domain.places import Holder, Places, holder
+from memwarden.domain.priority import Priority
 from memwarden.domain.stages import Stage, timed
 from memwarden.server.fair_queue import FairQueue, Waiter
 from memwarden.server.rates import Rate
@@ -18,6 +19,7 @@ from memwarden.server.rates import Rate
 _WAITING_BYTES = 64 * MIB
 _SCREENING_SECONDS = 1.0
 _PACE_WEIGHT = 1 / 16
+_DRAFTS_PER_PLACE = 128
 _OVERLOADED = (
     "the sidecar is overloaded, and didn't start this call; send it again later",
     "OVERLOADED",
@@ -40,6 +42,7 @@ class Admission:
         self._max_waiting, self._max_wait = max_waiting, max_wait
         self._principal_rate, self._org_rate = principal_rate, org_rate
         self._clock = clock
+        self._priority = Priority(clock)
         self._queue = FairQueue()
         self._shedding_until = self._last_start = self._coming_until = -math.inf
         self._coming: Counter[Holder] = Counter()
@@ -70,30 +73,46 @@ class Admission:
         self._coming[who] += 1
 
     def charge(self, caller: Principal) -> None:
-        """Counts one call against the rate limits. A refused call costs its caller nothing."""
+        """Counts a call that takes no turn against the rate limits, and its org's shares."""
         self._check_rates(caller)
-        if self._principal_rate is not None:
-            self._principal_rate.spend(holder(caller), self._clock())
-        if self._org_rate is not None:
-            self._org_rate.spend(caller.org, self._clock())
+        self._spend(caller, 1)
+        self._priority.assign(caller.org)
 
     @contextlib.asynccontextmanager
     async def turn(
-        self, caller: Principal, size: int = 0, time_left: float | None = None
+        self,
+        caller: Principal,
+        size: int = 0,
+        time_left: float | None = None,
+        *,
+        drafts: int = 1,
+        heavy: bool = False,
     ) -> AsyncIterator[None]:
         """Raises Shed. `size` is the bytes that the call holds while it waits."""
         if self._coming[who := holder(caller)]:
             self._coming[who] -= 1
-        self.charge(caller)
+        self._check_rates(caller)
+        self._spend(caller, drafts)
         if self._places.has_room(who):
-            self._places.take(who)
+            self._places.take(who, _weight(drafts))
         else:
-            with timed(Stage.QUEUE):
-                await self._wait(who, size, self._patience(time_left))
+            try:
+                with timed(Stage.QUEUE):
+                    await self._wait(who, size, drafts, self._patience(time_left))
+            except Shed:
+                self._spend(caller, 1 - drafts)  # none of them was looked at
+                raise
         try:
-            yield
+            with self._priority.serving(caller.org, heavy=heavy):
+                yield
         finally:
-            self._leave(who)
+            self._leave(who, drafts)
+
+    def _spend(self, caller: Principal, calls: int) -> None:
+        if self._principal_rate is not None:
+            self._principal_rate.spend(holder(caller), self._clock(), calls)
+        if self._org_rate is not None:
+            self._org_rate.spend(caller.org, self._clock(), calls)
 
     def _patience(self, time_left: float | None) -> float:
         """Most of a deadline is left for the work, which is slow too when there is a queue."""
@@ -118,12 +137,12 @@ class Admission:
         self._shedding_until = self._clock() + _SCREENING_SECONDS
         return Shed(message, reason=reason, retry_after=retry_after)
 
-    async def _wait(self, who: Holder, size: int, patience: float) -> None:
+    async def _wait(self, who: Holder, size: int, drafts: int, patience: float) -> None:
         self._check_queue(who, patience)
         queue, now, loop = self._queue, self._clock(), asyncio.get_running_loop()
         if not queue.calls and not self.is_shedding:
             self._pace = 0.0
-        waiter = Waiter(who, size, now, loop.create_future())
+        waiter = Waiter(who, size, drafts, now, loop.create_future())
         queue.add(waiter)
         while (heavy := queue.size > _WAITING_BYTES) or queue.calls > self._max_waiting:
             self._refuse(queue.greediest(by_size=heavy))
@@ -135,7 +154,7 @@ class Admission:
             queue.discard(waiter)
             admitted = waiter.admitted
             if admitted.done() and not admitted.cancelled() and admitted.result():
-                self._leave(who)
+                self._leave(who, drafts)
             raise
         finally:
             timer.cancel()
@@ -145,16 +164,20 @@ class Admission:
         if not waiter.admitted.done():
             waiter.admitted.set_result(False)
 
-    def _leave(self, who: Holder) -> None:
-        self._places.give_back(who)
+    def _leave(self, who: Holder, drafts: int) -> None:
+        self._places.give_back(who, _weight(drafts))
         while waiter := self._queue.take(self._places):
             if not waiter.admitted.done():
-                self._places.take(waiter.who)
+                self._places.take(waiter.who, _weight(waiter.drafts))
                 waiter.admitted.set_result(True)
                 now = self._clock()
                 gap = now - max(self._last_start, waiter.since)
                 self._pace += (gap - self._pace) * _PACE_WEIGHT
                 self._last_start = now
+
+
+def _weight(drafts: int) -> int:
+    return math.ceil(drafts / _DRAFTS_PER_PLACE)
 
 
 class RateLimited:

@@ -27,7 +27,8 @@ from memwarden.domain.errors import (
     Unavailable,
 )
 from memwarden.domain.identity import Principal
-from memwarden.domain.limits import Limits
+from memwarden.domain.limits import KIB, Limits
+from memwarden.domain.priority import give_way, must_give_way
 from memwarden.domain.stages import Stage, timed
 from memwarden.server.admission import Admission
 from memwarden.server.identify import Context, Identify
@@ -36,6 +37,11 @@ from memwarden.server.observing import Observed, Observer
 from memwarden.server.status import status_of
 
 log = logging.getLogger(__name__)
+
+# Past any of these a call is heavy from its start.
+_LIGHT_BYTES = 8 * KIB
+_LIGHT_DRAFTS = 16
+_LIGHT_RESULTS = 50
 
 
 class Dispatcher:
@@ -70,11 +76,25 @@ class Dispatcher:
     ) -> Callable[[bytes, Any], Any]:
         request_type = message_factory.GetMessageClass(method.input_type)
         names = method.containing_service.full_name, method.name
+        fields = method.input_type.fields_by_name
+        batched = next((name for name in ("drafts", "edits") if name in fields), "")
+        paged = next((name for name in ("limit", "page_size") if name in fields), "")
 
         async def unary(data: bytes, context: Context, seen: Observed) -> bytes:
             with timed(Stage.IDENTIFY):
                 caller = await identify(context)
-            async with self._admission.turn(caller, len(data), context.time_remaining()):
+            drafts, heavy = 1, len(data) > _LIGHT_BYTES
+            if batched:
+                count = len(getattr(self._peek(request_type, data), batched))
+                drafts = min(max(count, 1), self._limits.batch_drafts)
+                heavy |= drafts > _LIGHT_DRAFTS
+            elif paged and not heavy:
+                heavy = getattr(self._peek(request_type, data), paged) > _LIGHT_RESULTS
+            async with self._admission.turn(
+                caller, len(data), context.time_remaining(), drafts=drafts, heavy=heavy
+            ):
+                if must_give_way():
+                    await give_way()
                 seen.request = self._parse(request_type, data)
                 reply: Message = await serve(caller, seen.request)
                 seen.reply = reply
@@ -135,6 +155,13 @@ class Dispatcher:
                 raise Unavailable("the sidecar is stopping", reason="STOPPING")
             await identify(context)
         raise Unauthenticated("the token has expired", reason="TOKEN_EXPIRED")
+
+    def _peek(self, request_type: type[Message], data: bytes) -> Message:
+        """To weigh a call by. A bad request weighs least, and is refused in its turn."""
+        try:
+            return self._parse(request_type, data)
+        except Invalid:
+            return request_type()
 
     def _parse(self, request_type: type[Message], data: bytes) -> Message:
         if len(data) > (limit := self._limits.request_bytes):

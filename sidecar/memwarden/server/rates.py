@@ -20,8 +20,9 @@ class Rate:
         early = self._paid_until.get(who, now) - self._tolerance - now
         return early if early > 1e-9 else 0.0
 
-    def spend(self, who: Hashable, now: float) -> None:
-        self._paid_until[who] = max(self._paid_until.get(who, now), now) + self._interval
+    def spend(self, who: Hashable, now: float, calls: int = 1) -> None:
+        """More than is saved up becomes a debt, so that a batch of any legal size can pass."""
+        self._paid_until[who] = max(self._paid_until.get(who, now), now) + calls * self._interval
         if len(self._paid_until) >= self._sweep_at:
             self._paid_until = {k: until for k, until in self._paid_until.items() if until > now}
             self._sweep_at = max(_FEWEST_SWEPT, 2 * len(self._paid_until))

@@ -1,17 +1,20 @@
 """Makes the terms and vectors of items and queries."""
 
 import asyncio
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from memwarden.domain.analysis import Analyser, passages
 from memwarden.domain.embedding import NO_MODEL, Embedder, Vectors
 from memwarden.domain.items import Item
 from memwarden.domain.memory import Memory
+from memwarden.domain.priority import give_way
 from memwarden.domain.records import Index
 from memwarden.domain.stages import Stage, timed
 
-_INLINE_CHARACTERS = 2048
+_PIECE_CHARACTERS = 2048  # about a millisecond's work
+_BETWEEN_TERMS = re.compile(r"[ \t\n,;:!?()\"、。，]")
 _QUERY_PASSAGES = 4
 
 
@@ -31,22 +34,39 @@ class Indexer:
         return self._dimensions
 
     async def index(self, memory: Memory, items: Sequence[Item]) -> list[Index]:
-        # Fields are left out: a search for a masked field's value would otherwise confirm it.
-        def analyse() -> list[Counter[str]]:
-            return [self._analyser.terms(f"{item.key}\n{item.content}") for item in items]
-
-        small = sum(len(item.content) for item in items) <= _INLINE_CHARACTERS
-        terms = analyse() if small else await asyncio.to_thread(analyse)
+        terms = await self.terms_of(items)
         if not memory.has_vectors:
             return [Index(each) for each in terms]
         vectors = await self.vectors(items)
         return [Index(each, rows, self.model) for each, rows in zip(terms, vectors, strict=True)]
 
+    def terms(self, item: Item) -> Counter[str]:
+        return self._analyser.terms(_indexed_text(item))
+
+    async def terms_of(self, items: Sequence[Item]) -> list[Counter[str]]:
+        """In steps on the event loop, since a thread would keep the GIL from it for longer."""
+        found, unbroken = [Counter[str]() for _ in items], 0
+        for terms, item in zip(found, items, strict=True):
+            for piece in _pieces(_indexed_text(item)):
+                if unbroken >= _PIECE_CHARACTERS:
+                    await give_way()
+                    unbroken = 0
+                unbroken += len(piece)
+                if len(piece) > 4 * _PIECE_CHARACTERS:
+                    terms.update(await asyncio.to_thread(self._analyser.terms, piece))
+                else:
+                    terms.update(self._analyser.terms(piece))
+        return found
+
     async def vectors(self, items: Sequence[Item]) -> list[Vectors | None]:
         """For each item, a row for each of its passages."""
         if self._embedder is None:
             return [None] * len(items)
-        split = [passages(item.content, self._embedder.passage_bytes) for item in items]
+        split: list[list[str]] = []
+        for item in items:
+            if split:
+                await give_way()
+            split.append(passages(item.content, self._embedder.passage_bytes))
         rows = {text: row for row, text in enumerate({t: 0 for texts in split for t in texts})}
         if not rows:
             return [None] * len(items)
@@ -68,3 +88,16 @@ class Indexer:
         with timed(Stage.EMBEDDING):
             vector: Vectors = (await self._embedder.embed([query]))[0]
         return vector
+
+
+def _indexed_text(item: Item) -> str:
+    """Fields are left out: a search for a masked field's value would otherwise confirm it."""
+    return f"{item.key}\n{item.content}"
+
+
+def _pieces(text: str) -> Iterator[str]:
+    start = 0
+    while cut := _BETWEEN_TERMS.search(text, start + _PIECE_CHARACTERS):
+        yield text[start : cut.end()]
+        start = cut.end()
+    yield text[start:]

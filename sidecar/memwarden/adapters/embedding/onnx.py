@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,8 @@ from memwarden.adapters.embedding.model_folder import ModelFolder, local_folder
 from memwarden.adapters.embedding.runtime import default_threads
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.errors import SetupError, Unavailable
+from memwarden.domain.priority import give_way, must_give_way
+from memwarden.domain.shares import FairThreads
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
@@ -24,7 +25,7 @@ class OnnxEmbedder:
         self.model = model
         self._encoder = encoder
         self._threads = threads
-        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="embed")
+        self._pool = FairThreads(threads, "embed", short_jobs=True)
 
     @classmethod
     def load(
@@ -53,6 +54,8 @@ class OnnxEmbedder:
         # They are never batched, because an int8 vector depends on what shares its batch.
         async def work() -> None:
             for row, text in waiting:
+                if must_give_way():
+                    await give_way()
                 vectors[row] = await run(self._pool, self._encoder.encode, text)
 
         try:

@@ -2,20 +2,20 @@
 
 import asyncio
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from memwarden.adapters.embedding.reranker.cross_encoder import CrossEncoder
 from memwarden.adapters.embedding.reranker.files import ModelFiles
 from memwarden.adapters.embedding.runtime import default_threads
 from memwarden.domain.errors import SetupError, Unavailable
 from memwarden.domain.reranking import both_ends, worth_reading
+from memwarden.domain.shares import FairThreads
 
 
 class OnnxReranker:
     def __init__(self, encoder: CrossEncoder, threads: int) -> None:
         self._encoder = encoder
         self._threads = threads
-        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="rerank")
+        self._pool = FairThreads(threads, "rerank", short_jobs=True)
 
     @classmethod
     def load(cls, name_or_folder: str, *, threads: int | None = None) -> "OnnxReranker":

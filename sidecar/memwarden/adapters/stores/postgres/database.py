@@ -72,6 +72,11 @@ def explaining(url: str) -> Iterator[None]:
             advice = "Check the user and the password."
         elif isinstance(error, asyncpg.InsufficientPrivilegeError):
             advice = "Connect as the database's owner."
+        elif "rejected SSL upgrade" in str(error):
+            advice = (
+                "Turn TLS on there, or add `?sslmode=disable` to the URL if a mesh or a private "
+                "network protects the connection."
+            )
         else:
             advice = "Check that it's running, and the host and port."
         cause = str(error) or "no answer in time"
@@ -131,6 +136,11 @@ class Database:
     def transaction(self) -> AbstractAsyncContextManager[Connection]:
         """For several statements of a call, under row-level security."""
         return self._transaction(self._begin)
+
+    def snapshot(self) -> AbstractAsyncContextManager[Connection]:
+        """A transaction whose statements all see the database as its first one did."""
+        begin = self._begin.replace("BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ", 1)
+        return self._transaction(begin)
 
     def as_operator(self) -> AbstractAsyncContextManager[Connection]:
         """A transaction that sees every org."""

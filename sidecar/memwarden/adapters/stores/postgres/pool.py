@@ -13,6 +13,9 @@ from typing import Any
 
 import asyncpg
 
+from memwarden.domain.priority import current_org
+from memwarden.domain.shares import FairSemaphore
+
 Connection = Any  # its results are read as tuples, which asyncpg's own types don't allow
 
 FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
@@ -26,38 +29,42 @@ class Pool:
         self, connect: Callable[[], Awaitable[Connection]], size: int, timeout: float
     ) -> None:
         self._connect = connect
-        self._size = size
         self._timeout = timeout
-        self._turns = asyncio.Semaphore(size)
+        self._turns = FairSemaphore(size)
         self._idle: deque[tuple[float, Connection]] = deque()
-        self._taken: set[Connection] = set()
+        self._taken: dict[Connection, str] = {}
+        """With the org in whose share each counts."""
+        self._all_back = asyncio.Event()
         self._mending: set[asyncio.Task[None]] = set()
         self._closed = False
 
     async def take(self) -> Connection:
         """It has to come back by `give` or `mend`. The timeout covers waiting and connecting."""
-        if not self._turns.locked() and (connection := self._take_idle()):
-            await self._turns.acquire()
-        else:
+        org = current_org()
+        has_turn = self._turns.try_acquire(org)
+        if not (has_turn and (connection := self._take_idle())):
             async with asyncio.timeout(self._timeout):
-                await self._turns.acquire()
+                if not has_turn:
+                    await self._turns.acquire(org)
                 try:
                     if self._closed:
                         raise asyncpg.InterfaceError("the pool is closed")
                     connection = self._take_idle() or await self._connect()
                 except BaseException:
-                    self._turns.release()
+                    self._turns.release(org)
                     raise
-        self._taken.add(connection)
+        self._taken[connection] = org
         return connection
 
     def give(self, connection: Connection) -> None:
         now = time.monotonic()
-        self._taken.discard(connection)
+        org = self._taken.pop(connection)
         self._idle.append((now, connection))
         while self._idle and (self._closed or self._idle[0][0] < now - _IDLE_SECONDS):
             self._idle.popleft()[1].terminate()
-        self._turns.release()
+        self._turns.release(org)
+        if self._closed and not self._taken:
+            self._all_back.set()
 
     def mend(self, connection: Connection) -> None:
         """Takes back one that may be in a transaction, or amid a statement, or dead."""
@@ -66,16 +73,13 @@ class Pool:
 
     async def close(self) -> None:
         """Statements under way get a moment to finish."""
-        self._closed, turns = True, 0
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSE_SECONDS):
-                while turns < self._size:
-                    turns += await self._turns.acquire()
+        self._closed = True
+        if self._taken:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._all_back.wait(), _CLOSE_SECONDS)
         self._drop_idle()
         for connection in self._taken:
             connection.terminate()
-        for _ in range(turns):
-            self._turns.release()
         if self._mending:
             await asyncio.wait(self._mending, timeout=_CLOSE_SECONDS)
 

@@ -16,6 +16,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from memwarden.domain.errors import SetupError, Unavailable
+from memwarden.domain.priority import current_org
+from memwarden.domain.shares import FairSemaphore
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +77,7 @@ class Server:
     def __init__(self, url: str, timeout: float, pool_size: int) -> None:
         self.name = describe(url)
         self.timeout = timeout
+        self._turns = FairSemaphore(pool_size)
         self._pool = BlockingConnectionPool.from_url(
             url,
             max_connections=pool_size,
@@ -120,4 +123,8 @@ class Server:
     async def evaluate(self, effect: Effect, operation: str, **request: object) -> Any:
         """With the client's own errors, and no time limit."""
         payload = _SLOW_LOG_PADDING + orjson.dumps(request)
-        return await self._scripts[effect](args=[operation, payload])
+        await self._turns.acquire(org := current_org())
+        try:
+            return await self._scripts[effect](args=[operation, payload])
+        finally:
+            self._turns.release(org)
