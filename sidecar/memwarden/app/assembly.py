@@ -64,7 +64,7 @@ async def assembled(
         await require_model(home, indexer.model)
         master_keys = MasterKeys(config, secrets, home.vault)
         await master_keys.refresh()
-        backends = Backends(config, secrets, home, master_keys.keyring, indexer, clock)
+        backends = Backends(config, secrets, home, master_keys.keyring, indexer, clock, serving=serving)
         stack.push_async_callback(backends.close)
         resources = await list_resources(config, environ)
         rules = LiveRules(config, secrets, scanner.known_entities, backends, resources)

@@ -57,7 +57,14 @@ class Notary:
     @contextlib.contextmanager
     def storing(self, records: Sequence[AuditRecord]) -> Iterator[Sequence[AuditRecord]]:
         """Yields the records with their seals, for the block to store."""
-        yield [self._sealed(each) for each in records] if self._current else records
+        yield self.sealed(records)
+        self.stored(records)
+
+    def sealed(self, records: Sequence[AuditRecord]) -> Sequence[AuditRecord]:
+        """For records that are made inside a transaction. Call `stored` once it has committed."""
+        return [self._sealed(each) for each in records] if self._current else records
+
+    def stored(self, records: Sequence[AuditRecord]) -> None:
         if self.on_stored:
             self.on_stored(records)
 
@@ -67,7 +74,12 @@ class Notary:
         if not _same(seal[-_TAG_DIGITS:], self._tag(named, org, record)):
             return Check.FOREIGN
         try:
-            return self.check(seal[:-_TAG_DIGITS], _born(org, time, record, details))
+            check = self.check(seal[:-_TAG_DIGITS], _born(org, time, record, details))
+            if check is Check.BAD and "evicted" in details:
+                # Release 0.1.0 left this list out of the seal, so only the link covers it there.
+                rest = {name: value for name, value in details.items() if name != "evicted"}
+                return self.check(seal[:-_TAG_DIGITS], _born(org, time, record, rest))
+            return check
         except orjson.JSONEncodeError:  # nested deeper than any record is
             return Check.BAD
 
@@ -86,9 +98,6 @@ class Notary:
 
 
 def _born(org: str, time: str, record: str, details: Fields) -> Json:
-    """A store adds `evicted` inside the commit, so the record's link covers that instead."""
-    if "evicted" in details:
-        details = {name: value for name, value in details.items() if name != "evicted"}
     return ["record", org, time, record, details]
 
 

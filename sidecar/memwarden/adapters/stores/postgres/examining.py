@@ -7,7 +7,7 @@ from typing import Any
 import asyncpg
 
 from memwarden.adapters.stores.examined import Examined
-from memwarden.adapters.stores.postgres import schema
+from memwarden.adapters.stores.postgres import inventory, schema
 from memwarden.adapters.stores.postgres.database import describe, explaining
 from memwarden.domain.diagnosis import Note, fail, ok, warn
 
@@ -101,7 +101,7 @@ def _server_notes(found: Examined, facts: Any, skew: float, wanted: int) -> list
         notes.append(
             warn(
                 f"its clock is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} this "
-                "machine's. Tokens and items expire by the sidecars' clocks, so run NTP on all."
+                "machine's. Items expire by its clock and tokens by this one, so run NTP on both."
             )
         )
     return notes
@@ -148,3 +148,4 @@ async def _read_ledgers(connection: Any, found: Examined) -> None:
         found.settings = dict(await connection.fetch("SELECT name, value FROM memwarden.settings"))
         found.has_vectors = await connection.fetchval(_EMBEDDED)
         found.masters = frozenset(each for (each,) in await connection.fetch(_MASTERS))
+        await inventory.examine(connection, found)

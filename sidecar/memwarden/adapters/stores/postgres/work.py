@@ -17,6 +17,7 @@ from memwarden.domain.scope import Scope
 from memwarden.domain.values import rfc3339
 
 WRITE = "SELECT memwarden.write($1, $2, $3, $4, $5, $6, $7, $8, $9)"
+APPEND_AUDIT = "SELECT memwarden.append_audit($1)"
 _SHELVE_AND_WRITE = WRITE.replace("$1", "memwarden.shelve($1, $10, $11, $12, $13)")
 
 _ROWS_PER_TIMEOUT = 20_000

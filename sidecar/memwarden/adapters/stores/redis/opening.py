@@ -7,6 +7,7 @@ import ssl
 from redis import exceptions
 
 from memwarden.adapters.stores.opened import OpenBackend
+from memwarden.adapters.stores.redis.inventory import RedisInventory
 from memwarden.adapters.stores.redis.records import RedisRecords
 from memwarden.adapters.stores.redis.server import FAILURES, Effect, Server
 from memwarden.adapters.stores.redis.upkeep import RedisEraser, RedisSweeper
@@ -57,7 +58,8 @@ async def open_redis(
         raise
     writer = Writer(server, audit)
     records, eraser = RedisRecords(server, writer), RedisEraser(server, writer)
-    return OpenBackend(server.name, records, eraser, RedisSweeper(server), server.close)
+    sweeper, inventory = RedisSweeper(server), RedisInventory(server, eraser)
+    return OpenBackend(server.name, records, eraser, sweeper, server.close, inventory=inventory)
 
 
 async def _unfitness(server: Server) -> str | None:

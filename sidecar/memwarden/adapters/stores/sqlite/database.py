@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from memwarden.adapters.stores import migrations
 from memwarden.domain.errors import SetupError, Unavailable
+from memwarden.domain.shares import FairThreads
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,8 @@ class Database:
     def __init__(self, path: Path, timeout: float) -> None:
         self.path = path
         self._timeout = timeout
-        self._writer = ThreadPoolExecutor(1, "sqlite-write")
-        self._readers = ThreadPoolExecutor(_READERS, "sqlite-read")
+        self._writer = FairThreads(1, "sqlite-write")
+        self._readers = FairThreads(_READERS, "sqlite-read")
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         self._locked_at = 0.0

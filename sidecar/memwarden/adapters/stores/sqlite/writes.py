@@ -10,11 +10,12 @@ import orjson
 from memwarden.adapters.stores import postings, rows
 from memwarden.adapters.stores.sqlite.shelves import shelve
 from memwarden.adapters.stores.sqlite.vectors import STORED
+from memwarden.domain.audit_seal import Notary
 from memwarden.domain.decision import AuditRecord
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.items import Item
 from memwarden.domain.memory import Memory
-from memwarden.domain.records import Change, Commit, Conflict, Full, Index, Receipt
+from memwarden.domain.records import Change, Commit, Conflict, Full, Index, Permit, Receipt
 from memwarden.domain.scope import Scope
 from memwarden.domain.upkeep import ModelChanged, ModelState
 from memwarden.domain.values import Micros, rfc3339
@@ -54,6 +55,14 @@ def model_state(connection: sqlite3.Connection) -> ModelState:
 def check_model(connection: sqlite3.Connection, model: Model) -> None:
     if model_state(connection).model != str(model):
         raise ModelChanged
+
+
+def audited_commit(
+    connection: sqlite3.Connection, permit: Permit, work: Commit, notary: Notary
+) -> tuple[list[int], Sequence[AuditRecord]]:
+    """The new versions, and the records that it stored."""
+    sealed = replace(work, audit=notary.sealed(work.audit))
+    return commit(connection, permit.now, sealed, permit.memory), work.audit
 
 
 def commit(
