@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from memwarden.adapters.policy.files import read_sources
+from memwarden.adapters.policy.hiding import hiding_words
 from memwarden.adapters.policy.loaded import LoadedSet, Runner
 from memwarden.adapters.policy.modules import POLICIES, Module
 from memwarden.adapters.policy.program import Assembler, Program
@@ -77,8 +78,10 @@ class Policies:
             revision, names = program.revision(modules), program.names | hosted
             last = self._current
             if last is None or (last.revision, last.names) != (revision, names):
+                every = [*program.modules, *modules]
+                words = await asyncio.to_thread(hiding_words, every, program.data)
                 runner = await self._backend.activate(program, hosted)
-                self._current = LoadedSet(revision, names, runner)
+                self._current = LoadedSet(revision, names, runner, words)
             self.bundles = tuple(origin.status for origin in program.origins)
             self._warn(program, named)
 

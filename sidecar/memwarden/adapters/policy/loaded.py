@@ -44,9 +44,16 @@ class Runner(Protocol):
 
 
 class LoadedSet:
-    def __init__(self, revision: str, names: frozenset[str], runner: Runner) -> None:
+    def __init__(
+        self,
+        revision: str,
+        names: frozenset[str],
+        runner: Runner,
+        hides_by: Mapping[str, frozenset[str]],
+    ) -> None:
         self.revision = revision
         self.names = names
+        self.hides_by = hides_by
         self._runner = runner
         # These failed or were slow, and stay apart until they give so many prompt answers in a row.
         self._troubled: dict[str, int] = {}

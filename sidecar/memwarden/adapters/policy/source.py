@@ -7,7 +7,7 @@ from typing import Any
 
 from memwarden.domain.errors import SetupError
 from memwarden.domain.policy import BundleStatus
-from memwarden.domain.text import decode
+from memwarden.text import decode
 
 DATA_FILES = ("data.json", "data.yaml", "data.yml")
 

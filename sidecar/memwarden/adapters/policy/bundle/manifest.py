@@ -7,7 +7,7 @@ from typing import Any
 
 from memwarden.adapters.policy.bundle.archive import BadBundle
 from memwarden.adapters.policy.modules import Ref, overlap
-from memwarden.domain.text import decode
+from memwarden.text import decode
 
 FILE = ".manifest"
 _REVISION_CHARACTERS = 200
