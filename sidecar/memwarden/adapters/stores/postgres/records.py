@@ -1,23 +1,22 @@
 """Reads and writes items, as the caller whom a Permit names."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from uuid import UUID
 
 import orjson
 
 from memwarden.adapters.stores import rows
 from memwarden.adapters.stores.postgres import facets
-from memwarden.adapters.stores.postgres.database import Database, ScopeFull
+from memwarden.adapters.stores.postgres.database import Database
 from memwarden.adapters.stores.postgres.searches import Searches
-from memwarden.adapters.stores.postgres.work import Work, audit_json, who
+from memwarden.adapters.stores.postgres.work import audit_json, who
+from memwarden.adapters.stores.postgres.writes import Writer
 from memwarden.domain.audit_seal import Notary
 from memwarden.domain.decision import AuditRecord
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.items import Item
 from memwarden.domain.records import (
     Commit,
-    Full,
     Keywords,
     Match,
     Permit,
@@ -35,8 +34,9 @@ _FIRST, _LAST = (-(2**63), UUID(int=0)), (2**63 - 1, UUID(int=0))
 
 class PostgresRecords:
     def __init__(self, database: Database, notary: Notary, vector_cache: int) -> None:
-        self._notary = notary
+        self.notary = notary
         self._database = database
+        self._writer = Writer(database, notary)
         self.searches = Searches(database, vector_cache)
         self.wrote_vectors = True
         """Whether a scope may have grown since somebody last reset this."""
@@ -115,27 +115,12 @@ class PostgresRecords:
         ]
 
     async def commit(self, permit: Permit, commit: Commit) -> list[int]:
-        with self._notary.storing(commit.audit) as sealed:
-            return await self._write(permit, replace(commit, audit=sealed))
-
-    async def _write(self, permit: Permit, commit: Commit) -> list[int]:
-        work = Work(commit, permit.memory)
-        try:
-            [(versions,)] = await self._database.fetch(
-                *work.statement(permit),
-                patience=work.patience,
-            )
-        except ScopeFull as full:
-            scope_id, room = full.args
-            scope = next(
-                c.item.scope for c, _ in commit.changes if str(c.item.scope.id) == scope_id
-            )
-            raise Full(scope, int(room)) from None
-        self.wrote_vectors |= bool(work.vectors)
-        return work.in_given_order(versions)
+        versions = await self._writer.commit(permit, commit)
+        self.wrote_vectors |= any(i and i.vectors is not None for _, i in commit.changes)
+        return versions
 
     async def append_audit(self, records: Sequence[AuditRecord]) -> None:
-        with self._notary.storing(records) as sealed:
+        with self.notary.storing(records) as sealed:
             await self._database.fetch("SELECT memwarden.append_audit($1)", audit_json(sealed))
 
 

@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import replace
 
 from memwarden.adapters.stores.matrix import Query
 from memwarden.adapters.stores.sqlite import reads, writes
@@ -19,7 +18,7 @@ from memwarden.domain.upkeep import ModelChanged, ModelState
 
 class SqliteRecords:
     def __init__(self, database: Database, notary: Notary, vector_cache: int) -> None:
-        self._notary = notary
+        self.notary = notary
         self._database = database
         self.vectors = VectorLeg(vector_cache)
         self.log_holds_old_text = True
@@ -73,14 +72,14 @@ class SqliteRecords:
 
     async def commit(self, permit: Permit, commit: Commit) -> list[int]:
         try:
-            with self._notary.storing(commit.audit) as sealed:
-                work = replace(commit, audit=sealed)
-                return await self._database.write(
-                    lambda db: writes.commit(db, permit.now, work, permit.memory)
-                )
+            versions, records = await self._database.write(
+                lambda db: writes.audited_commit(db, permit, commit, self.notary)
+            )
         finally:  # a new item too can take an expired one's place
             self.log_holds_old_text |= bool(commit.changes or commit.pack)
+        self.notary.stored(records)
+        return versions
 
     async def append_audit(self, records: Sequence[AuditRecord]) -> None:
-        with self._notary.storing(records) as sealed:
+        with self.notary.storing(records) as sealed:
             await self._database.write(lambda db: writes.append_audit(db, sealed))
