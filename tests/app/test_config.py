@@ -151,7 +151,7 @@ def test_an_empty_key_keeps_its_default_but_null_turns_embeddings_off(load):
 def test_the_database_may_come_from_a_secret_unless_a_flag_gives_it(load):
     secrets = Secrets({"MEMWARDEN_SECRET_DB": "postgres://u:hunter2@localhost/d"})
     assert load("database_secret: db").database_url(secrets) == "postgres://u:hunter2@localhost/d"
-    config = load("database_secret: db", {"database": "postgres://u:hunter2@h/flag"})
+    config = load("database_secret: db", {"database": "postgres://u:hunter2@localhost/flag"})
     assert config.database_url(secrets).endswith("/flag")
     assert "hunter2" not in repr(config)
 
