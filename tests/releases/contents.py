@@ -36,9 +36,14 @@ async def start(site, endpoint, index, namespace, *more_memories):
         "MEMWARDEN_SECRET_MASTER_KEY": MASTER_KEY,
         "MEMWARDEN_SECRET_VECTORS": index.url,
     }
+    other = (each for name in NAMESPACES if name != namespace for each in memories(name))
     return await site.start(
         namespace=namespace,
-        memories=[*(each for name in NAMESPACES for each in memories(name)), *more_memories],
+        memories=[
+            *memories(namespace),
+            *(each for each in other if each["spec"]["type"] != "knowledge"),
+            *more_memories,
+        ],
         memory=endpoint.settings("model-a"),
     )
 

@@ -1,6 +1,5 @@
 """One attempt at storing some drafts: each is judged alone, and all commit together."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +7,13 @@ from uuid import uuid4
 
 from memwarden.domain.cards.credit import credited
 from memwarden.domain.cards.outcome import Resolution
-from memwarden.domain.decision import Path
+from memwarden.domain.decision import Path, Reason
 from memwarden.domain.errors import Forbidden, Incapable, Invalid, Refusal, Stale
 from memwarden.domain.items import Author, Draft, Item, Origin, earliest
 from memwarden.domain.keys import Keys
 from memwarden.domain.memory import MemoryType
+from memwarden.domain.pii import PLACEHOLDER
+from memwarden.domain.priority import give_way
 from memwarden.domain.records import Change, Commit, Conflict, Full, Index, RecordStore
 from memwarden.domain.scope import Scope
 from memwarden.domain.values import Json
@@ -24,6 +25,10 @@ from memwarden.service.indexer import Indexer
 from memwarden.service.receipts import ALREADY_DONE, Retry, outcomes_of
 from memwarden.service.replacing import at_max_items, check_replaceable
 from memwarden.service.upserting import Upserting
+
+_DIFFERS = Reason(
+    "memwarden", "import_differs", "this import_id is stored with other text or fields"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +130,7 @@ class Batch:
 
     async def _give_way(self) -> None:
         if len(self.entries) > 1:
-            await asyncio.sleep(0)
+            await give_way()
 
     async def _admit(self, screened: _Screened) -> None:
         writing = self.writing
@@ -181,7 +186,9 @@ class Batch:
     def _fingerprint(self, draft: Draft, passing: Passing) -> str:
         item, caller = passing.item, Author.of(self.writing.call.principal)
         whose: list[Json] = [str(item.scope.id), caller.identity]
-        if not draft.key and _stores_once(self.writing.call, passing):
+        # Two exported items can have been masked alike before they came here.
+        is_masked = draft.import_id and PLACEHOLDER.search(f"{item.content} {item.fields}")
+        if not draft.key and not is_masked and _stores_once(self.writing.call, passing):
             return self.keys.hash("repeat", [*whose, item.content, item.fields])
         return draft.import_id and self.keys.hash("import", [*whose, draft.key, draft.import_id])
 
@@ -207,6 +214,9 @@ class Batch:
                     twin = twins[twin.fingerprint] = entry.change.item
                     entry.change = entry.change.following() if twin.id in pending else entry.change
                 await self._answer_from(entry, twin.id, twin)
+                shown, new = entry.shown, change.item
+                if shown == twin and (twin.content, twin.fields) != (new.content, new.fields):
+                    entry.docket.reasons.append(_DIFFERS)
             if entry.change:
                 pending.add(twin.id)
 
