@@ -39,9 +39,9 @@ class Finding:
     remedy: Change | None = None
 
 
-def as_its_author(item: Item) -> tuple[Principal, Context]:
-    """As much as an item tells of who wrote it. Their roles and claims aren't kept."""
-    author, scope = item.author, item.scope
+def as_its_editor(item: Item) -> tuple[Principal, Context]:
+    """As much as an item tells of who last wrote it. Their roles and claims aren't kept."""
+    author, scope = item.editor, item.scope
     principal = Principal(
         author.org,
         author.user,

@@ -26,9 +26,7 @@ from memwarden.service.receipts import ALREADY_DONE, Retry, outcomes_of
 from memwarden.service.replacing import at_max_items, check_replaceable
 from memwarden.service.upserting import Upserting
 
-_DIFFERS = Reason(
-    "memwarden", "import_differs", "this import_id is stored with other text or fields"
-)
+_DIFFERS = Reason("memwarden", "import_differs", "this import_id is stored with other text")
 
 
 @dataclass(frozen=True, slots=True)

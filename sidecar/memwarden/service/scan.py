@@ -18,7 +18,7 @@ from memwarden.domain.placement import Phase, Placement
 from memwarden.domain.records import Conflict, RecordStore
 from memwarden.gate.call import Call, Docket, permit_within
 from memwarden.gate.gate import Gate
-from memwarden.gate.scanning import Effect, Finding, Scanning, as_its_author
+from memwarden.gate.scanning import Effect, Finding, Scanning, as_its_editor
 from memwarden.service.indexer import Indexer
 from memwarden.service.knowledge.versions import stored_item
 from memwarden.service.rewriting import Rewriter
@@ -193,7 +193,7 @@ class Scan:
         return docket.record()
 
     def _call(self, memory: Memory, item: Item) -> Call:
-        author, context = as_its_author(item)
+        author, context = as_its_editor(item)
         return self._gate.call_on(author, memory, context, "scan")
 
 
