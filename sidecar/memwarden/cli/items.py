@@ -159,6 +159,7 @@ def list_items(
     """List items, newest first."""
     with connected(address, memory, timeout) as client:
         from memwarden.cli import item_output
+        from memwarden.client.exporting import within_reach
 
         request: dict[str, Any] = {
             **_narrowing(tiers, owners, filters),
@@ -168,11 +169,10 @@ def list_items(
             "execution_id": execution_id,
             "session_id": session_id,
         }
-        if everything:
-            items, more = tuple(client.list_all(**request)), ""
-        else:
-            page = client.list(**request)
-            items, more = page.items, page.next_page_token
+        page = within_reach(client.list(**request))
+        items, more = page.items, page.next_page_token
+        if everything and more:
+            items, more = (*items, *client.list_all(**request | {"page_token": more})), ""
     if as_json:
         item_output.as_json({"items": items, "next_page_token": more})
         return

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from memwarden.client import cells
-from memwarden.client.model import Item
+from memwarden.client.blocking import Client
+from memwarden.client.errors import InvalidArgument, PermissionDenied
+from memwarden.client.model import Item, Page
 
 _COLUMNS = (
     *("id", "content", "fields", "key", "tier", "owner", "origin", "session_id", "expire_time"),
@@ -18,6 +20,28 @@ _MEM0_NAMES = {
     "create_time": "created_at",
     "update_time": "updated_at",
 }
+_PAGE_SIZE = 200
+
+
+def pages(client: Client, **request: Any) -> Iterator[Page]:
+    """Every page of a listing. It is refused if it names anything that is out of reach."""
+    try:
+        page = client.list(page_size=(size := _PAGE_SIZE), **request)
+    except InvalidArgument as error:
+        if error.field != "page_size" or not error.limit:
+            raise
+        page = client.list(page_size=(size := error.limit), **request)
+    yield within_reach(page)
+    while page.next_page_token:
+        page = client.list(page_size=size, page_token=page.next_page_token, **request)
+        yield within_reach(page)
+
+
+def within_reach(page: Page) -> Page:
+    for reason in page.decision.reasons:
+        if (reason.source, reason.code) == ("memwarden", "out_of_reach"):
+            raise PermissionDenied(reason.message, reason="OUT_OF_REACH", decision=page.decision)
+    return page
 
 
 def write(items: Iterable[Item], format: str, out: TextIO) -> None:

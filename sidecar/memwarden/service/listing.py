@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 from memwarden.domain import validation
-from memwarden.domain.decision import Decision
+from memwarden.domain.decision import Decision, Reason
 from memwarden.domain.errors import Invalid
 from memwarden.domain.items import Item
 from memwarden.domain.records import RecordStore, Span
+from memwarden.domain.scope import Scope
 from memwarden.domain.values import Json, Micros
 from memwarden.gate.call import Call
 from memwarden.gate.document import ReadRequest
@@ -42,7 +43,10 @@ class Listing:
 
         async with self._gate.deciding(call) as docket:
             reading = await self._gate.reading(docket, request)
-            span = Span(reading.scopes(), reading.filter, oldest_first, after)
+            scopes = reading.scopes()
+            if missing := _out_of_reach(request, scopes):
+                docket.reasons.insert(0, Reason("memwarden", "out_of_reach", missing))
+            span = Span(scopes, reading.filter, oldest_first, after)
             # One more than the page, so that a token follows only if there's more to be seen.
             walked, resume = await walk(self._records, reading, span, size + 1)
             shown = walked[: fitting(walked[:size])]
@@ -59,6 +63,20 @@ class Listing:
             case [str(time), str(item_id)]:
                 return (int(time), item_id)
         raise Invalid("page_token", "doesn't come from this caller's listing with these options")
+
+
+def _out_of_reach(request: ReadRequest, scopes: list[Scope]) -> str:
+    """Why a tier or an owner that is asked for is left out. It tells nothing of what is stored."""
+    if not scopes:
+        return ""  # the gate has said so
+    if missing := set(request.tiers) - {scope.tier for scope in scopes}:
+        return f"the {min(missing)} tier isn't within reach, or needs an owner named"
+    if set(request.owners) - {scope.owner for scope in scopes} - {""}:
+        return (
+            "an owner that is asked for isn't within reach; it names a team, client or agent, "
+            "and nobody reads another's personal tier"
+        )
+    return ""
 
 
 def _listing(call: Call, request: ReadRequest, oldest_first: bool) -> Json:

@@ -2,10 +2,10 @@
 
 import dataclasses
 import sys
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 from typer import Argument, Option
@@ -25,14 +25,14 @@ from memwarden.cli.items import (
 from memwarden.cli.terminal import note
 
 if TYPE_CHECKING:
-    from memwarden.cli.transfer.importer import Tally
+    from memwarden.cli.transfer.outcomes import Outcomes
     from memwarden.cli.transfer.source import Source
-    from memwarden.client import Client, Item
+    from memwarden.client import Item
 
 _T = TypeVar("_T")
 _FORMATS = ("jsonl", "csv", "mem0")
 _SUFFIXES = {".csv": "csv", ".json": "mem0"}
-_SOME_REFUSED = 3
+_SOME_LEFT_OUT = 3
 
 Format = Annotated[str | None, Option(help="One of jsonl, csv or mem0.")]
 
@@ -68,6 +68,7 @@ def import_items(
         from memwarden.cli.transfer.columns import Columns
         from memwarden.cli.transfer.import_ids import ImportIds
         from memwarden.cli.transfer.importer import Importer, Placement
+        from memwarden.cli.transfer.outcomes import Outcomes
         from memwarden.cli.transfer.source import opened
 
         if user is not None and all_users:
@@ -77,26 +78,26 @@ def import_items(
         placement = Placement(
             options.tier(tier), owner, execution_id, options.caller(), user, all_users
         )
-        with opened(file, encoding) as text, closing(ImportIds(source)) as ids:
-            columns = Columns(options.types(client, types or [], execution_id), content)
-            importer = Importer(
-                client, placement, ids, lambda each: note(f"line {each.line}: {each.reason}")
-            )
+        with (
+            opened(file, encoding) as text,
+            closing(ImportIds(source)) as ids,
+            closing(Outcomes(note)) as outcomes,
+        ):
+            before = options.memory(client, execution_id)
+            columns = Columns(options.types(before, types or []), content)
+            importer = Importer(client, placement, ids, outcomes)
             rows = reading.read(text, format, columns, spelling, note)
             try:
                 with closing(_with_progress(rows, "Importing", text)) as shown:
-                    importer.run(shown)
+                    importer.run(shown, before)
             except BaseException as error:
-                if not isinstance(error, BadUsage) or any(dataclasses.astuple(importer.tally)):
-                    _summarize(importer.tally, as_json)
+                if not isinstance(error, BadUsage) or any(dataclasses.astuple(outcomes.tally)):
+                    _summarize(outcomes, as_json)
                     note("The import stopped early. Run it again: no row is stored twice.")
                 raise
-    _summarize(importer.tally, as_json)
-    if importer.unverified:
-        cards = terminal.counted(importer.unverified, "verified card")
-        note(f"{cards} went in as draft, since a file is no evidence: see `memwarden confirm`.")
-    if importer.tally.refused:
-        raise typer.Exit(_SOME_REFUSED)
+    _summarize(outcomes, as_json)
+    if not outcomes.tally.is_whole:
+        raise typer.Exit(_SOME_LEFT_OUT)
 
 
 def export_items(
@@ -127,13 +128,16 @@ def export_items(
             "filter": conditions(filters or []),
             "execution_id": execution_id,
         }
-        count = 0
+        count, maskers, unseen = 0, set[str](), set(owners or ())
 
         def counted() -> Generator["Item", None, None]:
             nonlocal count
-            for item in _listed(client, request):
-                count += 1
-                yield item
+            for page in exporting.pages(client, oldest_first=True, **request):
+                count += len(page.items)
+                unseen.difference_update(item.owner for item in page.items)
+                if page.decision.verdict == "modify":
+                    maskers.update(each.source for each in page.decision.reasons)
+                yield from page.items
 
         # Without the mark, Excel reads a CSV in the system's code page.
         with destination.opened(file, "utf-8-sig" if format == "csv" else "utf-8") as out:
@@ -141,19 +145,12 @@ def export_items(
             is_shown = file is None and sys.stdout.isatty()
             with closing(counted() if is_shown else _with_progress(counted(), "Exporting")) as rows:
                 exporting.write(rows, format, out)
-        note(f"Exported {terminal.counted(count, 'item')}.")
-
-
-def _listed(client: "Client", request: dict[str, Any]) -> Iterator["Item"]:
-    from memwarden.client import InvalidArgument
-    from memwarden.domain.limits import Limits
-
-    try:
-        yield from client.list_all(oldest_first=True, page_size=Limits().page_size, **request)
-    except InvalidArgument as error:
-        if error.field != "page_size":
-            raise
-        yield from client.list_all(oldest_first=True, page_size=error.limit, **request)
+    note(f"Exported {terminal.counted(count, 'item')}.")
+    if maskers:
+        note(f"Some are masked by {', '.join(sorted(maskers))}, so this is no exact copy.")
+    if unseen:
+        names = ", ".join(sorted(unseen))
+        note(f"None is of {names}. --owner names a team, a client or an agent, never a user.")
 
 
 def _with_progress(
@@ -175,14 +172,20 @@ def _with_progress(
             advance(count, count)
 
 
-def _summarize(tally: "Tally", as_json: bool) -> None:
+def _summarize(outcomes: "Outcomes", as_json: bool) -> None:
     from memwarden.cli import item_output
 
+    for remark in outcomes.remarks():
+        note(remark)
+    tally = outcomes.tally
     if as_json:
         item_output.as_json(tally)
         return
     counts = {
         "already stored": tally.already_stored,
+        "merged": tally.merged,
+        "replaced": tally.replaced,
+        "evicted": tally.evicted,
         "expired": tally.expired,
         "of other users": tally.other_users,
         "refused": tally.refused,

@@ -27,9 +27,7 @@ class ImportIds:
         """Call it once for each row, in the file's order."""
         fields = {name: _untyped(value) for name, value in row.fields.items()}
         meaning = _digest(row.content, fields, row.key, row.tier, row.owner, row.session_id)
-        # Ids such as 1, 2, 3 recur in other files, and a keyed row that changed should replace.
-        is_enough = _UUID.fullmatch(row.id.lower()) and not row.key
-        name = _digest(row.id.lower()) if is_enough else _digest(row.id, meaning.hex())
+        name = _digest(row.id.lower()) if goes_by_id(row) else _digest(row.id, meaning.hex())
         before = self._seen.execute("SELECT meaning, line, count FROM seen WHERE name = ?", [name])
         first_meaning, line, count = before.fetchone() or (meaning, row.line, 0)
         if first_meaning != meaning:
@@ -39,6 +37,11 @@ class ImportIds:
         )
         # Identical rows with no id are separate events.
         return _digest(self._source, name.hex(), 0 if row.id else count).hex()
+
+
+def goes_by_id(row: Row) -> bool:
+    """Ids such as 1, 2, 3 recur in other files, and a keyed row that changed should replace."""
+    return bool(_UUID.fullmatch(row.id.lower())) and not row.key
 
 
 def _untyped(value: object) -> str:

@@ -1,30 +1,34 @@
 """Sends rows to the sidecar in batches, in their order."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from memwarden.cli import item_output
 from memwarden.cli.item_input import BadUsage
-from memwarden.cli.transfer.import_ids import ImportIds
+from memwarden.cli.transfer.import_ids import ImportIds, goes_by_id
+from memwarden.cli.transfer.outcomes import Outcomes
 from memwarden.cli.transfer.rows import BadRow, Refused, Row
 from memwarden.client import (
     Client,
     Draft,
     InvalidArgument,
+    Item,
+    MemoryStatus,
     MemwardenError,
     ResourceExhausted,
     Stored,
     Tier,
+    exporting,
     requests,
 )
 from memwarden.domain.limits import MIB, Limits
+from memwarden.domain.memory import MemoryType
 
 _BATCH_BYTES = MIB
 """Well under the limit on a request, so that scanning and embedding one take a bounded time."""
 _BRIEFEST = timedelta(milliseconds=1)
-_DEMOTED = ("verified", "draft")
 _POSITION = re.compile(r"drafts\[\d+\]\.")
 
 
@@ -38,15 +42,6 @@ class Placement:
     caller: str = ""
     user: str | None = None
     all_users: bool = False
-
-
-@dataclass(slots=True)
-class Tally:
-    stored: int = 0
-    already_stored: int = 0
-    expired: int = 0
-    other_users: int = 0
-    refused: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,15 +62,12 @@ class Importer:
         client: Client,
         placement: Placement,
         ids: ImportIds,
-        report: Callable[[Refused], None],
+        outcomes: Outcomes,
     ) -> None:
-        self.tally = Tally()
-        self.unverified = 0
-        """Cards that were verified in the file, and are stored as drafts."""
         self._client = client
         self._placement = placement
         self._ids = ids
-        self._report = report
+        self._outcomes = outcomes
         self._most_drafts = Limits().batch_drafts
         self._most_bytes = _BATCH_BYTES
         self._batch: list[_Ready] = []
@@ -83,15 +75,42 @@ class Importer:
         self._names: set[str] = set()
         self._bytes = 0
 
-    def run(self, rows: Iterable[Row | Refused]) -> None:
+    def run(self, rows: Iterable[Row | Refused], before: MemoryStatus | None) -> None:
         """Raises what stops it: an outage, or a file that can't be read any further."""
         try:
             for row in rows:
                 self._take(row)
         except BadUsage:
-            self._flush()
+            self._finish(before)
             raise
+        self._finish(before)
+
+    def _finish(self, before: MemoryStatus | None) -> None:
         self._flush()
+        if before:
+            self._count_evicted(before)
+
+    def _count_evicted(self, before: MemoryStatus) -> None:
+        """No reply tells of an eviction, so this looks at what is left."""
+        most, outcomes = before.spec.get("retention", {}).get("maxItems"), self._outcomes
+        if not (most and MemoryType(before.type).evicts and outcomes.created):
+            return
+        after = self._client.get_memory(execution_id=self._placement.execution_id)
+        lost = before.item_count + outcomes.created - after.item_count
+        # Other writers move the count too, but can't make more rows fit.
+        excess = sum(max(count - most, 0) for count in outcomes.scopes().values())
+        if lost > 0 or excess:
+            outcomes.count_evicted(self._standing(), max(lost, excess))
+
+    def _standing(self) -> Iterator[Item]:
+        for tier, owner in self._outcomes.scopes():
+            for page in exporting.pages(
+                self._client,
+                tiers=[tier],
+                owners=[owner] if owner else [],
+                execution_id=self._placement.execution_id,
+            ):
+                yield from page.items
 
     def _take(self, row: Row | Refused) -> None:
         if isinstance(row, Refused):
@@ -110,7 +129,7 @@ class Importer:
             if placement.user is None and row.user_id != placement.caller:
                 raise BadRow("has a user_id that isn't yours; pick whose rows with --user")
             if placement.user not in (None, row.user_id):
-                self.tally.other_users += 1
+                self._outcomes.tally.other_users += 1
                 return
         draft = self._draft(row)
         try:
@@ -119,7 +138,7 @@ class Importer:
             raise BadRow(str(error)) from None
         name = self._ids.of(row)
         if row.expire_time and row.expire_time <= datetime.now(UTC):
-            self.tally.expired += 1
+            self._outcomes.tally.expired += 1
             return
         # A batch has one session. And on a rerun, a key's last row must be judged against what
         # its earlier rows have just left there.
@@ -156,8 +175,7 @@ class Importer:
         finally:
             refusals, self._refusals = self._refusals, []
             for refused in sorted(refusals, key=lambda each: each.line):
-                self.tally.refused += 1
-                self._report(refused)
+                self._outcomes.refuse(refused)
 
     def _send(self, batch: Sequence[_Ready]) -> None:
         now = datetime.now(UTC)
@@ -195,9 +213,8 @@ class Importer:
         if isinstance(result, MemwardenError):
             reason = _POSITION.sub("", item_output.explain(result))
             self._refusals.append(Refused(row.line, reason))
-        elif any(reason.code == "already_stored" for reason in result.decision.reasons):
-            self.tally.already_stored += 1
+        elif goes_by_id(row) and any(r.code == "import_differs" for r in result.decision.reasons):
+            reason = "has the id of a stored row, but differs; clear its id to store it as new"
+            self._refusals.append(Refused(row.line, reason))
         else:
-            self.tally.stored += 1
-            if row.card and result.item.card:
-                self.unverified += (row.card.status, result.item.card.status) == _DEMOTED
+            self._outcomes.count(row, result)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from memwarden.cli.transfer.rows import BadRow, Record, Refused
@@ -69,11 +69,11 @@ def read_lines(source: Source) -> Iterator[Record | Refused]:
                 yield Refused(line, str(error))
 
 
-def read_document(source: Source) -> Iterator[Record | Refused]:
+def read_document(source: Source, note: Callable[[str], None]) -> Iterator[Record | Refused]:
     """Lists of rows, objects that hold such a list, or rows; any number, as pages are joined."""
     cursor = _Cursor(source)
     while first := cursor.peek():
-        yield from _list(cursor) if first == "[" else _object(cursor)
+        yield from _list(cursor) if first == "[" else _object(cursor, note)
 
 
 def _list(cursor: "_Cursor") -> Iterator[Record | Refused]:
@@ -83,7 +83,7 @@ def _list(cursor: "_Cursor") -> Iterator[Record | Refused]:
         yield Refused(line, fault) if fault else _record(line, value)
 
 
-def _object(cursor: "_Cursor") -> Iterator[Record | Refused]:
+def _object(cursor: "_Cursor", note: Callable[[str], None]) -> Iterator[Record | Refused]:
     line, start, holds_rows, fault = cursor.line, cursor.offset, False, ""
     names: list[str] = []
     values: list[Any] = []
@@ -97,6 +97,7 @@ def _object(cursor: "_Cursor") -> Iterator[Record | Refused]:
             yield from _list(cursor)
         elif name == "relations" and cursor.peek() == "[" and (holds_rows or not names):
             for _ in cursor.members("[", "]"):  # mem0's graph, which can be as long as its rows
+                note("mem0's graph, `relations`, isn't imported.")
                 cursor.value()
         else:
             value, value_fault = cursor.value()

@@ -10,7 +10,7 @@ from memwarden.cli.transfer import reading
 from memwarden.cli.transfer.columns import plain
 from memwarden.cli.transfer.rows import BadRow
 from memwarden.cli.transfer.spelling import Spelling
-from memwarden.client import Client, PermissionDenied, Tier
+from memwarden.client import Client, MemoryStatus, PermissionDenied, Tier
 from memwarden.client.tokens import Tokens
 from memwarden.domain.schema import FieldType
 
@@ -37,7 +37,18 @@ def spelling(date_order: str | None, timezone: str | None, decimal: str | None) 
     return Spelling(order, zone, one_of("--decimal", decimal, ".", ","))
 
 
-def types(client: Client, pairs: list[str], execution_id: str | None) -> dict[str, FieldType]:
+def memory(client: Client, execution_id: str | None) -> MemoryStatus | None:
+    try:
+        return client.get_memory(execution_id=execution_id)
+    except PermissionDenied:  # An agent may write a Memory that it may not read.
+        terminal.note(
+            "You may not read the Memory, so rows that it evicts can't be counted. "
+            "Give its schema's types with --type."
+        )
+        return None
+
+
+def types(memory: MemoryStatus | None, pairs: list[str]) -> dict[str, FieldType]:
     """Those of --type, and those that the Memory's schema declares, which win."""
     stated = {}
     for pair in pairs:
@@ -45,11 +56,7 @@ def types(client: Client, pairs: list[str], execution_id: str | None) -> dict[st
         if not name or kind not in list(FieldType):
             raise BadUsage(f"--type must be NAME=TYPE, with one of {', '.join(FieldType)}")
         stated[name] = FieldType(kind)
-    try:
-        schema = client.get_memory(execution_id=execution_id).spec.get("schema", {})
-    except PermissionDenied:  # An agent may write a Memory that it may not read.
-        terminal.note("You may not read the Memory's schema; give its types with --type.")
-        return stated
+    schema = memory.spec.get("schema", {}) if memory else {}
     declared = {each["name"]: FieldType(each["type"]) for each in schema.get("fields", ())}
     taken = set(map(plain, declared))
     return {name: kind for name, kind in stated.items() if plain(name) not in taken} | declared

@@ -1,11 +1,13 @@
 """A file's rows, whatever its format."""
 
+import functools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Literal, get_args
 
-from memwarden.cli.transfer import dates, json_reader
+from memwarden.cli.transfer import dates, json_reader, langgraph_rows
 from memwarden.cli.transfer.columns import FIELD, IGNORED, NAMELESS, Column, Columns, plain
 from memwarden.cli.transfer.csv_reader import CsvReader
 from memwarden.cli.transfer.rows import BadRow, Record, Refused, Row
@@ -16,6 +18,12 @@ from memwarden.domain.cards import markdown
 from memwarden.domain.duration import parse_duration
 from memwarden.domain.validation import ID_CHARACTERS
 
+_DOTTED = re.compile(r"\d+\.\d+")
+_NUMBERING = re.compile(
+    r"(?:(?<![a-z])|(?=[A-Z]))"
+    r"(?i:version|ver|release|revision|rev|build|section|chapter|clause|step)(?![a-z])"
+)
+
 
 def read(
     source: Source,
@@ -25,6 +33,7 @@ def read(
     note: Callable[[str], None],
 ) -> Iterator[Row | Refused]:
     records: Iterable[Record | Refused]
+    note = functools.cache(note)  # so that each thing is said once
     match format or json_reader.format_of(source.head) or "csv":
         case "csv":
             records = CsvReader(source, columns, note)
@@ -32,10 +41,10 @@ def read(
         case "jsonl":
             records = json_reader.read_lines(source)
         case _:
-            records = json_reader.read_document(source)
+            records = json_reader.read_document(source, note)
     for record in records:
         try:
-            yield record if isinstance(record, Refused) else _row(record, columns, spelling)
+            yield record if isinstance(record, Refused) else _row(record, columns, spelling, note)
         except BadRow as error:
             yield Refused(record.line, str(error))
 
@@ -49,7 +58,7 @@ def choice(text: str, choices: Any) -> Any:
     raise BadRow(f"must be one of {', '.join(get_args(choices))}")
 
 
-def _row(record: Record, columns: Columns, spelling: Spelling) -> Row:
+def _row(record: Record, columns: Columns, spelling: Spelling, note: Callable[[str], None]) -> Row:
     meant = columns.of(record.names)
     parts: dict[str, Any] = {}
     loose: dict[str, Any] = {}
@@ -68,7 +77,9 @@ def _row(record: Record, columns: Columns, spelling: Spelling) -> Row:
             if column.field:
                 is_guessed = record.is_csv and column.role == FIELD
                 is_guessed &= column.field not in columns.types
-                loose[column.field] = spelling.undeclared(value) if is_guessed else value
+                loose[column.field] = (
+                    _guessed(column.field, value, spelling, note) if is_guessed else value
+                )
         except BadRow as error:
             raise BadRow(f"{_label(column)} {error}") from None
     # mem0 has a few names both beside its metadata and in it, where they are the user's own.
@@ -81,11 +92,26 @@ def _row(record: Record, columns: Columns, spelling: Spelling) -> Row:
             raise BadRow(f"field {name} {error}") from None
     if not record.is_csv and not columns.likeness(record.names):
         raise BadRow("has no `content`; name what holds its text with --content")
-    if not (parts.keys() & {"content", "key"} or stated or fields.keys() & columns.types.keys()):
-        raise BadRow("has no content, key or `fields`")
+    if not parts.get("content", "").strip() and "kind" not in parts:  # an export is taken as it is
+        has_column = any(column.role == "content" for column in meant)
+        if not has_column and "key" in parts and langgraph_rows.is_one(fields, columns.types):
+            return langgraph_rows.converted(Row(record.line, fields=fields, **parts))
+        is_record = not has_column and "key" in parts and fields.keys() - {"user_id"}
+        if not (is_record or stated or fields.keys() & columns.types.keys()):
+            raise BadRow("has no content or `fields`")
     if parts.pop("kind", "") == "card":
         parts["card"] = _card(parts.get("content", ""))
     return Row(record.line, fields=fields, **parts)
+
+
+def _guessed(field: str, text: str, spelling: Spelling, note: Callable[[str], None]) -> Any:
+    """1.10 may be an amount, or the version after 1.9."""
+    if _DOTTED.fullmatch(text) and _NUMBERING.search(field):
+        return text
+    value = spelling.undeclared(text)
+    if isinstance(value, float) and _DOTTED.fullmatch(text) and text.endswith("0"):
+        note(f"field {field} is read as numbers, so 1.10 is 1.1. --type {field}=string keeps it.")
+    return value
 
 
 def _card(content: str) -> Card | None:
