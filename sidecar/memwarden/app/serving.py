@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 
@@ -17,6 +18,7 @@ from memwarden.domain.shares import FairThreads
 log = logging.getLogger(__name__)
 
 _THREADS = 8
+_SWITCH_SECONDS = 0.001
 
 
 class _Stop:
@@ -83,6 +85,8 @@ async def _sidecar(config: Config, worker: Worker) -> AsyncIterator[tuple[list[s
 
     # What `asyncio.to_thread` runs on, so that no org's calls can fill that either.
     asyncio.get_running_loop().set_default_executor(FairThreads(_THREADS, "asyncio"))
+    # Beside a busy thread, the event loop waits this long for the GIL after each system call.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     async with running(config, os.environ, worker=worker) as sidecar:
         heap.settle()
         yield sidecar.addresses, sidecar.home.name

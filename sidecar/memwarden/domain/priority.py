@@ -15,8 +15,8 @@ from weakref import WeakValueDictionary
 
 _LIGHT_SECONDS = 0.1  # a call that takes longer is heavy from then on
 _ACTIVE_SECONDS = 10.0  # after its last light call, an org is expected to make another
-_SLICE_SECONDS = 0.002
-_PAUSE_SECONDS = 0.001  # in which a new call is read, and a finished one's reply is sent
+_SLICE_SECONDS = 0.004
+_PAUSE_SECONDS = 0.002  # in which a new call is read, and a finished one's reply is sent
 _HELD_SHARE = 0.5  # of the time, at most, so that heavy work is never starved
 _LONGEST_HOLD = 0.25
 
@@ -123,8 +123,14 @@ async def give_way() -> None:
         await asyncio.sleep(0)
 
 
+async def give_way_if_heavy() -> None:
+    """For a step that every call takes. A light call or a lone org goes straight on."""
+    if (call := _CALL.get()) and call.priority.must_give_way(call):
+        await call.priority.pause(call.org)
+
+
 def give_way_in_thread() -> None:
-    """The same for a thread that holds the GIL, and no lock. It does nothing on the event loop."""
+    """For a thread that holds the GIL, and no lock. It does nothing on the event loop."""
     if (call := _CALL.get()) and call.priority.must_give_way(call):
         try:
             asyncio.get_running_loop()

@@ -31,7 +31,7 @@ class Workers:
         # Threads start on first use. Long texts have their own, so that a query waits for none.
         self._short = FairThreads(threads, "names", short_jobs=True)
         self._long = FairThreads(max(1, threads // 2) + 1, "names-long")
-        self._patterns = FairThreads(_MOST_THREADS, "pii")
+        self._patterns = FairThreads(2, "pii")  # one for an org, as these scans hold the GIL
 
     async def run(self, scan: Callable[[], T], size: int, entities: frozenset[str], job: Job) -> T:
         try:
@@ -40,8 +40,9 @@ class Workers:
                     return await self._with_model(scan, size, job)
                 if size <= _INLINE_BYTES:
                     return scan()
-                scanning = asyncio.wrap_future(self._patterns.submit(scan))
-                return await asyncio.wait_for(scanning, self._timeout)
+                # Not wait_for, which in Python 3.11 can swallow the call's cancellation.
+                async with asyncio.timeout(self._timeout):
+                    return await asyncio.wrap_future(self._patterns.submit(scan))
         except (Invalid, Unavailable):
             raise
         except SetupError as error:

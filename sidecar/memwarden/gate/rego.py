@@ -7,6 +7,7 @@ from memwarden.domain.decision import Reason
 from memwarden.domain.errors import Unavailable
 from memwarden.domain.items import Item
 from memwarden.domain.policy import Answer, NoAnswer
+from memwarden.domain.priority import give_way_if_heavy
 from memwarden.domain.stages import Stage, timed
 from memwarden.domain.values import Fields, Json
 from memwarden.gate.call import Call, Docket
@@ -36,8 +37,10 @@ class Rego:
     ) -> Effects:
         """What the enforced policies want, denials included."""
         packages = [each.package for each in call.policies]
+        await give_way_if_heavy()
         with timed(Stage.REGO):
             answers = await call.policy_set.evaluate(packages, document)
+        await give_way_if_heavy()
         if docket.witness:
             docket.witness.policies(document, answers)
         effects = Effects()

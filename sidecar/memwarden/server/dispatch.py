@@ -28,7 +28,7 @@ from memwarden.domain.errors import (
 )
 from memwarden.domain.identity import Principal
 from memwarden.domain.limits import KIB, Limits
-from memwarden.domain.priority import give_way, must_give_way
+from memwarden.domain.priority import give_way_if_heavy
 from memwarden.domain.stages import Stage, timed
 from memwarden.server.admission import Admission
 from memwarden.server.identify import Context, Identify
@@ -93,8 +93,7 @@ class Dispatcher:
             async with self._admission.turn(
                 caller, len(data), context.time_remaining(), drafts=drafts, heavy=heavy
             ):
-                if must_give_way():
-                    await give_way()
+                await give_way_if_heavy()
                 seen.request = self._parse(request_type, data)
                 reply: Message = await serve(caller, seen.request)
                 seen.reply = reply

@@ -12,7 +12,7 @@ from memwarden.adapters.embedding.model_folder import ModelFolder, local_folder
 from memwarden.adapters.embedding.runtime import default_threads
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.errors import SetupError, Unavailable
-from memwarden.domain.priority import give_way, must_give_way
+from memwarden.domain.priority import give_way_if_heavy
 from memwarden.domain.shares import FairThreads
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -54,8 +54,7 @@ class OnnxEmbedder:
         # They are never batched, because an int8 vector depends on what shares its batch.
         async def work() -> None:
             for row, text in waiting:
-                if must_give_way():
-                    await give_way()
+                await give_way_if_heavy()
                 vectors[row] = await run(self._pool, self._encoder.encode, text)
 
         try:

@@ -14,6 +14,7 @@ from presidio_analyzer.nlp_engine import NlpArtifacts, NoOpNlpEngine
 
 from memwarden.adapters.pii.passage import Passage, Rule
 from memwarden.domain.pii import Finding
+from memwarden.domain.priority import give_way_in_thread
 
 _LANGUAGE = "en"
 
@@ -56,6 +57,7 @@ class _Recognizer(LocalRecognizer):
     def analyze(self, text: str, entities: list[str], nlp_artifacts: Any) -> list[RecognizerResult]:
         if self._rule not in nlp_artifacts.rules:
             return []
+        give_way_in_thread()
         source = {
             RecognizerResult.RECOGNIZER_NAME_KEY: self._rule.entity,
             RecognizerResult.RECOGNIZER_IDENTIFIER_KEY: self.id,

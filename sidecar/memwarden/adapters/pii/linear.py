@@ -8,6 +8,7 @@ import re2
 from memwarden.adapters.pii.passage import UNSPACED, Passage, Rule, words
 from memwarden.adapters.pii.reading import Reading, Span
 from memwarden.domain.errors import SetupError
+from memwarden.domain.priority import give_way_in_thread
 
 _IS_UNSPACED = re.compile(f"[{UNSPACED}]")
 _EDGE = rf"[^\pL\pN]|[{UNSPACED}]"
@@ -33,6 +34,7 @@ class Pattern:
 
     def spans(self, passage: Passage) -> Iterator[Span]:
         for match in self._compiled.finditer(passage.utf8):
+            give_way_in_thread()
             start, end = passage.characters(*match.span())
             if start < end:
                 yield start, end
@@ -43,6 +45,7 @@ class Pattern:
         while position < len(passage.utf8) and (
             match := self._compiled.search(passage.utf8, position)
         ):
+            give_way_in_thread()
             yield passage.characters(*match.span(group))
             position = match.start(group) + 1
 
@@ -99,6 +102,7 @@ class Prefilter:
             ) from None
 
     def suspects(self, passage: Passage, entities: frozenset[str]) -> set[Rule]:
+        give_way_in_thread()
         rules = [rule for entity in entities for rule in self._untriggered.get(entity, ())]
         label = (f"{passage.label}:".encode(errors="replace"),) if passage.label else ()
         for data in (passage.utf8, *label):

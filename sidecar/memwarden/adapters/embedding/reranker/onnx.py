@@ -7,6 +7,7 @@ from memwarden.adapters.embedding.reranker.cross_encoder import CrossEncoder
 from memwarden.adapters.embedding.reranker.files import ModelFiles
 from memwarden.adapters.embedding.runtime import default_threads
 from memwarden.domain.errors import SetupError, Unavailable
+from memwarden.domain.priority import give_way_if_heavy
 from memwarden.domain.reranking import both_ends, worth_reading
 from memwarden.domain.shares import FairThreads
 
@@ -37,6 +38,7 @@ class OnnxReranker:
         # They are never batched, because an int8 score depends on what shares its batch.
         async def work() -> None:
             for row, text in waiting:
+                await give_way_if_heavy()
                 scores[row] = await run(self._pool, self._best_passage, both_ends(query), text)
 
         try:

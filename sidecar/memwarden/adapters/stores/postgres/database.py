@@ -14,6 +14,7 @@ import asyncpg
 from memwarden.adapters.stores.postgres.pool import FAILURES, Connection, Pool
 from memwarden.adapters.stores.postgres.watchdog import watching
 from memwarden.domain.errors import Forbidden, SetupError, Unavailable, Unsuitable
+from memwarden.domain.priority import give_way_if_heavy
 from memwarden.domain.records import Conflict
 from memwarden.domain.upkeep import ModelChanged
 
@@ -119,19 +120,24 @@ class Database:
 
     async def fetch(self, sql: str, *arguments: object, patience: int = 1) -> list[Any]:
         """One statement in a transaction of its own. `patience` multiplies the timeout."""
+        await give_way_if_heavy()
         timeout = self.timeout * patience
+        found: list[Any]
         if self._switches_role:
             async with self._transaction(self._begin) as held:
-                return list(await held.fetch(sql, *arguments, timeout=timeout))
-        with self.failures():
-            held = await self._pool.take()
-            try:
-                found: list[Any] = await held.fetch(sql, *arguments, timeout=timeout)
-            except BaseException:
-                self._pool.mend(held)
-                raise
-            self._pool.give(held)
-            return found
+                found = await held.fetch(sql, *arguments, timeout=timeout)
+        else:
+            with self.failures():
+                held = await self._pool.take()
+                try:
+                    found = await held.fetch(sql, *arguments, timeout=timeout)
+                except BaseException:
+                    self._pool.mend(held)
+                    raise
+                self._pool.give(held)
+        if len(found) > 1:  # so never between a commit and its caller
+            await give_way_if_heavy()
+        return found
 
     def transaction(self) -> AbstractAsyncContextManager[Connection]:
         """For several statements of a call, under row-level security."""
