@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from benchmarks.cards import card, collection
@@ -75,6 +77,29 @@ def test_comparisons_grow_no_faster_than_the_cards(line, monkeypatch):
     assert len(ids) == len(set(ids))
     assert all(2 <= len(group) <= 20 for group in groups)
     assert sum(name.isdigit() for name in ids) == (0 if "web-" in line else len(lines))
+
+
+def test_only_the_best_groups_of_notes_are_distilled(monkeypatch):
+    tried = counted(monkeypatch, scattered, "gathered")
+    notes = {}
+    for at in range(100, 140):
+        notes[f"a{at}"] = f"Conveyor{at} jams at gate{at}."
+        notes[f"b{at}"] = f"To fix it, oil gate{at} of conveyor{at}."
+    every = health.advise({}, notes, BUILT_IN)
+    assert len(every) == len(tried) > 3
+    tried.clear()
+    assert (health.advise({}, notes, BUILT_IN, 3), len(tried)) == (every[:3], 3)
+
+
+def test_notes_that_share_only_common_words_are_not_distilled(monkeypatch):
+    tried, chance = counted(monkeypatch, scattered, "gathered"), random.Random(1)
+    common = "customer invoice report meeting budget office server ticket"
+
+    def word():
+        return "".join(chance.choices("bcdfgklmnprt", k=8))
+
+    notes = {str(at): " ".join([common, *(word() for _ in range(12))]) for at in range(400)}
+    assert (health.advise({}, notes, BUILT_IN), tried) == ([], [])
 
 
 def test_copies_are_found_however_far_apart():

@@ -2,16 +2,26 @@
 
 import asyncio
 import contextvars
-import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_cancelled = contextvars.ContextVar[threading.Event | None]("cancelled", default=None)
+_TURN_SECONDS = 0.0005
+
+
+@dataclass(slots=True)
+class _Job:
+    cancelled: bool = False
+    turn_ends: float = 0.0
+
+
+_current = contextvars.ContextVar[_Job | None]("job", default=None)
 
 
 class HeavyWork:
@@ -26,14 +36,14 @@ class HeavyWork:
         """Once cancelled, `work` never starts, or ends at its next `stop_if_cancelled`."""
         share = self._shares.setdefault(org, asyncio.Semaphore(self._share))
         await share.acquire()
-        context, cancelled = contextvars.copy_context(), threading.Event()
-        context.run(_cancelled.set, cancelled)
+        context, job = contextvars.copy_context(), _Job()
+        context.run(_current.set, job)
 
-        def job() -> T:
+        def start() -> T:
             stop_if_cancelled()
             return work(*args, **kwargs)
 
-        running = asyncio.get_running_loop().run_in_executor(self._pool, context.run, job)
+        running = asyncio.get_running_loop().run_in_executor(self._pool, context.run, start)
 
         def ended(_: object) -> None:
             # Not before the thread is free, or an org could fill them all by cancelling.
@@ -45,10 +55,16 @@ class HeavyWork:
         try:
             return await asyncio.shield(running)
         finally:
-            cancelled.set()
+            job.cancelled = True
 
 
 def stop_if_cancelled() -> None:
     """For each round of a long loop. Outside `HeavyWork.run` it does nothing."""
-    if (cancelled := _cancelled.get()) and cancelled.is_set():
+    if (job := _current.get()) is None:
+        return
+    if job.cancelled:
         raise asyncio.CancelledError
+    # Otherwise the event loop waits 5 ms for the interpreter's lock after each system call.
+    if time.monotonic() > job.turn_ends:
+        time.sleep(0)
+        job.turn_ends = time.monotonic() + _TURN_SECONDS

@@ -1,6 +1,5 @@
 """Saves what is durable in a transcript to the caller's personal tier."""
 
-import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,6 +9,7 @@ from memwarden.domain.cards.items import card_of
 from memwarden.domain.cards.limits import CALLS
 from memwarden.domain.decision import Decision
 from memwarden.domain.errors import Invalid
+from memwarden.domain.heavy_work import HeavyWork
 from memwarden.domain.items import Draft, Item
 from memwarden.domain.memorize import model, rules
 from memwarden.domain.memorize.repeats import topic, wording
@@ -77,6 +77,7 @@ class Memorize:
         self._indexer = indexer
         self._store = store
         self._settings = settings
+        self._heavy = HeavyWork("memorize")
 
     async def run(self, call: Call, turns: Sequence[Turn]) -> Memorized:
         check_transcript(turns)
@@ -88,7 +89,7 @@ class Memorize:
             scope = call.reach.target(Tier.PERSONAL, "")
             screening = Screening(self._gate.steps, call, scope, turns)
             found, unfounded = await self._find(docket, screening, turns)
-            screened, unsafe = await self._screen(screening, found)
+            screened, unsafe = await self._screen(scope.org, screening, found)
             new = await self._unknown(call, scope, _latest(screened))
             await self._gate.steps.audit.record_read(docket.record())
         outcomes = await self._save(call, new)
@@ -105,16 +106,16 @@ class Memorize:
         self, docket: Docket, screening: Screening, turns: Sequence[Turn]
     ) -> tuple[list[Lesson], int]:
         """Also how many of a model's statements the user never made."""
-        chat = self._settings.chat
+        chat, org = self._settings.chat, docket.call.principal.org
         if chat and turns and (text := await screening.for_model(docket)):
             answer = await chat.answer(model.INSTRUCTIONS, text)
-            offered = await asyncio.to_thread(model.read_answer, answer, turns)
-            found = await asyncio.to_thread(model.grounded, offered, turns)
+            offered = await self._heavy.run(org, model.read_answer, answer, turns)
+            found = await self._heavy.run(org, model.grounded, offered, turns)
             return found, len(offered) - len(found)
-        return await asyncio.to_thread(list, rules.lessons(turns)), 0
+        return await self._heavy.run(org, list, rules.lessons(turns)), 0
 
     async def _screen(
-        self, screening: Screening, found: Sequence[Lesson]
+        self, org: str, screening: Screening, found: Sequence[Lesson]
     ) -> tuple[list[_Screened], int]:
         """Also how many can't be saved safely."""
         seen: dict[Lesson | int, _Screened | None] = {}
@@ -128,9 +129,17 @@ class Memorize:
         for name, lesson in zip(names, found, strict=True):
             if name not in seen:
                 calls = _fitting(lesson.calls, self._gate.limits.content_bytes)
-                seen[name] = await _screened(screening, replace(lesson, calls=calls))
+                seen[name] = await self._screened(org, screening, replace(lesson, calls=calls))
         screened = [each for name in names if (each := seen[name])]
         return screened, len(found) - len(screened)
+
+    async def _screened(self, org: str, screening: Screening, lesson: Lesson) -> _Screened | None:
+        if (clean := await screening.as_stored(lesson)) is None:
+            return None
+        if lesson.kind is not Kind.CARD:
+            return _Screened(lesson, clean.text, None)
+        card = await self._heavy.run(org, distil, clean.text, clean.calls, clean.card)
+        return _Screened(lesson, clean.text, card) if card else None
 
     async def _unknown(
         self, call: Call, scope: Scope, screened: Sequence[_Screened]
@@ -142,10 +151,10 @@ class Memorize:
             if terms := self._indexer.query_terms(each.card.title if each.card else each.text):
                 matches = await self._records.by_keyword(writing.permit, probe, Keywords(terms))
                 items = [match.item for match in matches]
-                twins |= await asyncio.to_thread(_holding, each, items)
+                twins |= await self._heavy.run(scope.org, _holding, each, items)
         shown = list((await writing.readable(list(twins.values()))).values())
-        return await asyncio.to_thread(
-            lambda: [each for each in screened if not _holding(each, shown)]
+        return await self._heavy.run(
+            scope.org, lambda: [each for each in screened if not _holding(each, shown)]
         )
 
     async def _save(self, call: Call, new: Sequence[_Screened]) -> list[Written | Refused]:
@@ -175,15 +184,6 @@ class Memorize:
             card=lesson.card,
             evidence=lesson.calls,
         )
-
-
-async def _screened(screening: Screening, lesson: Lesson) -> _Screened | None:
-    if (clean := await screening.as_stored(lesson)) is None:
-        return None
-    if lesson.kind is not Kind.CARD:
-        return _Screened(lesson, clean.text, None)
-    card = await asyncio.to_thread(distil, clean.text, clean.calls, clean.card)
-    return _Screened(lesson, clean.text, card) if card else None
 
 
 def _latest(screened: Sequence[_Screened]) -> list[_Screened]:

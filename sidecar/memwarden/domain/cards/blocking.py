@@ -3,6 +3,8 @@
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable
 
+from memwarden.domain.heavy_work import stop_if_cancelled
+
 _RAREST = 5
 _PER_BLOCK = 12
 
@@ -14,12 +16,15 @@ class Blocks:
     """
 
     def __init__(self, everything: Iterable[frozenset[str]]) -> None:
-        self._frequency = Counter(term for terms in everything for term in terms)
+        self.frequency = Counter[str]()
+        for terms in everything:
+            stop_if_cancelled()
+            self.frequency.update(terms)
         self._blocks: dict[Hashable, deque[str]] = {}
 
     def rarest(self, terms: frozenset[str]) -> list[str]:
         """A term that only one entry has leads to no other."""
-        shared = sorted((count, term) for term in terms if (count := self._frequency[term]) > 1)
+        shared = sorted((count, term) for term in terms if (count := self.frequency[term]) > 1)
         return [term for _, term in shared[:_RAREST]]
 
     def near(self, labels: Iterable[Hashable], limit: int) -> list[str]:

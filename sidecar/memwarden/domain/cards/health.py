@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 
 from memwarden.domain.cards.agreement import vetoed
 from memwarden.domain.cards.blocking import Blocks
@@ -11,6 +12,7 @@ from memwarden.domain.cards.resolution import names_apart, weigh
 from memwarden.domain.cards.scattered import GROUP, scattered
 from memwarden.domain.cards.traits import Terms, Traits
 from memwarden.domain.cards.vocabulary import Vocabulary
+from memwarden.domain.heavy_work import stop_if_cancelled
 
 _COMPARED = 3
 _LATEST_CHECKED = 2
@@ -32,14 +34,24 @@ class _Group:
 
 
 def advise(
-    cards: Mapping[str, Card], notes: Mapping[str, str], vocabulary: Vocabulary
+    cards: Mapping[str, Card],
+    notes: Mapping[str, str],
+    vocabulary: Vocabulary,
+    most: int | None = None,
 ) -> list[Advice]:
-    """Both are oldest first, and so are the ids in each piece of advice."""
+    """Both are oldest first, and so are the ids in each piece of advice.
+
+    Only the best `most` cards to make are looked for, as trying one is the costliest part.
+    """
     reader = Terms(vocabulary)
-    found = _duplicates({name: Traits(card, reader) for name, card in cards.items()})
+    traits = {}
+    for name, card in cards.items():
+        stop_if_cancelled()
+        traits[name] = Traits(card, reader)
+    found = _duplicates(traits)
     return [
         *sorted(found, key=lambda each: (each.remedy is Remedy.REVIEW, -each.score)),
-        *scattered(notes, vocabulary, reader),
+        *islice(scattered(notes, vocabulary, reader), most),
     ]
 
 
@@ -48,6 +60,7 @@ def _duplicates(cards: Mapping[str, Traits]) -> Iterator[Advice]:
     groups: dict[str, _Group] = {}
     open_to_copies: dict[Hashable, str] = {}
     for name, new in cards.items():
+        stop_if_cancelled()
         anchors, title = frozenset(new.anchors.items()), new.titles[0].terms
         whole = (title, anchors, new.step_texts)
         labels: list[Hashable] = [(title, anchors), title, *([new.key] if new.key else [])]

@@ -10,6 +10,7 @@ from memwarden.domain.cards.labels import Role
 from memwarden.domain.cards.layout import Piece, Shape, masked, pieces
 from memwarden.domain.cards.prose import Part, parts, says_fixed
 from memwarden.domain.cards.verbs import is_action, is_command
+from memwarden.domain.heavy_work import stop_if_cancelled
 
 _ASIDES = (Role.CONDITION, Role.CAUTION, Role.VERIFICATION, Role.TITLE)
 _SHELL = re.compile(r"(?:`{3,}+|~{3,}+) ?(?:(?:ba|z)?sh|shell|console|sql|powershell|cmd)\b")
@@ -185,6 +186,7 @@ class _Reader:
             yield from (*found, (Role.FACT, self._said(piece)))
 
     def _add(self, role: Role, text: str) -> None:
+        stop_if_cancelled()
         if role is not Role.STEP:
             hidden = masked(text)
             chores = not self.steps and bool(cues.NO_PROCEDURE.search(hidden))

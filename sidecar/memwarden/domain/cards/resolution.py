@@ -22,6 +22,7 @@ from memwarden.domain.cards.outcome import (
 from memwarden.domain.cards.traits import Terms, Title, Traits
 from memwarden.domain.cards.vocabulary import Vocabulary, plain
 from memwarden.domain.cards.words import stems_of
+from memwarden.domain.heavy_work import stop_if_cancelled
 
 _CANDIDATES = 5
 _REVIEW = 0.33
@@ -51,6 +52,7 @@ def resolve(
     found: list[Candidate] = []
     homes: set[str] = set()
     for name, each in candidates.items():
+        stop_if_cancelled()
         old = Traits(each, reader)
         held, alike = _contains(old, new), _dice(*(t.terms for t in _nearest_titles(new, old)))
         keyed = _same_key(new, old)

@@ -1,5 +1,6 @@
 """Finds notes on one scenario that together would make a card."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from memwarden.domain.cards.outcome import Advice, Bearing, Remedy, Signal
 from memwarden.domain.cards.traits import Terms
 from memwarden.domain.cards.vocabulary import Vocabulary
 from memwarden.domain.cards.words import stems_of
+from memwarden.domain.heavy_work import stop_if_cancelled
 
 GROUP = 20
 _COMPARED = 6
@@ -31,12 +33,37 @@ class _Note:
 
 
 def scattered(notes: Mapping[str, str], vocabulary: Vocabulary, reader: Terms) -> Iterator[Advice]:
+    """The best first. A group is distilled only when the next piece of advice is asked for."""
     read = {name: _read(text, vocabulary, reader) for name, text in notes.items()}
+    scores = {group: _overlap(group, read)[1] for group in _groups(read)}
+    for group in sorted(scores, key=lambda each: (-scores[each], each)):
+        if not gathered([notes[each] for each in group]):
+            continue
+        words = (w for each in group for w in reader.words(notes[each][:_READ_CHARACTERS]))
+        said = {t: w.text for w in dict.fromkeys(words) if not w.is_name for t in reader.alone(w)}
+        detail = f"they share {listed(said.get(each, each) for each in _overlap(group, read)[0])}"
+        signals = (
+            Signal("words", Bearing.AGREES, detail),
+            Signal("steps", Bearing.AGREES, "together they give steps"),
+        )
+        yield Advice(Remedy.MAKE_CARD, group, scores[group], signals)
+
+
+def _groups(read: Mapping[str, _Note]) -> list[tuple[str, ...]]:
     blocks = Blocks(each.terms for each in read.values())
+    # Any two long notes share common words, so one that more than a group has counts for less.
+    weights = {
+        term: math.log1p(len(read) / max(count, GROUP)) for term, count in blocks.frequency.items()
+    }
+    totals: dict[str, float] = {}
     group_of: dict[str, list[str]] = {}
     for name, note in read.items():
-        labels = blocks.rarest(note.terms)
-        near = {each: _related(note, read[each]) for each in blocks.near(labels, _COMPARED)}
+        stop_if_cancelled()
+        labels, totals[name] = blocks.rarest(note.terms), _weight(note.terms, weights)
+        near = {
+            each: _related(note, read[each], weights, min(totals[name], totals[each]))
+            for each in blocks.near(labels, _COMPARED)
+        }
         best = (group_of[each] for each in sorted(near, key=lambda n: -near[n]) if near[each])
         fitting = (
             group
@@ -46,28 +73,26 @@ def scattered(notes: Mapping[str, str], vocabulary: Vocabulary, reader: Terms) -
         group_of[name] = next(fitting, [])
         group_of[name].append(name)
         blocks.add(name, labels)
-    for name, group in group_of.items():
-        if group[0] == name and len(group) > 1 and gathered([notes[each] for each in group]):
-            counts = Counter(term for each in group for term in read[each].terms)
-            shared = {term for term, count in counts.items() if count > 1}
-            words = (w for each in group for w in reader.words(notes[each][:_READ_CHARACTERS]))
-            said = {
-                term: w.text
-                for w in dict.fromkeys(words)
-                if not w.is_name
-                for term in reader.alone(w)
-            }
-            detail = f"they share {listed(said.get(each, each) for each in shared)}"
-            signals = (
-                Signal("words", Bearing.AGREES, detail),
-                Signal("steps", Bearing.AGREES, "together they give steps"),
-            )
-            yield Advice(Remedy.MAKE_CARD, tuple(group), len(shared) / len(counts), signals)
+    return [tuple(group) for name, group in group_of.items() if group[0] == name and group[1:]]
+
+
+def _overlap(group: tuple[str, ...], read: Mapping[str, _Note]) -> tuple[list[str], float]:
+    """The terms that several of the notes have, and their share of all."""
+    stop_if_cancelled()
+    counts = Counter(term for each in group for term in read[each].terms)
+    shared = [term for term, count in counts.items() if count > 1]
+    return shared, len(shared) / len(counts)
+
+
+def _weight(terms: frozenset[str], weights: Mapping[str, float]) -> float:
+    """An exact sum, which the order of a set doesn't change."""
+    return math.fsum(map(weights.__getitem__, terms))
 
 
 def _read(text: str, vocabulary: Vocabulary, reader: Terms) -> _Note:
+    stop_if_cancelled()
     words = reader.words(text[:_READ_CHARACTERS])
-    stems = tuple(stem for word in words for stem in word.stems)
+    stems = tuple([stem for word in words for stem in word.stems])
     systems = frozenset(name for _, _, name in vocabulary.systems.find(stems))
     anchors = {
         Anchor.SYSTEM: systems,
@@ -75,16 +100,17 @@ def _read(text: str, vocabulary: Vocabulary, reader: Terms) -> _Note:
         Anchor.ENVIRONMENT: frozenset(name for _, _, name in vocabulary.environments.find(stems)),
     }
     # A name counts once, however many parts it has.
-    names = frozenset(word.text.lower() for word in words if word.is_name)
-    terms = names.union(systems, reader.of(word for word in words if not word.is_name))
+    names = frozenset([word.text.lower() for word in words if word.is_name])
+    terms = names.union(systems, reader.of([word for word in words if not word.is_name]))
     return _Note(terms, names, anchors)
 
 
-def _related(one: _Note, other: _Note) -> float:
+def _related(one: _Note, other: _Note, weights: Mapping[str, float], least: float) -> float:
+    """`least` is the weight of the lighter note."""
     shared = one.terms & other.terms
     if len(shared) < 2 or shared <= _VAGUE:
         return 0
-    share = len(shared) / min(len(one.terms), len(other.terms))
+    share = round(_weight(shared, weights) / least, 9)
     return share if share >= _RELATED else 0
 
 

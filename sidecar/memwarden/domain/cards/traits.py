@@ -39,7 +39,7 @@ class Terms(Reader):
     def of(self, words: Iterable[Word]) -> list[str]:
         stems = [stem for word in words for stem in word.stems]
         # "Get the logs" reads something, and "it gets stuck" doesn't.
-        said = (*stems[:1], *(each for each in stems[1:] if each != "get"))
+        said = (*stems[:1], *[each for each in stems[1:] if each != "get"])
         return [each for each in self._synonyms.normalised(said) if each not in FILLER]
 
 
