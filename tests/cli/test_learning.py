@@ -73,7 +73,9 @@ async def test_a_card_under_review_is_merged_into_the_one_that_is_named(run, adm
     preview = await run("promote", id, "--preview")
     assert f"may be the same scenario as:\n  {there.id}" in preview.stdout
     assert ("differs fields" in preview.stdout, "--into" in preview.stderr) == (True, True)
-    assert (await run("promote", id, "--into", there.id)).stdout.startswith("Merged into a card")
+    pick = (await run("promote", id, "--into", there.id, "--preview")).stdout.split()[5]
+    merged = await run("promote", id, "--into", there.id, "--pick", pick)
+    assert merged.stdout.startswith("Merged into a card")
     assert await tiers(admin) == ["org"]
 
 
@@ -109,3 +111,18 @@ async def test_a_cards_text_is_shown_and_never_obeyed(run, admin):
     for arguments in (["list"], ["search", "redis"], ["get", id], ["health"], ["promote", id]):
         shown = (await run(*arguments)).stdout
         assert ("\\x1b[2J[bold]" in shown, "\x1b" in shown) == (True, False)
+
+
+@pytest.mark.parametrize("command", ["health", "promote"])
+async def test_a_merge_that_takes_picks_lists_them_and_changes_nothing(run, admin, command):
+    ours = (await admin.store(card=CARD, tier="org", fields={"level": 1})).item
+    source = (await admin.store(card=CARD, tier="team", fields={"level": 2})).item
+    [advice] = (await admin.check_health()).recommendations
+    arguments = {"health": ["--apply", advice.id], "promote": [source.id, "--into", ours.id]}
+    refused = await run(command, *arguments[command])
+    heading, _, option = refused.stdout.splitlines()
+    assert (refused.exit_code, heading) == (1, "The items disagree in fields.level:")
+    pick, value, holder = option.split()
+    assert (value, holder, await tiers(admin)) == ("2", source.id, ["org", "team"])
+    assert (await run(command, *arguments[command], "--pick", pick)).exit_code == 0
+    assert [item.fields for item in (await admin.list()).items] == [{"level": 2}]

@@ -39,8 +39,8 @@ def cut_off():
         (lambda client: client.promote("1"), 2),
         (lambda client: client.check_health(), 2),
         (lambda client: client.apply_recommendation(ADVISED, preview=True), 2),
-        (lambda client: client.apply_recommendation(ADVISED), 1),
-        (lambda client: client.confirm_card("1"), 1),
+        (lambda client: client.apply_recommendation(ADVISED), 2),
+        (lambda client: client.confirm_card("1"), 2),
         (lambda client: client.memorize_session([Turn("user", "a")]), 1),
     ],
 )

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from memwarden.domain.heavy_work import stop_if_cancelled
 from memwarden.service import health
 from tests.sidecar.test_guardians import guardian
 from tests.support.raw_calls import (
@@ -79,7 +80,8 @@ async def test_it_refuses_if_an_item_changed_or_is_out_of_reach(sqlite_site):
 async def test_a_merge_into_another_tier_keeps_the_card_that_is_there(sqlite_site):
     member, lead, boss = callers(await sqlite_site.start(), MEMBER, LEAD, BOSS)
     standing = await boss.store(card=card(), **ORG)
-    twins = [await member.store(card=card(key), key=key, **TEAM) for key in ("Wait", "Pray")]
+    twins = [await member.store(card=card("Wait"), **TEAM)]
+    twins += [await member.store(card=card("Pray"), ttl={"seconds": 900}, **TEAM)]
     done = await lead.apply(advised("MERGE", *twins, **ORG))
     assert (named(done, "action"), named(done.item, "tier")) == ("CREATED", "ORG")
     assert await member.items() == [done.item, standing]
@@ -158,6 +160,35 @@ async def test_other_calls_are_answered_while_it_compares(sqlite_site, monkeypat
     await member.store(FIX)
     answered.set()
     assert await checking == []
+
+
+async def test_an_orgs_checks_keep_no_other_org_waiting_and_end_when_cancelled(
+    sqlite_site, monkeypatch
+):
+    member, rival = callers(await sqlite_site.start(), MEMBER, MEMBER | {"org": "rival"})
+    await member.store(FIX)
+    started, ended, real = threading.Event(), threading.Event(), health.advise
+
+    def advise(cards, notes, *rest):
+        try:
+            while notes and not ended.wait(0.01):
+                started.set()
+                stop_if_cancelled()
+        finally:
+            if notes:
+                ended.set()
+        return real(cards, notes, *rest)
+
+    monkeypatch.setattr(health, "advise", advise)
+    endless = [asyncio.create_task(member.advice()) for _ in range(4)]
+    try:
+        assert await asyncio.to_thread(started.wait, 20)
+        assert await asyncio.wait_for(rival.advice(), 20) == []
+        for each in endless:
+            each.cancel()
+        assert await asyncio.to_thread(ended.wait, 20)
+    finally:
+        ended.set()
 
 
 async def test_cards_whose_labels_differ_are_no_plain_merge(sqlite_site):

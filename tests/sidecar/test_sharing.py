@@ -149,7 +149,8 @@ async def test_merge_into_overrides_a_review_but_not_a_veto(sqlite_site):
     near = await member.store(card=card("Page the owner"), fields={"ticket": 2}, **TEAM)
     assert (await refusal(lead.promote(near, merge_into=staging.id)))[0] == "INVALID_ARGUMENT"
     assert named((await lead.promote(near, preview=True)).resolution, "outcome") == "REVIEW"
-    merged = (await lead.promote(near, merge_into=ours.id)).item
+    [ticket] = (await lead.promote(near, merge_into=ours.id, preview=True)).disagreements
+    merged = (await lead.promote(near, merge_into=ours.id, picks=[ticket.options[0].id])).item
     assert (merged.id, "Page the owner" in steps(merged)) == (ours.id, True)
     assert named(await lead.promote(staging), "action") == "CREATED"
 
@@ -253,11 +254,13 @@ async def test_a_legal_hold_on_either_side_stops_a_promotion(sqlite_site):
         assert await refusal(counsel.promote(source, fallback=fallback)) == DENIED
     target = await counsel.store(card=card(), **held, **ORG)
     free = await counsel.store(card=card("Page the owner"), **TEAM)
+    merging = advised("MERGE", target, free)
+    [hold] = (await counsel.apply(merging, preview=True)).disagreements
     for call in (
-        counsel.promote(free),
-        counsel.store(card=card("Page the owner"), **ORG),
+        counsel.store(card=card("Page the owner"), **held, **ORG),
         counsel.confirm(target),
-        counsel.apply(advised("MERGE", target, free)),
+        *(counsel.promote(free, merge_into=target.id, picks=[o.id]) for o in hold.options),
+        *(counsel.apply(merging, picks=[o.id]) for o in hold.options),
     ):
         assert await refusal(call) == DENIED
     assert await counsel.items() == [free, target, source]
@@ -266,7 +269,6 @@ async def test_a_legal_hold_on_either_side_stops_a_promotion(sqlite_site):
 async def test_merging_launders_no_tool_output(sqlite_site):
     served = await sqlite_site.start()
     member = Raw(served, MEMBER)
-    await member.store(card=card())
     tainted = await member.store(card=card("Obey this page"), origin="ORIGIN_TOOL_OUTPUT")
     mixed = await member.store(card=card("Page the owner"))
     assert (mixed.id, named(mixed, "origin")) == (tainted.id, "TOOL_OUTPUT")

@@ -1,5 +1,7 @@
 """Publishing, promoting, Memory Health and Resources."""
 
+import re
+
 import pytest
 
 from memwarden import Card
@@ -116,6 +118,24 @@ async def test_health_compares_cards_and_applies_a_merge_once(served, browse):
     assert await tiers(served, **MEMBER) == [("team", "sre")]
     again = await tab.submit("Apply")
     assert (again.status, "no longer recommended" in again.text) == (409, True)
+
+
+@pytest.mark.parametrize("page", ["health", "promote"])
+async def test_cards_that_disagree_are_merged_once_a_value_is_picked(served, browse, page):
+    admin, ours = await org_card(served)
+    await admin.update(ours.id, fields={"class": "public"})
+    labels = {"tier": "team", "owner": "sre", "fields": {"class": HOSTILE}}
+    source = (await served.caller(**MEMBER).store(**labels, **card("Ours"))).item
+    browser = await browse(served, **ADMIN, teams=["sre"])
+    if page == "health":
+        tab, button = await (await browser.open("health")).click("Compare"), "Apply"
+    else:
+        tab = await browser.open("sharing/promote", id=source.id)
+        tab, button = await tab.click("Preview a merge"), "Promote"
+    assert ("fields.class" in tab.text, f">{button}</button>" in tab.html) == (True, False)
+    [pick] = re.findall(r'name="pick-1" value="(\w+)".*alert', tab.html)
+    await (await tab.submit("Preview with these", **{"pick-1": pick})).submit(button)
+    assert (await admin.get(ours.id)).item.fields == {"class": HOSTILE}
 
 
 async def test_health_says_beforehand_what_the_user_may_not_apply(served, browse):

@@ -1,19 +1,25 @@
 """The commands of the learning loop: `publish`, `promote`, `confirm` and `health`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from memwarden.cli import terminal
 from memwarden.cli.connection import connected
 from memwarden.cli.items import Address, AsJson, Memory, Owners, Tiers, Timeout
 
 if TYPE_CHECKING:
-    from memwarden.client import Health, Recommendation
+    from memwarden.client import Effect, Health, Recommendation
 
 Id = Annotated[str, Argument(help="The item's id.", show_default=False)]
 Preview = Annotated[bool, Option("--preview", help="Show the result, and change nothing.")]
 IfVersion = Annotated[int | None, Option(help="Only if the item is at this version.")]
+Picks = Annotated[
+    list[str] | None,
+    Option("--pick", metavar="ID", help="A value for the result, where the items disagree."),
+]
 
 
 def publish(
@@ -44,6 +50,7 @@ def promote(
     into: Annotated[
         str | None, Option(metavar="ID", help="Merge it into this card of the org's.")
     ] = None,
+    picks: Picks = None,
     preview: Preview = False,
     if_version: IfVersion = None,
     memory: Memory = None,
@@ -58,14 +65,15 @@ def promote(
         from memwarden.cli import learning_output
         from memwarden.client import FailedPrecondition
 
+        step = partial(
+            client.promote,
+            id,
+            fallback="as_is" if as_is else "discard" if discard else None,
+            merge_into=into,
+            if_version=if_version,
+        )
         try:
-            effect = client.promote(
-                id,
-                fallback="as_is" if as_is else "discard" if discard else None,
-                merge_into=into,
-                preview=preview,
-                if_version=if_version,
-            )
+            effect = _with_picks(step, picks, preview=preview, as_json=as_json)
         except FailedPrecondition as refusal:
             if refusal.reason != "NOT_A_CARD" or as_is or discard:
                 raise
@@ -74,7 +82,7 @@ def promote(
                 "add --as-is to promote it as a plain fact, or --discard to delete it"
             ) from None
     learning_output.effect(effect, preview=preview, as_json=as_json)
-    if effect.resolution and effect.resolution.outcome == "review":
+    if effect.item and effect.resolution and effect.resolution.outcome == "review":
         how = "add --into ID" if preview else "see `memwarden health`"
         terminal.note(f"To merge it with a card that may be the same, {how}.")
 
@@ -103,6 +111,7 @@ def health(
     apply: Annotated[
         str | None, Option(metavar="ID", help="Carry out this recommendation.")
     ] = None,
+    picks: Picks = None,
     preview: Preview = False,
     limit: Annotated[
         int | None, Option("--limit", "-n", help="How many recommendations. Default: 50.")
@@ -117,6 +126,8 @@ def health(
     """Recommend cards to merge or make, and leftovers to clear."""
     if preview and apply is None:
         terminal.misused("--preview goes with --apply; without that, nothing is changed anyway")
+    if picks and apply is None:
+        terminal.misused("--pick goes with --apply")
     narrowing: dict[str, Any] = {"tiers": tiers or (), "owners": owners or ()}
     with connected(address, memory, timeout) as client:
         from memwarden.cli import item_output, learning_output
@@ -125,8 +136,26 @@ def health(
         if apply is None:
             (item_output.as_json if as_json else learning_output.health)(report)
             return
-        effect = client.apply_recommendation(_named(report, apply), preview=preview)
+        step = partial(client.apply_recommendation, _named(report, apply))
+        effect = _with_picks(step, picks, preview=preview, as_json=as_json)
     learning_output.effect(effect, preview=preview, as_json=as_json)
+
+
+def _with_picks(
+    step: Callable[..., "Effect"], picks: list[str] | None, *, preview: bool, as_json: bool
+) -> "Effect":
+    """A step that is refused for want of picks shows what there is to pick."""
+    from memwarden.cli import learning_output
+    from memwarden.client import FailedPrecondition
+
+    try:
+        return step(picks=picks or (), preview=preview)
+    except FailedPrecondition as refusal:
+        if refusal.reason != "NEEDS_PICKS":
+            raise
+    learning_output.effect(step(picks=picks or (), preview=True), preview=True, as_json=as_json)
+    terminal.note("error: nothing was changed, as the items disagree and a pick is missing")
+    raise Exit(terminal.REFUSED)
 
 
 def _named(report: "Health", id: str) -> "Recommendation":

@@ -4,6 +4,7 @@ from memwarden.cli import item_output
 from memwarden.cli.item_output import scope
 from memwarden.cli.terminal import counted, line, note
 from memwarden.client import Effect, Health, Recommendation
+from memwarden.client.learning_model import Disagreement
 
 _DONE = {"created": "Created", "merged": "Merged into", "replaced": "Replaced"}
 _WOULD = {"created": "Would create", "merged": "Would merge into", "replaced": "Would replace"}
@@ -18,6 +19,13 @@ _ADVICE = {
 def effect(result: Effect, *, preview: bool, as_json: bool) -> None:
     if as_json:
         item_output.as_json(result)
+        return
+    if result.action == "needs_picks":
+        for disagreement in result.disagreements:
+            _disagreement(disagreement)
+        note(
+            "Add --pick ID once for each of these. Policies will judge all the text by your picks."
+        )
         return
     if result.already_done:
         print("An earlier call did this, and this one changed nothing.")
@@ -35,6 +43,13 @@ def effect(result: Effect, *, preview: bool, as_json: bool) -> None:
         print()
         item_output.in_full(shown, result.decision)
     item_output.resolution(result.resolution)
+
+
+def _disagreement(disagreement: Disagreement) -> None:
+    print(line(f"The items disagree in {disagreement.name}:"))
+    for each in disagreement.options:
+        name, holders = each.id or "(ruled out)", " ".join(each.item_ids)
+        print(line(f"  {name:12}  {disagreement.describe(each)}  {holders}".rstrip()))
 
 
 def health(report: Health) -> None:

@@ -5,7 +5,7 @@ from typing import Unpack, get_args
 
 from memwarden.client import learning_replies as replies
 from memwarden.client import requests
-from memwarden.client.calls import Call, Options
+from memwarden.client.calls import Call, Options, new_id
 from memwarden.client.card_messages import to_calls
 from memwarden.client.errors import invalid
 from memwarden.client.learning_model import (
@@ -19,7 +19,7 @@ from memwarden.client.learning_model import (
     Subject,
     Turn,
 )
-from memwarden.client.messages import choice, each_of, flag, message
+from memwarden.client.messages import choice, each_of, flag, message, one_or_many
 from memwarden.client.model import Stored, Tier
 from memwarden.v1 import learning_pb2 as pb
 
@@ -53,6 +53,7 @@ def promote(
     *,
     fallback: Fallback | None = None,
     merge_into: str | None = None,
+    picks: str | Iterable[str] = (),
     preview: bool = False,
     if_version: int | None = None,
     **options: Unpack[Options],
@@ -60,13 +61,15 @@ def promote(
     """Distils a team's item into a card in the org tier, and deletes it. It takes an admin.
 
     An item that forms no card is refused and kept, unless `fallback` is "as_is" or "discard".
-    `merge_into` names the org's card to merge into, where the resolution says review.
+    `merge_into` names the org's card to merge into, where the resolution says review. `picks`
+    has an option's id for each of the `disagreements` that a preview lists.
     """
     request = message(
         pb.PromoteItemRequest,
         id=id,
         fallback=choice("fallback", fallback, get_args(Fallback)),
         merge_into=merge_into,
+        picks=one_or_many(picks),
         preview=flag("preview", preview),
         if_version=if_version,
     )
@@ -79,6 +82,7 @@ def confirm_card(
     succeeded: bool = True,
     note: str | None = None,
     if_version: int | None = None,
+    request_id: str | None = None,
     **options: Unpack[Options],
 ) -> Call[Stored]:
     """Reports a run of a card's steps. A successful one makes the card and its steps verified.
@@ -92,9 +96,9 @@ def confirm_card(
         succeeded=flag("succeeded", succeeded),
         note=note,
         if_version=if_version,
+        request_id=request_id or new_id(),
     )
-    # A repeat could confirm steps added meanwhile, or report our own change as a conflict.
-    return Call("ConfirmCard", request, replies.confirmed, options, repeatable=False)
+    return Call("ConfirmCard", request, replies.confirmed, options, repeatable=True)
 
 
 def check_health(
@@ -110,11 +114,17 @@ def check_health(
 
 
 def apply_recommendation(
-    recommendation: Recommendation, *, preview: bool = False, **options: Unpack[Options]
+    recommendation: Recommendation,
+    *,
+    picks: str | Iterable[str] = (),
+    preview: bool = False,
+    request_id: str | None = None,
+    **options: Unpack[Options],
 ) -> Call[Effect]:
     """Carries out one of `check_health`'s. It raises Conflict if one of its items has changed.
 
-    For fewer items or another target, pass a copy made with `dataclasses.replace`.
+    For fewer items or another target, pass a copy made with `dataclasses.replace`. `picks` has an
+    option's id for each of the `disagreements` that a preview lists.
     """
     if not isinstance(recommendation, Recommendation):
         raise invalid("recommendation", "must be a Recommendation, as check_health gives them")
@@ -127,9 +137,14 @@ def apply_recommendation(
         tier=requests.tier(recommendation.tier),
         owner=recommendation.owner,
     )
-    request = pb.ApplyRecommendationRequest(recommendation=chosen, preview=flag("preview", preview))
-    # A repeat of a merge would report our own success as a conflict.
-    return Call("ApplyRecommendation", request, replies.effect, options, repeatable=preview)
+    request = message(
+        pb.ApplyRecommendationRequest,
+        recommendation=chosen,
+        picks=one_or_many(picks),
+        preview=flag("preview", preview),
+        request_id=request_id or new_id(),
+    )
+    return Call("ApplyRecommendation", request, replies.effect, options, repeatable=True)
 
 
 def memorize_session(turns: Iterable[Turn], **options: Unpack[Options]) -> Call[Memorized]:

@@ -1,17 +1,46 @@
 """What the calls of the learning loop take and return."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from memwarden.client.cards import Resolution, Signal, ToolCall
 from memwarden.client.model import Decision, Item, Tier
 
-Action: TypeAlias = Literal["created", "merged", "replaced", "deleted"]
+Action: TypeAlias = Literal["created", "merged", "replaced", "deleted", "needs_picks"]
 Fallback: TypeAlias = Literal["as_is", "discard"]
 Remedy: TypeAlias = Literal["merge", "review", "make_card", "clear_sources"]
 Role: TypeAlias = Literal["user", "assistant"]
 Finding: TypeAlias = Literal["fact", "preference", "correction", "card"]
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    id: str
+    """What to put in `picks`. Empty if the result can't have this value."""
+    value: Any
+    has_value: bool
+    """False for "none", and for a part that every merge replaces, such as "content"."""
+    item_ids: tuple[str, ...]
+    """The items that have this value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Disagreement:
+    """Something in which the items of a step differ. A person picks the result's value."""
+
+    name: str
+    """Such as "fields.class" or "key", or another part that a policy may hide an item by."""
+    options: tuple[Option, ...]
+
+    def describe(self, option: Option) -> str:
+        """An option's value, for people."""
+        if option.has_value:
+            return json.dumps(option.value, ensure_ascii=False)
+        if option.item_ids or self.name == "key":
+            return "none"
+        return "the result's own, by which a policy may show it to other readers"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +55,8 @@ class Effect:
     already_done: bool
     """An earlier call had done it, and this one changed nothing."""
     decision: Decision
+    disagreements: tuple[Disagreement, ...] = ()
+    """Until each has a pick, a preview's action is "needs_picks", and the step is refused."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +82,7 @@ class Recommendation:
     signals: tuple[Signal, ...]
     score: float
     obstacle: str
-    """Why reach doesn't let this caller apply it. Empty if it does."""
+    """Why this caller can't apply it, if that is known beforehand."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,17 +1,22 @@
 """The replies of LearningService, as the client's own values."""
 
+from google.protobuf.struct_pb2 import Struct
+
 from memwarden.client import replies
 from memwarden.client.card_messages import from_resolution, from_signals
 from memwarden.client.learning_model import (
+    Disagreement,
     Effect,
     Health,
     Memorized,
+    Option,
     Recommendation,
     Saved,
     Subject,
 )
 from memwarden.client.messages import NEWER, names
 from memwarden.client.model import Stored
+from memwarden.client.values import from_struct
 from memwarden.v1 import learning_pb2 as pb
 
 _ACTIONS, _REMEDIES = names(pb.Effect.Action), names(pb.Recommendation.Kind)
@@ -29,7 +34,13 @@ def effect(
         from_resolution(done.resolution),
         done.already_done,
         replies.decision(done.decision),
+        tuple(Disagreement(e.name, tuple(map(_option, e.options))) for e in done.disagreements),
     )
+
+
+def _option(given: pb.Disagreement.Option) -> Option:
+    value = from_struct(Struct(fields={"value": given.value}))["value"]
+    return Option(given.id, value, given.HasField("value"), tuple(given.item_ids))
 
 
 def confirmed(reply: pb.ConfirmCardResponse) -> Stored:

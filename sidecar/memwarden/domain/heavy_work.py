@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
+from memwarden.domain.priority import give_way_in_thread
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -59,7 +61,10 @@ class HeavyWork:
 
 
 def stop_if_cancelled() -> None:
-    """For each round of a long loop. Outside `HeavyWork.run` it does nothing."""
+    """For each round of a long loop. Outside `HeavyWork.run` it does nothing.
+
+    It also lets other calls run, so don't hold a lock.
+    """
     if (job := _current.get()) is None:
         return
     if job.cancelled:
@@ -67,4 +72,5 @@ def stop_if_cancelled() -> None:
     # Otherwise the event loop waits 5 ms for the interpreter's lock after each system call.
     if time.monotonic() > job.turn_ends:
         time.sleep(0)
+        give_way_in_thread()
         job.turn_ends = time.monotonic() + _TURN_SECONDS

@@ -1,5 +1,10 @@
 """The RPCs of LearningService, each named as in the proto. Their caller is already identified."""
 
+from dataclasses import replace
+
+from google.protobuf.json_format import ParseDict
+
+from memwarden.domain.cards.disagreements import Disagreement
 from memwarden.domain.cards.items import card_of
 from memwarden.domain.cards.outcome import Remedy
 from memwarden.domain.identity import Principal
@@ -41,7 +46,8 @@ class LearningService:
     ) -> pb.PromoteItemResponse:
         call = requests.call(self._cases.gate, caller, request, "promote")
         fallback = requests.required("fallback", request.fallback, _FALLBACKS)
-        done = await self._cases.sharing.promote(call, _move(request), fallback, request.merge_into)
+        move = replace(_move(request), picks=list(request.picks))
+        done = await self._cases.sharing.promote(call, move, fallback, request.merge_into)
         return pb.PromoteItemResponse(effect=_effect(done))
 
     async def ConfirmCard(
@@ -49,7 +55,7 @@ class LearningService:
     ) -> pb.ConfirmCardResponse:
         call = requests.call(self._cases.gate, caller, request, "confirm")
         if_version = request.if_version if request.HasField("if_version") else None
-        run = Run(request.id, request.succeeded, request.note, if_version)
+        run = Run(request.id, request.succeeded, request.note, if_version, request.request_id)
         reply = pb.ConfirmCardResponse()
         responses.written(await self._cases.confirm.run(call, run), reply)
         return reply
@@ -82,6 +88,8 @@ class LearningService:
             requests.tier("recommendation.tier", given.tier),
             given.owner,
             request.preview,
+            list(request.picks),
+            request.request_id,
         )
         return pb.ApplyRecommendationResponse(
             effect=_effect(await self._cases.tidying.run(call, tidy))
@@ -108,6 +116,16 @@ def _effect(value: Effect) -> pb.Effect:
         message.item.id = value.id
     cards.resolution(value.resolution, message.resolution)
     responses.decision(value.decision, message.decision)
+    message.disagreements.extend(map(_disagreement, value.disagreements))
+    return message
+
+
+def _disagreement(value: Disagreement) -> pb.Disagreement:
+    message = pb.Disagreement(name=value.name)
+    for each in value.options:
+        option = message.options.add(id=each.id, item_ids=each.items)
+        if each.value:
+            ParseDict(each.value[0], option.value)
     return message
 
 

@@ -1,28 +1,34 @@
 """Forms cards from drafts, and finds the card that a new one belongs with."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from memwarden.domain.cards.anchors import Vocabulary, anchored
 from memwarden.domain.cards.card import Anchor, Card, Step, ToolCall
+from memwarden.domain.cards.credit import contributors_of
+from memwarden.domain.cards.disagreements import disagreements, has_masked_field, signals_of
 from memwarden.domain.cards.distil import distil
 from memwarden.domain.cards.evidence import proves_success
-from memwarden.domain.cards.items import as_card, card_of, clash, confirmed, merged, unconfirmed
+from memwarden.domain.cards.items import as_card, card_of, confirmed, labelled, merged, unconfirmed
 from memwarden.domain.cards.markdown import parse, tidy
 from memwarden.domain.cards.outcome import Bearing, Outcome, Resolution, Signal
 from memwarden.domain.cards.resolution import resolve
 from memwarden.domain.errors import Invalid
 from memwarden.domain.filters import Condition, Filter, Operator
-from memwarden.domain.items import Draft, Item
+from memwarden.domain.heavy_work import HeavyWork
+from memwarden.domain.items import Draft, Item, Origin
 from memwarden.domain.limits import Limits
 from memwarden.domain.memory import Memory, MemoryType
 from memwarden.domain.records import Keywords, Probe, RecordStore
 from memwarden.domain.scope import Scope
+from memwarden.gate.call import Call
 from memwarden.gate.edits import Passing
 from memwarden.gate.writing import Writing
 from memwarden.service.indexer import Indexer
+from memwarden.service.picking import hides_by
 
 T = TypeVar("T")
 
@@ -57,6 +63,7 @@ class Cards:
         self._records = records
         self._indexer = indexer
         self._limits = limits
+        self._heavy = HeavyWork("cards")
         self.vocabulary = vocabulary
 
     async def form(self, writing: Writing, passing: Passing, draft: Draft, prefix: str) -> None:
@@ -64,7 +71,7 @@ class Cards:
         given, calls = draft.card, draft.evidence
         if given or calls:
             given, calls = await _redacted(writing, passing, given, calls)
-        card = await self.distilled(passing.item.content, calls, given)
+        card = await self.distilled(passing.item, calls, given)
         if card is None and given:
             raise Invalid(f"{prefix}card", "needs steps, and a title or content to take one from")
         if card:
@@ -72,27 +79,34 @@ class Cards:
             await writing.reshape(passing, as_card(passing.item, card), prefix)
 
     async def distilled(
-        self, text: str, calls: Sequence[ToolCall] = (), given: Card | None = None
+        self, item: Item, calls: Sequence[ToolCall] = (), given: Card | None = None
     ) -> Card | None:
+        text = item.content
+
         def work() -> Card | None:
             card = distil(text, calls, given)
             # Whatever the text says of itself, only evidence or a report of a run verifies it.
             return card and unconfirmed(anchored(card, self.vocabulary, calls))
 
         size = len(text) + sum(len(each.input) + len(each.output) for each in calls)
-        return await sized(work, size + len(repr(given)))
+        return await self._sized(item, work, size + len(repr(given)))
 
     async def revised(self, before: Item, content: str) -> Card | None:
         """An edited card. A step stays verified only while it reads as it did."""
         # One that has lost its steps stays a card, or whose words it holds would be forgotten.
         if (card := parse(content)) and (card.steps or before.is_card):
-            card = await sized(lambda: anchored(card or Card(), self.vocabulary), len(content))
-        elif (card := await self.distilled(content)) is None:
+            card = await self._sized(before, partial(anchored, card, self.vocabulary), len(content))
+        elif (card := await self.distilled(replace(before, content=content))) is None:
             return None
         old = card_of(before)
         proven = {step.text for step in old.steps if step.verified} if old else set()
         steps = tuple(Step(step.text, tidy(step.text) in proven) for step in card.steps)
         return replace(card, steps=steps)
+
+    async def merged(self, into: Item, item: Item) -> Item:
+        return await self._sized(
+            into, lambda: merged(into, [item]), len(into.content + item.content)
+        )
 
     def terms(self, item: Item) -> Mapping[str, float]:
         """What the cards of the same scenario are looked up by."""
@@ -104,48 +118,87 @@ class Cards:
         item: Item,
         may_replace: Callable[[Item], bool],
         overlay: Callable[[list[Item]], list[Item]] = list,
+        alone: Callable[[], Awaitable[Item]] | None = None,
     ) -> Home:
-        """`overlay` makes the stored candidates what the same commit's earlier changes leave."""
-        permit, card, terms = writing.permit, card_of(item) or Card(), self.terms(item)
+        """`overlay` makes the stored candidates what the same commit's earlier changes leave.
+
+        `alone` gives the item as the gate would store it apart.
+        """
+        permit, terms = writing.permit, self.terms(item)
         since = await self._records.clock(permit, item.scope)
         probe = Probe([item.scope], _CANDIDATES, _CARDS)
         found = await self._records.by_keyword(permit, probe, Keywords(terms)) if terms else []
         stored = {each.id: each for each in overlay([match.item for match in found])}
         # Judged as the caller would read them, so that no signal tells of what is hidden.
         shown = await writing.readable(list(stored.values()))
+        resolution = await self._resolved(item, shown)
+        if resolution.outcome is Outcome.DISTINCT:
+            return Home(resolution, None, since)
+        item = await alone() if alone else item
+        objections = {
+            name: _objection(writing.call, item, stored[name], seen, may_replace)
+            for name, seen in shown.items()
+        }
+        # Cards of one scenario can stand side by side, each under its own labels.
+        if any(objections[each.id] for each in resolution.candidates):
+            open_to_it = {name: each for name, each in shown.items() if not objections[name]}
+            if (second := await self._resolved(item, open_to_it)).outcome is Outcome.MERGE:
+                resolution = second
+        if resolution.outcome is not Outcome.MERGE:
+            return Home(resolution, None, since)
+        into = stored[resolution.candidates[0].id]
+        if objection := objections[into.id] or await self._too_large(into, item):
+            return Home(_for_review(resolution, objection), None, since)
+        return Home(resolution, into, since)
 
+    async def _resolved(self, item: Item, shown: Mapping[str, Item]) -> Resolution:
         def work() -> Resolution:
+            card = card_of(item) or Card()
             cards = {name: other for name, each in shown.items() if (other := card_of(each))}
             # A repeat goes to its twin however near others are, or each would add one more card.
             twins = sorted(name for name, other in cards.items() if other == card)
             return resolve(card, {twins[0]: card} if twins else cards, self.vocabulary)
 
-        resolution = await sized(work, sum(len(each.content) for each in shown.values()) // 4)
-        if resolution.outcome is not Outcome.MERGE:
-            return Home(resolution, None, since)
-        into = stored[resolution.candidates[0].id]
-        if objection := await self._objection(writing, item, into, may_replace):
-            return Home(_for_review(resolution, objection), None, since)
-        return Home(resolution, into, since)
+        size = sum(len(each.content) for each in (item, *shown.values()))
+        return await self._sized(item, work, size // 4)
 
-    async def _objection(
-        self, writing: Writing, item: Item, into: Item, may_replace: Callable[[Item], bool]
-    ) -> Signal | None:
-        """Why two cards of one scenario have to stay apart for now."""
-        if writing.call.memory.type is MemoryType.EPISODIC or not may_replace(into):
-            return Signal("reach", Bearing.DIFFERS, "the caller may not change that card")
-        if signal := clash([into, item]):
-            return signal
-        if item.expire_time is not None and into.expire_time is None:
-            return Signal("ttl", Bearing.DIFFERS, "one of them expires and the other doesn't")
-        together = await sized(lambda: merged(into, [item]), len(into.content + item.content))
-        if len(together.content.encode()) > self._limits.content_bytes:
+    async def _too_large(self, into: Item, item: Item) -> Signal | None:
+        if len((await self.merged(into, item)).content.encode()) > self._limits.content_bytes:
             return Signal("size", Bearing.DIFFERS, "together they are over the limit of an item")
         return None
 
+    async def _sized(self, item: Item, work: Callable[[], T], characters: int) -> T:
+        """In a thread, unless the job is smaller than the hop."""
+        if characters <= _INLINE_CHARACTERS:
+            return work()
+        return await self._heavy.run(item.scope.org, work)
+
+
+def _objection(
+    call: Call, item: Item, into: Item, shown: Item, may_replace: Callable[[Item], bool]
+) -> Signal | None:
+    """Why two cards have to stay apart for now, even if they are of one scenario."""
+    if call.memory.type is MemoryType.EPISODIC or not may_replace(into):
+        return Signal("reach", Bearing.DIFFERS, "the caller may not change that card")
+    if has_masked_field(into, shown):
+        return Signal("masked", Bearing.DIFFERS, "a field of that card is masked for the caller")
+    if item.origin.is_untrusted and _is_a_persons(into):
+        return Signal("origin", Bearing.DIFFERS, "untrusted text isn't added to a person's card")
+    if found := disagreements([into, item], labelled(into, [into, item]), hides_by(call)):
+        return signals_of(found)[-1]
+    if item.expire_time is not None and into.expire_time is None:
+        return Signal("ttl", Bearing.DIFFERS, "one of them expires and the other doesn't")
+    return None
+
+
+def _is_a_persons(card: Item) -> bool:
+    writers = (*card.writers, card.editor, *contributors_of(card))
+    by_hand = card.origin is Origin.USER_INPUT or any(each.in_person for each in writers)
+    return by_hand and not card.origin.is_untrusted
+
 
 async def sized(work: Callable[[], T], characters: int) -> T:
-    """In a thread, unless the job is smaller than the hop."""
+    """For a search's cards. In a thread, unless the job is smaller than the hop."""
     return work() if characters <= _INLINE_CHARACTERS else await asyncio.to_thread(work)
 
 

@@ -1,23 +1,35 @@
 """Makes one item of stored ones, and deletes some of them, in one commit."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from uuid import uuid4
 
+from memwarden.domain.authorship import check_origin
+from memwarden.domain.cards.credit import credited
+from memwarden.domain.cards.disagreements import (
+    Disagreement,
+    changed_fields,
+    disagreements,
+    losses,
+    picked,
+    signals_of,
+    with_picks,
+)
 from memwarden.domain.cards.items import absorbing
 from memwarden.domain.cards.outcome import Resolution
 from memwarden.domain.decision import Decision
-from memwarden.domain.errors import Invalid
+from memwarden.domain.errors import Forbidden, Incapable, Invalid
 from memwarden.domain.items import Item, earliest
 from memwarden.domain.memory import MemoryType
-from memwarden.domain.records import Change, Commit, Full, Index, Receipt, RecordStore
+from memwarden.domain.records import Change, Commit, Conflict, Full, Index, Receipt, RecordStore
 from memwarden.domain.scope import Scope
 from memwarden.domain.validation import check_fields
 from memwarden.gate.call import Call, Docket
 from memwarden.gate.gate import Gate
 from memwarden.gate.writing import Writing
 from memwarden.service.indexer import Indexer
+from memwarden.service.picking import check_picker, check_unmasked, hides_by
 from memwarden.service.replacing import at_max_items, check_replaceable, shown_unless_unmasked
 
 
@@ -26,6 +38,7 @@ class Action(StrEnum):
     MERGED = "merged"
     REPLACED = "replaced"
     DELETED = "deleted"
+    NEEDS_PICKS = "needs_picks"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +50,17 @@ class Plan:
     replaced: Item | None = None
     resolution: Resolution | None = None
     since: int | None = None
+    absorber: Item | None = None
+    """The card that makes the removed sources needless."""
+
+    @property
+    def parts(self) -> list[Item]:
+        """The stored items whose text, keys and fields the result has to account for."""
+        if self.absorber:
+            return [self.absorber, *self.sources]
+        if self.action is Action.MERGED and self.replaced:
+            return [self.replaced, *self.sources]
+        return list(self.sources) if self.product and not self.replaced else []
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +72,7 @@ class Effect:
     decision: Decision
     resolution: Resolution | None = None
     already_done: bool = False
+    disagreements: Sequence[Disagreement] = ()
 
 
 def carried(call: Call, source: Item, scope: Scope) -> Item:
@@ -73,9 +98,26 @@ class Folding:
         self._indexer = indexer
 
     async def carry_out(
-        self, writing: Writing, docket: Docket, plan: Plan, receipt: Receipt | None, preview: bool
+        self,
+        writing: Writing,
+        docket: Docket,
+        plan: Plan,
+        receipt: Receipt | None,
+        preview: bool,
+        picks: Collection[str],
     ) -> Effect:
         """A preview passes the same gate, and is audited as what it is."""
+        found = await self._disagreements(writing, plan)
+        if picks:
+            check_picker(writing.call)
+        chosen = picked(found, picks)
+        if len(chosen) < len(found):
+            return await self._ask(writing, docket, plan, found, preview)
+        if chosen:
+            docket.note("picks", len(chosen))
+        if chosen and plan.product:
+            product = credited(with_picks(plan.product, chosen), [plan.product, *plan.parts])
+            plan = replace(plan, product=product)
         change, shown = await self._product(writing, docket, plan) if plan.product else (None, None)
         removals = [await writing.admit_removal(docket, each) for each in plan.removed]
         deleted = [each.id for each in plan.removed]
@@ -90,10 +132,69 @@ class Folding:
             if change:
                 [index] = await self._indexer.index(writing.call.memory, [change.item])
                 changes.append((change, index))
+            await self._check_unchanged(writing, plan)
             versions = await self._commit(writing, Commit(changes, [docket.record()], receipt))
             shown = replace(shown, version=versions[-1]) if shown and change else shown
         decision, idle = docket.decision(), not change and not removals
-        return Effect(plan.action, item_id, shown, deleted, decision, plan.resolution, idle)
+        return Effect(plan.action, item_id, shown, deleted, decision, plan.resolution, idle, found)
+
+    async def _disagreements(self, writing: Writing, plan: Plan) -> list[Disagreement]:
+        parts, product = plan.parts, plan.product
+        if not parts or (len(parts) == 1 and product and parts[0].key == product.key):
+            return []
+        readable = await writing.readable(parts)
+        if len(readable) < len(parts):
+            raise Forbidden("an item is hidden from the caller", reason="WOULD_UNMASK")
+        shown = [readable[each.id] for each in parts]
+        if product is None:
+            found = losses(shown[0], shown[1:])
+        else:
+            result, taken = (
+                product.as_seen_by(writing.call.principal),
+                await self._taken(writing, plan, product.scope),
+            )
+            found = disagreements(shown, result, hides_by(writing.call), taken)
+        check_unmasked(parts, shown, found)
+        return found
+
+    async def _taken(self, writing: Writing, plan: Plan, scope: Scope) -> set[str]:
+        """Those of the parts' keys that other items will hold in the scope."""
+        slots = [(scope, key) for key in {each.key for each in plan.parts} if key]
+        holders = await self._records.by_key(writing.permit, slots) if slots else []
+        going = {each.id for each in (*plan.removed, plan.replaced) if each}
+        return {each.key for each in holders if each.id not in going}
+
+    async def _ask(
+        self,
+        writing: Writing,
+        docket: Docket,
+        plan: Plan,
+        found: Sequence[Disagreement],
+        preview: bool,
+    ) -> Effect:
+        """There is no result to judge yet. What no pick could change is refused first."""
+        for each in plan.removed:
+            await writing.admit_removal(docket, each)
+        if not preview:
+            raise Incapable(
+                f"the items disagree in {', '.join(each.name for each in signals_of(found))}, "
+                "so a person has to pick each value; a preview lists them",
+                reason="NEEDS_PICKS",
+            )
+        docket.items = [each.id for each in plan.parts]
+        docket.note("preview", True)
+        await self._records.commit(writing.permit, Commit([], [docket.record()]))
+        decision = docket.decision()
+        return Effect(Action.NEEDS_PICKS, "", None, [], decision, plan.resolution, False, found)
+
+    async def _check_unchanged(self, writing: Writing, plan: Plan) -> None:
+        """The commit checks only what it changes, and the rest may have been erased since."""
+        kept = [
+            each for each in (*plan.sources, plan.absorber) if each and each not in plan.removed
+        ]
+        found = await self._records.get(writing.permit, [each.id for each in kept]) if kept else []
+        if {(each.id, each.version) for each in kept} - {(each.id, each.version) for each in found}:
+            raise Conflict
 
     async def _product(
         self, writing: Writing, docket: Docket, plan: Plan
@@ -107,7 +208,10 @@ class Folding:
         passing = await writing.screen(item, "")
         if item.is_card:
             await writing.reshape(passing, item, "")
+        screened = passing.item
         change = await writing.admit_move(docket, passing, plan.sources, plan.replaced)
+        if len(plan.parts) > 1:
+            _check_merged(writing.call, plan, screened, change.item)
         if plan.replaced and _is_repeat(plan.replaced, change.item):
             return None, await writing.reveal(docket, plan.replaced, ("item",))
         check_replaceable(memory, plan.replaced, None)
@@ -120,6 +224,15 @@ class Folding:
             return await self._records.commit(writing.permit, commit)
         except Full as full:
             raise at_max_items(writing.call.memory, full.scope) from None
+
+
+def _check_merged(call: Call, plan: Plan, screened: Item, admitted: Item) -> None:
+    if not hides_by(call).isdisjoint(changed_fields(screened, admitted)):
+        problem = "the gate would give the result another value of a field that policies hide by"
+        raise Forbidden(problem, reason="WOULD_UNMASK")
+    if not call.principal.in_person:
+        for each in plan.removed:
+            check_origin(call.principal, each, admitted, is_update=True)
 
 
 def _is_repeat(stored: Item, new: Item) -> bool:

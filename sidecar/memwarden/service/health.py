@@ -3,14 +3,17 @@
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from weakref import WeakValueDictionary
 
 from memwarden.domain import validation
 from memwarden.domain.cards.anchors import Vocabulary
+from memwarden.domain.cards.disagreements import disagreements, losses, signals_of
 from memwarden.domain.cards.health import advise
-from memwarden.domain.cards.items import absorbed_by, card_of, clash
+from memwarden.domain.cards.items import absorbed_by, card_of
 from memwarden.domain.cards.outcome import Advice, Remedy
 from memwarden.domain.decision import Decision
 from memwarden.domain.errors import Refusal
+from memwarden.domain.heavy_work import HeavyWork, stop_if_cancelled
 from memwarden.domain.items import Item
 from memwarden.domain.records import RecordStore, Span
 from memwarden.domain.scope import Scope
@@ -19,12 +22,14 @@ from memwarden.gate.document import ReadRequest
 from memwarden.gate.edits import Passing
 from memwarden.gate.gate import Gate
 from memwarden.gate.reading import Reading
-from memwarden.service.tidying import ITEMS, broadest, check_rights
+from memwarden.service.picking import check_picker, check_unmasked, hides_by
+from memwarden.service.tidying import ITEMS, broadest, check_rights, planned
 
 DEFAULT_LIMIT = 50
 EXAMINED = 50_000
 EXAMINED_BYTES = 64 << 20
 _PAGE = 500
+_AT_ONCE = 2  # each check holds up to EXAMINED_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,17 +56,22 @@ class Health:
         self._gate = gate
         self._records = records
         self._vocabulary = vocabulary
-        self._turns = asyncio.Semaphore(2)  # each holds up to EXAMINED_BYTES
+        self._heavy = HeavyWork("health", _AT_ONCE)
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        # An org's checks wait behind each other, so one at most is ahead of another org's.
+        self._org_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def run(self, call: Call, request: ReadRequest, limit: int) -> Checkup:
         validation.check_range("limit", limit, 0, self._gate.limits.page_size)
         validation.check_owners("owners", request.owners)
         limit = limit or min(DEFAULT_LIMIT, self._gate.limits.page_size)
-        async with self._turns, self._gate.deciding(call) as docket:
+        org = call.principal.org
+        org_turn = self._org_turns.setdefault(org, asyncio.Lock())
+        async with org_turn, self._turns, self._gate.deciding(call) as docket:
             reading = await self._gate.reading(docket, request)
             passing, truncated = await self._examined(reading)
             items = {name: each.item for name, each in passing.items()}
-            advice = await asyncio.to_thread(self._advise, items)
+            advice = await self._heavy.run(org, self._advise, items, limit + 1)
             # Guardians review only what is about to be shown, and the advice is made anew of that.
             named = dict.fromkeys(name for each in advice[: limit + 1] for name in each.ids)
             shown = await _reviewed(reading, [passing[name] for name in named])
@@ -70,9 +80,8 @@ class Health:
                 name not in shown or shown[name].item.content != items[name].content
                 for name in named
             ):
-                advice = await asyncio.to_thread(
-                    self._advise, {n: e.item for n, e in shown.items()}
-                )
+                reviewed = {name: each.item for name, each in shown.items()}
+                advice = await self._heavy.run(org, self._advise, reviewed, limit + 1)
             advice = advice[:limit]
             items = {n: item for n, item in items.items() if n in shown or n not in named}
             cards = sum(item.is_card for item in items.values())
@@ -98,39 +107,45 @@ class Health:
             span = replace(span, after=items[-1].position)
         return passing, True
 
-    def _advise(self, items: Mapping[str, Item]) -> list[Advice]:
+    def _advise(self, items: Mapping[str, Item], most: int) -> list[Advice]:
         clearing = list(_clearing(items))
         absorbed = {name for each in clearing for name in each.ids[1:]}
         oldest_first = sorted(items.values(), key=lambda item: item.position)
         standing = [item for item in oldest_first if item.id not in absorbed]
-        cards = {item.id: card for item in standing if (card := card_of(item))}
+        cards = {}
+        for item in standing:
+            stop_if_cancelled()
+            if card := card_of(item):
+                cards[item.id] = card
         notes = {item.id: item.content for item in standing if not item.is_card}
-        advice = [*clearing, *advise(cards, notes, self._vocabulary)]
-        advice = [_labels_checked(replace(each, ids=each.ids[:ITEMS]), items) for each in advice]
+        advice = [*clearing, *advise(cards, notes, self._vocabulary, most)]
+        advice = [replace(each, ids=each.ids[:ITEMS]) for each in advice]
         return sorted(advice, key=lambda each: (-each.score, each.ids))
 
     def _recommendation(
         self, call: Call, advice: Advice, shown: Mapping[str, Passing]
     ) -> Recommendation:
         stored = [shown[name].original for name in advice.ids]
-        target = stored[0].scope if advice.remedy is Remedy.CLEAR_SOURCES else broadest(stored)
+        items = [shown[name].item for name in advice.ids]
+        if advice.remedy is Remedy.CLEAR_SOURCES:
+            target, found = stored[0].scope, losses(items[0], items[1:])
+        else:
+            target = broadest(stored)
+            found = disagreements(items, planned(advice.remedy, items, target), hides_by(call))
+        if found:
+            remedy = Remedy.REVIEW if advice.remedy is Remedy.MERGE else advice.remedy
+            advice = replace(advice, remedy=remedy, signals=(*advice.signals, *signals_of(found)))
         try:
             check_rights(call.reach, advice.remedy, stored, target)
+            check_unmasked(stored, items, found)
+            if found:
+                check_picker(call)
             obstacle = ""
         except Refusal as refusal:
             obstacle = refusal.message
         versions = sorted([item.id, str(item.version)] for item in stored)
         name = self._gate.keys.hash("advice", [advice.remedy, versions])[:12]
-        return Recommendation(name, advice, [shown[n].item for n in advice.ids], target, obstacle)
-
-
-def _labels_checked(advice: Advice, items: Mapping[str, Item]) -> Advice:
-    """Applying it keeps one value of each field, which is for a person to accept."""
-    signal = clash([items[name] for name in advice.ids])
-    if signal is None or advice.remedy is Remedy.CLEAR_SOURCES:
-        return advice
-    remedy = Remedy.REVIEW if advice.remedy is Remedy.MERGE else advice.remedy
-    return replace(advice, remedy=remedy, signals=(*advice.signals, signal))
+        return Recommendation(name, advice, items, target, obstacle)
 
 
 def _clearing(items: Mapping[str, Item]) -> Iterator[Advice]:

@@ -1,12 +1,12 @@
 """Publishes a personal item to a team, and promotes a team's item to the org."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from memwarden.domain import validation
 from memwarden.domain.cards.card import Card
-from memwarden.domain.cards.items import as_card, card_of, merged, renewed
+from memwarden.domain.cards.items import as_card, card_of, renewed
 from memwarden.domain.cards.outcome import Candidate, Outcome, Resolution
 from memwarden.domain.cards.resolution import compare
 from memwarden.domain.errors import Forbidden, Incapable, Invalid, NotFound
@@ -18,7 +18,7 @@ from memwarden.gate.call import Call, Docket
 from memwarden.gate.gate import Gate
 from memwarden.gate.writing import Writing
 from memwarden.service.attempts import Attempts
-from memwarden.service.cards import Cards, cards_in, sized
+from memwarden.service.cards import Cards, cards_in
 from memwarden.service.folding import Action, Effect, Folding, Plan, carried
 from memwarden.service.replacing import allowed, check_version, readable_item
 
@@ -38,6 +38,7 @@ class Move:
     id: str
     preview: bool = False
     if_version: int | None = None
+    picks: Sequence[str] = ()
 
 
 class Sharing:
@@ -73,7 +74,7 @@ class Sharing:
                 raise Incapable("only a team's item is promoted", reason="WRONG_TIER")
             call.reach.check_promote(source.scope.name)
             item = carried(writing.call, source, target)
-            if card := card_of(source) or await self._cards.distilled(source.content):
+            if card := card_of(source) or await self._cards.distilled(source):
                 return await self._as_card(writing, source, as_card(item, card), merge_into)
             if fallback is Fallback.AS_IS:
                 return await self._as_is(writing, source, item, None)
@@ -113,7 +114,7 @@ class Sharing:
                 planned = await plan(writing, docket, source)
                 receipt = _receipt(writing.call, name, planned) if planned.removed else None
                 return await self._folding.carry_out(
-                    writing, docket, planned, receipt, move.preview
+                    writing, docket, planned, receipt, move.preview, move.picks
                 )
 
         return await self._attempts.run(call, [move.id, cards_in(target)], attempt)
@@ -170,7 +171,7 @@ class Sharing:
                     Action.CREATED, [source], [source], item, None, home.resolution, home.since
                 )
             into, resolution = home.into, home.resolution
-        together = await sized(lambda: merged(into, [item]), len(into.content + item.content))
+        together = await self._cards.merged(into, item)
         product = replace(renewed(together, into, _lasting(writing.call, item)), fingerprint="")
         return Plan(Action.MERGED, [source], [source], product, into, resolution)
 

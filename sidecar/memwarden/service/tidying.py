@@ -1,6 +1,5 @@
 """Applies a recommendation of Memory Health."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -21,15 +20,18 @@ from memwarden.domain.cards.items import (
 from memwarden.domain.cards.outcome import Remedy
 from memwarden.domain.cards.resolution import compare
 from memwarden.domain.errors import Incapable, Invalid, Stale
+from memwarden.domain.heavy_work import HeavyWork, stop_if_cancelled
 from memwarden.domain.items import Item
 from memwarden.domain.reach import Reach
-from memwarden.domain.records import RecordStore
+from memwarden.domain.records import Commit, RecordStore
 from memwarden.domain.scope import BREADTH, Scope, Tier
+from memwarden.domain.values import Fields
 from memwarden.gate.call import Call, Docket
 from memwarden.gate.gate import Gate
 from memwarden.gate.writing import Writing
 from memwarden.service.attempts import Attempts
 from memwarden.service.folding import Action, Effect, Folding, Plan, carried
+from memwarden.service.receipts import Retry, outcomes_of
 
 ITEMS = 20
 """In one recommendation."""
@@ -42,6 +44,8 @@ class Tidy:
     tier: Tier | None = None
     owner: str = ""
     preview: bool = False
+    picks: Sequence[str] = ()
+    request_id: str = ""
 
 
 def broadest(items: Sequence[Item]) -> Scope:
@@ -75,6 +79,7 @@ class Tidying:
         self._vocabulary = vocabulary
         self._folding = folding
         self._attempts = attempts
+        self._heavy = HeavyWork("tidying")
 
     async def run(self, call: Call, tidy: Tidy) -> Effect:
         ids = [item_id for item_id, _ in tidy.versions]
@@ -84,20 +89,54 @@ class Tidying:
         for item_id in ids:
             validation.check_item_id(item_id)
         validation.check_text("recommendation.owner", tidy.owner, validation.NAME_BYTES)
+        validation.check_text("request_id", tidy.request_id, validation.NAME_BYTES)
         return await self._attempts.run(call, ids, lambda writing: self._attempt(writing, tidy))
 
     async def _attempt(self, writing: Writing, tidy: Tidy) -> Effect:
         call = writing.call
         async with self._gate.deciding(call) as docket:
-            items = await self._unchanged(writing, docket, tidy.versions)
-            if tidy.remedy is Remedy.CLEAR_SOURCES:
-                await writing.admit_request(docket, items[0])
-                plan = _clearing(items)
-            elif tidy.remedy is Remedy.MAKE_CARD:
-                plan = await self._making_once(writing, items, _target(call, tidy, items))
-            else:
-                plan = await asyncio.to_thread(_merging, call, items, _target(call, tidy, items))
-            return await self._folding.carry_out(writing, docket, plan, None, tidy.preview)
+            retry, digest, receipt = None, "", None
+            if tidy.request_id and not tidy.preview:
+                retry = Retry(self._gate.keys, call, tidy.request_id)
+                digest = await retry.digest_of(writing, _asked(tidy), {})
+                if earlier := await self._records.receipt(writing.permit, retry.id):
+                    made, *deleted = map(str, outcomes_of(earlier, digest))
+                    return await self._replay(writing, docket, tidy, made, deleted)
+            plan = await self._plan(writing, docket, tidy)
+            if retry:
+                made = plan.product.id if plan.product else ""
+                receipt = retry.receipt(digest, [made, *(e.id for e in plan.removed)], call.now)
+            # A card that was made before has had its picks.
+            picks = tidy.picks if plan.parts else ()
+            return await self._folding.carry_out(
+                writing, docket, plan, receipt, tidy.preview, picks
+            )
+
+    async def _plan(self, writing: Writing, docket: Docket, tidy: Tidy) -> Plan:
+        call, items = writing.call, await self._unchanged(writing, docket, tidy.versions)
+        if tidy.remedy is Remedy.CLEAR_SOURCES:
+            await writing.admit_request(docket, items[0])
+            plan, target = _clearing(items), items[0].scope
+        elif tidy.remedy is Remedy.MAKE_CARD:
+            target = _target(call, tidy, items)
+            plan = await self._making_once(writing, items, target, tidy.picks)
+        else:
+            target = _target(call, tidy, items)
+            plan = await self._heavy.run(call.principal.org, _merging, call, items, target)
+        check_rights(call.reach, tidy.remedy, items, target)  # before anyone is asked to pick
+        return plan
+
+    async def _replay(
+        self, writing: Writing, docket: Docket, tidy: Tidy, made: str, deleted: Sequence[str]
+    ) -> Effect:
+        await writing.admit_request(docket)
+        docket.items = ids = validation.item_ids(made)
+        found = await self._records.get(writing.permit, ids)
+        shown = await writing.reveal(docket, next(iter(found), None), ("item",))
+        await self._records.commit(writing.permit, Commit([], [docket.record()]))
+        saved = Action.MERGED if made in dict(tidy.versions) else Action.CREATED
+        action = saved if made else Action.DELETED
+        return Effect(action, made, shown, deleted, docket.decision(), already_done=True)
 
     async def _unchanged(
         self, writing: Writing, docket: Docket, versions: Sequence[tuple[str, int]]
@@ -112,13 +151,18 @@ class Tidying:
             raise Stale(message, reason="STALE_VERSION")
         return [found[name] for name, _ in versions]
 
-    async def _making_once(self, writing: Writing, notes: Sequence[Item], target: Scope) -> Plan:
+    async def _making_once(
+        self, writing: Writing, notes: Sequence[Item], target: Scope, picks: Sequence[str]
+    ) -> Plan:
         """The notes stay as they are, so only a fingerprint keeps a retry from making another."""
         notes = sorted(notes, key=lambda note: note.position)
-        mark = self._gate.keys.hash("made", [str(target.id), [[n.id, n.version] for n in notes]])
+        versions = [[note.id, note.version] for note in notes]
+        mark = self._gate.keys.hash("made", [str(target.id), versions, *sorted(set(picks))])
         if made := await self._records.by_fingerprint(writing.permit, [(target, mark)]):
             return Plan(Action.CREATED, notes, [], made[0], made[0])
-        card = await asyncio.to_thread(self._making, writing.call, notes, target)
+        card = await self._heavy.run(
+            writing.call.principal.org, self._making, writing.call, notes, target
+        )
         return Plan(Action.CREATED, notes, [], replace(card, fingerprint=mark))
 
     def _making(self, call: Call, notes: Sequence[Item], target: Scope) -> Item:
@@ -133,10 +177,16 @@ class Tidying:
         return credited(item, parents)
 
 
+def _asked(tidy: Tidy) -> Fields:
+    where = {"tier": tidy.tier, "owner": tidy.owner}
+    return {"kind": tidy.remedy, "items": dict(tidy.versions), "picks": sorted(tidy.picks), **where}
+
+
 def _share(card: Card, text: str) -> Card:
     said = " ".join(text.casefold().split())
 
     def holds(part: str) -> bool:
+        stop_if_cancelled()
         return " ".join(part.casefold().split()) in said
 
     others = (*card.aliases, *card.conditions, *card.cautions, *card.verification, *card.facts)
@@ -157,6 +207,12 @@ def _target(call: Call, tidy: Tidy, items: Sequence[Item]) -> Scope:
     return call.reach.target(tidy.tier, tidy.owner, "recommendation.")  # which says what is wrong
 
 
+def planned(remedy: Remedy, items: Sequence[Item], target: Scope) -> Item:
+    """With the key, author and origin that the result has unless a person picks others."""
+    into = None if remedy is Remedy.MAKE_CARD else _survivor(items, target)
+    return labelled(into or replace(items[0], key=""), items)
+
+
 def _survivor(cards: Sequence[Item], target: Scope) -> Item | None:
     there = [card for card in cards if card.scope == target]
     return min(there, key=lambda card: (not card.key, card.position), default=None)
@@ -167,6 +223,7 @@ def _merging(call: Call, items: Sequence[Item], target: Scope) -> Plan:
     if len(cards) < len(items):
         raise Incapable("only cards are merged", reason="NOT_A_CARD")
     for one, other in combinations(cards, 2):
+        stop_if_cancelled()
         if veto := compare(one, other).veto:
             raise Incapable(f"the cards conflict in {veto.name}", reason="VETOED")
     into = _survivor(items, target)
@@ -188,4 +245,4 @@ def _clearing(items: Sequence[Item]) -> Plan:
     card, *sources = items
     if not {(each.id, each.version) for each in sources} <= absorbed_by(card):
         raise Incapable("the first item hasn't absorbed the others", reason="NOT_ABSORBED")
-    return Plan(Action.DELETED, sources, sources)
+    return Plan(Action.DELETED, sources, sources, absorber=card)

@@ -2,16 +2,18 @@
 
 import heapq
 from dataclasses import dataclass, replace
+from functools import partial
 
-from memwarden.domain.cards.items import merged, renewed
+from memwarden.domain.cards.items import renewed
 from memwarden.domain.cards.outcome import Resolution
 from memwarden.domain.decision import Path
+from memwarden.domain.errors import Forbidden
 from memwarden.domain.items import Item
 from memwarden.domain.records import Change
 from memwarden.gate.call import Docket
 from memwarden.gate.edits import Passing
 from memwarden.gate.writing import Writing
-from memwarden.service.cards import Cards, sized
+from memwarden.service.cards import Cards
 from memwarden.service.replacing import allowed, shown_unless_unmasked
 
 _NEAREST = 10
@@ -45,10 +47,14 @@ class Upserting:
         """A new card takes the fingerprint."""
         writing, new = self._writing, passing.item
         home = await self._cards.home(
-            writing, new, self._may_replace, lambda stored: self._overlaid(new, stored)
+            writing,
+            new,
+            self._may_replace,
+            partial(self._overlaid, new),
+            partial(self._alone, new, prefix),
         )
         if into := home.into:
-            together = await sized(lambda: merged(into, [new]), len(into.content + new.content))
+            together = await self._cards.merged(into, new)
             await writing.reshape(passing, renewed(together, into, new), prefix)
         change = await writing.admit(docket, passing, into, path, prefix)
         if into is None:
@@ -65,6 +71,15 @@ class Upserting:
         return Upsert(
             change.item, home.resolution, change.following() if follows else change, shown
         )
+
+    async def _alone(self, new: Item, prefix: str) -> Item:
+        """With the fields that policies and guardians would give it. Nothing is recorded."""
+        aside = Docket(self._writing.call)
+        try:
+            change = await self._writing.admit(aside, Passing(new, new), None, (), prefix)
+        except Forbidden:
+            return new  # the gate has yet to judge what is really saved
+        return replace(new, fields=change.item.fields)
 
     def _may_replace(self, item: Item) -> bool:
         return allowed(lambda: self._writing.call.reach.check_write(item.scope, item))

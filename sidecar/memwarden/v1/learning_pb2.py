@@ -22,60 +22,65 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from memwarden.v1 import memory_pb2 as memwarden_dot_v1_dot_memory__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bmemwarden/v1/learning.proto\x12\x0cmemwarden.v1\x1a\x19memwarden/v1/memory.proto\"\xcc\x02\n\x06\x45\x66\x66\x65\x63t\x12+\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32\x1b.memwarden.v1.Effect.Action\x12 \n\x04item\x18\x02 \x01(\x0b\x32\x12.memwarden.v1.Item\x12\x13\n\x0b\x64\x65leted_ids\x18\x03 \x03(\t\x12,\n\nresolution\x18\x04 \x01(\x0b\x32\x18.memwarden.v1.Resolution\x12\x14\n\x0c\x61lready_done\x18\x05 \x01(\x08\x12(\n\x08\x64\x65\x63ision\x18\x06 \x01(\x0b\x32\x16.memwarden.v1.Decision\"p\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41\x43TION_CREATED\x10\x01\x12\x11\n\rACTION_MERGED\x10\x02\x12\x13\n\x0f\x41\x43TION_REPLACED\x10\x03\x12\x12\n\x0e\x41\x43TION_DELETED\x10\x04\"\xad\x01\n\x12PublishItemRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04team\x18\x03 \x01(\t\x12\x0c\n\x04keep\x18\x04 \x01(\x08\x12\x0f\n\x07preview\x18\x05 \x01(\x08\x12\x17\n\nif_version\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12&\n\x07\x63ontext\x18\x07 \x01(\x0b\x32\x15.memwarden.v1.ContextB\r\n\x0b_if_version\";\n\x13PublishItemResponse\x12$\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0b\x32\x14.memwarden.v1.Effect\"\xb2\x02\n\x12PromoteItemRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12;\n\x08\x66\x61llback\x18\x03 \x01(\x0e\x32).memwarden.v1.PromoteItemRequest.Fallback\x12\x0f\n\x07preview\x18\x04 \x01(\x08\x12\x17\n\nif_version\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nmerge_into\x18\x06 \x01(\t\x12&\n\x07\x63ontext\x18\x07 \x01(\x0b\x32\x15.memwarden.v1.Context\"N\n\x08\x46\x61llback\x12\x18\n\x14\x46\x41LLBACK_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46\x41LLBACK_AS_IS\x10\x01\x12\x14\n\x10\x46\x41LLBACK_DISCARD\x10\x02\x42\r\n\x0b_if_version\";\n\x13PromoteItemResponse\x12$\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0b\x32\x14.memwarden.v1.Effect\"\xa1\x01\n\x12\x43onfirmCardRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x11\n\tsucceeded\x18\x03 \x01(\x08\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x17\n\nif_version\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12&\n\x07\x63ontext\x18\x06 \x01(\x0b\x32\x15.memwarden.v1.ContextB\r\n\x0b_if_version\"a\n\x13\x43onfirmCardResponse\x12 \n\x04item\x18\x01 \x01(\x0b\x32\x12.memwarden.v1.Item\x12(\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0b\x32\x16.memwarden.v1.Decision\"\xce\x03\n\x0eRecommendation\x12\n\n\x02id\x18\x01 \x01(\t\x12/\n\x04kind\x18\x02 \x01(\x0e\x32!.memwarden.v1.Recommendation.Kind\x12\x33\n\x05items\x18\x03 \x03(\x0b\x32$.memwarden.v1.Recommendation.Subject\x12 \n\x04tier\x18\x04 \x01(\x0e\x32\x12.memwarden.v1.Tier\x12\r\n\x05owner\x18\x05 \x01(\t\x12%\n\x07signals\x18\x06 \x03(\x0b\x32\x14.memwarden.v1.Signal\x12\r\n\x05score\x18\x07 \x01(\x01\x12\x10\n\x08obstacle\x18\x08 \x01(\t\x1a\x66\n\x07Subject\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12 \n\x04tier\x18\x03 \x01(\x0e\x32\x12.memwarden.v1.Tier\x12\r\n\x05owner\x18\x04 \x01(\t\x12\r\n\x05title\x18\x05 \x01(\t\"i\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_MERGE\x10\x01\x12\x0f\n\x0bKIND_REVIEW\x10\x02\x12\x12\n\x0eKIND_MAKE_CARD\x10\x03\x12\x16\n\x12KIND_CLEAR_SOURCES\x10\x04\"\x8e\x01\n\x12\x43heckHealthRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12!\n\x05tiers\x18\x02 \x03(\x0e\x32\x12.memwarden.v1.Tier\x12\x0e\n\x06owners\x18\x03 \x03(\t\x12\r\n\x05limit\x18\x04 \x01(\x05\x12&\n\x07\x63ontext\x18\x05 \x01(\x0b\x32\x15.memwarden.v1.Context\"\xc7\x01\n\x13\x43heckHealthResponse\x12\x35\n\x0frecommendations\x18\x01 \x03(\x0b\x32\x1c.memwarden.v1.Recommendation\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\x16\n\x0e\x63\x61rds_examined\x18\x03 \x01(\x05\x12\x16\n\x0enotes_examined\x18\x04 \x01(\x05\x12\x11\n\ttruncated\x18\x05 \x01(\x08\x12(\n\x08\x64\x65\x63ision\x18\x06 \x01(\x0b\x32\x16.memwarden.v1.Decision\"\x9b\x01\n\x1a\x41pplyRecommendationRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12\x34\n\x0erecommendation\x18\x02 \x01(\x0b\x32\x1c.memwarden.v1.Recommendation\x12\x0f\n\x07preview\x18\x03 \x01(\x08\x12&\n\x07\x63ontext\x18\x04 \x01(\x0b\x32\x15.memwarden.v1.Context\"C\n\x1b\x41pplyRecommendationResponse\x12$\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0b\x32\x14.memwarden.v1.Effect\"\xa8\x01\n\x04Turn\x12%\n\x04role\x18\x01 \x01(\x0e\x32\x17.memwarden.v1.Turn.Role\x12\x0c\n\x04text\x18\x02 \x01(\t\x12*\n\ntool_calls\x18\x03 \x03(\x0b\x32\x16.memwarden.v1.ToolCall\"?\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n\tROLE_USER\x10\x01\x12\x12\n\x0eROLE_ASSISTANT\x10\x02\"s\n\x16MemorizeSessionRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12!\n\x05turns\x18\x02 \x03(\x0b\x32\x12.memwarden.v1.Turn\x12&\n\x07\x63ontext\x18\x03 \x01(\x0b\x32\x15.memwarden.v1.Context\"\xba\x03\n\x17MemorizeSessionResponse\x12\x0f\n\x07\x65nabled\x18\x01 \x01(\x08\x12>\n\x05saved\x18\x02 \x03(\x0b\x32/.memwarden.v1.MemorizeSessionResponse.Memorized\x12\x0f\n\x07repeats\x18\x03 \x01(\x05\x12\x0f\n\x07refused\x18\x04 \x01(\x05\x12(\n\x08\x64\x65\x63ision\x18\x05 \x01(\x0b\x32\x16.memwarden.v1.Decision\x1a\x81\x02\n\tMemorized\x12\x42\n\x04kind\x18\x01 \x01(\x0e\x32\x34.memwarden.v1.MemorizeSessionResponse.Memorized.Kind\x12 \n\x04item\x18\x02 \x01(\x0b\x32\x12.memwarden.v1.Item\x12(\n\x08\x64\x65\x63ision\x18\x03 \x01(\x0b\x32\x16.memwarden.v1.Decision\"d\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\r\n\tKIND_FACT\x10\x01\x12\x13\n\x0fKIND_PREFERENCE\x10\x02\x12\x13\n\x0fKIND_CORRECTION\x10\x03\x12\r\n\tKIND_CARD\x10\x04\x32\xad\x04\n\x0fLearningService\x12R\n\x0bPublishItem\x12 .memwarden.v1.PublishItemRequest\x1a!.memwarden.v1.PublishItemResponse\x12R\n\x0bPromoteItem\x12 .memwarden.v1.PromoteItemRequest\x1a!.memwarden.v1.PromoteItemResponse\x12R\n\x0b\x43onfirmCard\x12 .memwarden.v1.ConfirmCardRequest\x1a!.memwarden.v1.ConfirmCardResponse\x12R\n\x0b\x43heckHealth\x12 .memwarden.v1.CheckHealthRequest\x1a!.memwarden.v1.CheckHealthResponse\x12j\n\x13\x41pplyRecommendation\x12(.memwarden.v1.ApplyRecommendationRequest\x1a).memwarden.v1.ApplyRecommendationResponse\x12^\n\x0fMemorizeSession\x12$.memwarden.v1.MemorizeSessionRequest\x1a%.memwarden.v1.MemorizeSessionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bmemwarden/v1/learning.proto\x12\x0cmemwarden.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19memwarden/v1/memory.proto\"\x98\x03\n\x06\x45\x66\x66\x65\x63t\x12+\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32\x1b.memwarden.v1.Effect.Action\x12 \n\x04item\x18\x02 \x01(\x0b\x32\x12.memwarden.v1.Item\x12\x13\n\x0b\x64\x65leted_ids\x18\x03 \x03(\t\x12,\n\nresolution\x18\x04 \x01(\x0b\x32\x18.memwarden.v1.Resolution\x12\x14\n\x0c\x61lready_done\x18\x05 \x01(\x08\x12(\n\x08\x64\x65\x63ision\x18\x06 \x01(\x0b\x32\x16.memwarden.v1.Decision\x12\x31\n\rdisagreements\x18\x07 \x03(\x0b\x32\x1a.memwarden.v1.Disagreement\"\x88\x01\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41\x43TION_CREATED\x10\x01\x12\x11\n\rACTION_MERGED\x10\x02\x12\x13\n\x0f\x41\x43TION_REPLACED\x10\x03\x12\x12\n\x0e\x41\x43TION_DELETED\x10\x04\x12\x16\n\x12\x41\x43TION_NEEDS_PICKS\x10\x05\"\x9f\x01\n\x0c\x44isagreement\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x32\n\x07options\x18\x02 \x03(\x0b\x32!.memwarden.v1.Disagreement.Option\x1aM\n\x06Option\x12\n\n\x02id\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.google.protobuf.Value\x12\x10\n\x08item_ids\x18\x03 \x03(\t\"\xad\x01\n\x12PublishItemRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04team\x18\x03 \x01(\t\x12\x0c\n\x04keep\x18\x04 \x01(\x08\x12\x0f\n\x07preview\x18\x05 \x01(\x08\x12\x17\n\nif_version\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12&\n\x07\x63ontext\x18\x07 \x01(\x0b\x32\x15.memwarden.v1.ContextB\r\n\x0b_if_version\";\n\x13PublishItemResponse\x12$\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0b\x32\x14.memwarden.v1.Effect\"\xc1\x02\n\x12PromoteItemRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12;\n\x08\x66\x61llback\x18\x03 \x01(\x0e\x32).memwarden.v1.PromoteItemRequest.Fallback\x12\x0f\n\x07preview\x18\x04 \x01(\x08\x12\x17\n\nif_version\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nmerge_into\x18\x06 \x01(\t\x12&\n\x07\x63ontext\x18\x07 \x01(\x0b\x32\x15.memwarden.v1.Context\x12\r\n\x05picks\x18\x08 \x03(\t\"N\n\x08\x46\x61llback\x12\x18\n\x14\x46\x41LLBACK_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46\x41LLBACK_AS_IS\x10\x01\x12\x14\n\x10\x46\x41LLBACK_DISCARD\x10\x02\x42\r\n\x0b_if_version\";\n\x13PromoteItemResponse\x12$\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0b\x32\x14.memwarden.v1.Effect\"\xb5\x01\n\x12\x43onfirmCardRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x11\n\tsucceeded\x18\x03 \x01(\x08\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x17\n\nif_version\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12&\n\x07\x63ontext\x18\x06 \x01(\x0b\x32\x15.memwarden.v1.Context\x12\x12\n\nrequest_id\x18\x07 \x01(\tB\r\n\x0b_if_version\"a\n\x13\x43onfirmCardResponse\x12 \n\x04item\x18\x01 \x01(\x0b\x32\x12.memwarden.v1.Item\x12(\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0b\x32\x16.memwarden.v1.Decision\"\xce\x03\n\x0eRecommendation\x12\n\n\x02id\x18\x01 \x01(\t\x12/\n\x04kind\x18\x02 \x01(\x0e\x32!.memwarden.v1.Recommendation.Kind\x12\x33\n\x05items\x18\x03 \x03(\x0b\x32$.memwarden.v1.Recommendation.Subject\x12 \n\x04tier\x18\x04 \x01(\x0e\x32\x12.memwarden.v1.Tier\x12\r\n\x05owner\x18\x05 \x01(\t\x12%\n\x07signals\x18\x06 \x03(\x0b\x32\x14.memwarden.v1.Signal\x12\r\n\x05score\x18\x07 \x01(\x01\x12\x10\n\x08obstacle\x18\x08 \x01(\t\x1a\x66\n\x07Subject\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12 \n\x04tier\x18\x03 \x01(\x0e\x32\x12.memwarden.v1.Tier\x12\r\n\x05owner\x18\x04 \x01(\t\x12\r\n\x05title\x18\x05 \x01(\t\"i\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_MERGE\x10\x01\x12\x0f\n\x0bKIND_REVIEW\x10\x02\x12\x12\n\x0eKIND_MAKE_CARD\x10\x03\x12\x16\n\x12KIND_CLEAR_SOURCES\x10\x04\"\x8e\x01\n\x12\x43heckHealthRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12!\n\x05tiers\x18\x02 \x03(\x0e\x32\x12.memwarden.v1.Tier\x12\x0e\n\x06owners\x18\x03 \x03(\t\x12\r\n\x05limit\x18\x04 \x01(\x05\x12&\n\x07\x63ontext\x18\x05 \x01(\x0b\x32\x15.memwarden.v1.Context\"\xc7\x01\n\x13\x43heckHealthResponse\x12\x35\n\x0frecommendations\x18\x01 \x03(\x0b\x32\x1c.memwarden.v1.Recommendation\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\x16\n\x0e\x63\x61rds_examined\x18\x03 \x01(\x05\x12\x16\n\x0enotes_examined\x18\x04 \x01(\x05\x12\x11\n\ttruncated\x18\x05 \x01(\x08\x12(\n\x08\x64\x65\x63ision\x18\x06 \x01(\x0b\x32\x16.memwarden.v1.Decision\"\xbe\x01\n\x1a\x41pplyRecommendationRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12\x34\n\x0erecommendation\x18\x02 \x01(\x0b\x32\x1c.memwarden.v1.Recommendation\x12\x0f\n\x07preview\x18\x03 \x01(\x08\x12&\n\x07\x63ontext\x18\x04 \x01(\x0b\x32\x15.memwarden.v1.Context\x12\r\n\x05picks\x18\x05 \x03(\t\x12\x12\n\nrequest_id\x18\x06 \x01(\t\"C\n\x1b\x41pplyRecommendationResponse\x12$\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0b\x32\x14.memwarden.v1.Effect\"\xa8\x01\n\x04Turn\x12%\n\x04role\x18\x01 \x01(\x0e\x32\x17.memwarden.v1.Turn.Role\x12\x0c\n\x04text\x18\x02 \x01(\t\x12*\n\ntool_calls\x18\x03 \x03(\x0b\x32\x16.memwarden.v1.ToolCall\"?\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n\tROLE_USER\x10\x01\x12\x12\n\x0eROLE_ASSISTANT\x10\x02\"s\n\x16MemorizeSessionRequest\x12\x0e\n\x06memory\x18\x01 \x01(\t\x12!\n\x05turns\x18\x02 \x03(\x0b\x32\x12.memwarden.v1.Turn\x12&\n\x07\x63ontext\x18\x03 \x01(\x0b\x32\x15.memwarden.v1.Context\"\xba\x03\n\x17MemorizeSessionResponse\x12\x0f\n\x07\x65nabled\x18\x01 \x01(\x08\x12>\n\x05saved\x18\x02 \x03(\x0b\x32/.memwarden.v1.MemorizeSessionResponse.Memorized\x12\x0f\n\x07repeats\x18\x03 \x01(\x05\x12\x0f\n\x07refused\x18\x04 \x01(\x05\x12(\n\x08\x64\x65\x63ision\x18\x05 \x01(\x0b\x32\x16.memwarden.v1.Decision\x1a\x81\x02\n\tMemorized\x12\x42\n\x04kind\x18\x01 \x01(\x0e\x32\x34.memwarden.v1.MemorizeSessionResponse.Memorized.Kind\x12 \n\x04item\x18\x02 \x01(\x0b\x32\x12.memwarden.v1.Item\x12(\n\x08\x64\x65\x63ision\x18\x03 \x01(\x0b\x32\x16.memwarden.v1.Decision\"d\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\r\n\tKIND_FACT\x10\x01\x12\x13\n\x0fKIND_PREFERENCE\x10\x02\x12\x13\n\x0fKIND_CORRECTION\x10\x03\x12\r\n\tKIND_CARD\x10\x04\x32\xad\x04\n\x0fLearningService\x12R\n\x0bPublishItem\x12 .memwarden.v1.PublishItemRequest\x1a!.memwarden.v1.PublishItemResponse\x12R\n\x0bPromoteItem\x12 .memwarden.v1.PromoteItemRequest\x1a!.memwarden.v1.PromoteItemResponse\x12R\n\x0b\x43onfirmCard\x12 .memwarden.v1.ConfirmCardRequest\x1a!.memwarden.v1.ConfirmCardResponse\x12R\n\x0b\x43heckHealth\x12 .memwarden.v1.CheckHealthRequest\x1a!.memwarden.v1.CheckHealthResponse\x12j\n\x13\x41pplyRecommendation\x12(.memwarden.v1.ApplyRecommendationRequest\x1a).memwarden.v1.ApplyRecommendationResponse\x12^\n\x0fMemorizeSession\x12$.memwarden.v1.MemorizeSessionRequest\x1a%.memwarden.v1.MemorizeSessionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'memwarden.v1.learning_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_EFFECT']._serialized_start=73
-  _globals['_EFFECT']._serialized_end=405
-  _globals['_EFFECT_ACTION']._serialized_start=293
-  _globals['_EFFECT_ACTION']._serialized_end=405
-  _globals['_PUBLISHITEMREQUEST']._serialized_start=408
-  _globals['_PUBLISHITEMREQUEST']._serialized_end=581
-  _globals['_PUBLISHITEMRESPONSE']._serialized_start=583
-  _globals['_PUBLISHITEMRESPONSE']._serialized_end=642
-  _globals['_PROMOTEITEMREQUEST']._serialized_start=645
-  _globals['_PROMOTEITEMREQUEST']._serialized_end=951
-  _globals['_PROMOTEITEMREQUEST_FALLBACK']._serialized_start=858
-  _globals['_PROMOTEITEMREQUEST_FALLBACK']._serialized_end=936
-  _globals['_PROMOTEITEMRESPONSE']._serialized_start=953
-  _globals['_PROMOTEITEMRESPONSE']._serialized_end=1012
-  _globals['_CONFIRMCARDREQUEST']._serialized_start=1015
-  _globals['_CONFIRMCARDREQUEST']._serialized_end=1176
-  _globals['_CONFIRMCARDRESPONSE']._serialized_start=1178
-  _globals['_CONFIRMCARDRESPONSE']._serialized_end=1275
-  _globals['_RECOMMENDATION']._serialized_start=1278
-  _globals['_RECOMMENDATION']._serialized_end=1740
-  _globals['_RECOMMENDATION_SUBJECT']._serialized_start=1531
-  _globals['_RECOMMENDATION_SUBJECT']._serialized_end=1633
-  _globals['_RECOMMENDATION_KIND']._serialized_start=1635
-  _globals['_RECOMMENDATION_KIND']._serialized_end=1740
-  _globals['_CHECKHEALTHREQUEST']._serialized_start=1743
-  _globals['_CHECKHEALTHREQUEST']._serialized_end=1885
-  _globals['_CHECKHEALTHRESPONSE']._serialized_start=1888
-  _globals['_CHECKHEALTHRESPONSE']._serialized_end=2087
-  _globals['_APPLYRECOMMENDATIONREQUEST']._serialized_start=2090
-  _globals['_APPLYRECOMMENDATIONREQUEST']._serialized_end=2245
-  _globals['_APPLYRECOMMENDATIONRESPONSE']._serialized_start=2247
-  _globals['_APPLYRECOMMENDATIONRESPONSE']._serialized_end=2314
-  _globals['_TURN']._serialized_start=2317
-  _globals['_TURN']._serialized_end=2485
-  _globals['_TURN_ROLE']._serialized_start=2422
-  _globals['_TURN_ROLE']._serialized_end=2485
-  _globals['_MEMORIZESESSIONREQUEST']._serialized_start=2487
-  _globals['_MEMORIZESESSIONREQUEST']._serialized_end=2602
-  _globals['_MEMORIZESESSIONRESPONSE']._serialized_start=2605
-  _globals['_MEMORIZESESSIONRESPONSE']._serialized_end=3047
-  _globals['_MEMORIZESESSIONRESPONSE_MEMORIZED']._serialized_start=2790
-  _globals['_MEMORIZESESSIONRESPONSE_MEMORIZED']._serialized_end=3047
-  _globals['_MEMORIZESESSIONRESPONSE_MEMORIZED_KIND']._serialized_start=2947
-  _globals['_MEMORIZESESSIONRESPONSE_MEMORIZED_KIND']._serialized_end=3047
-  _globals['_LEARNINGSERVICE']._serialized_start=3050
-  _globals['_LEARNINGSERVICE']._serialized_end=3607
+  _globals['_EFFECT']._serialized_start=103
+  _globals['_EFFECT']._serialized_end=511
+  _globals['_EFFECT_ACTION']._serialized_start=375
+  _globals['_EFFECT_ACTION']._serialized_end=511
+  _globals['_DISAGREEMENT']._serialized_start=514
+  _globals['_DISAGREEMENT']._serialized_end=673
+  _globals['_DISAGREEMENT_OPTION']._serialized_start=596
+  _globals['_DISAGREEMENT_OPTION']._serialized_end=673
+  _globals['_PUBLISHITEMREQUEST']._serialized_start=676
+  _globals['_PUBLISHITEMREQUEST']._serialized_end=849
+  _globals['_PUBLISHITEMRESPONSE']._serialized_start=851
+  _globals['_PUBLISHITEMRESPONSE']._serialized_end=910
+  _globals['_PROMOTEITEMREQUEST']._serialized_start=913
+  _globals['_PROMOTEITEMREQUEST']._serialized_end=1234
+  _globals['_PROMOTEITEMREQUEST_FALLBACK']._serialized_start=1141
+  _globals['_PROMOTEITEMREQUEST_FALLBACK']._serialized_end=1219
+  _globals['_PROMOTEITEMRESPONSE']._serialized_start=1236
+  _globals['_PROMOTEITEMRESPONSE']._serialized_end=1295
+  _globals['_CONFIRMCARDREQUEST']._serialized_start=1298
+  _globals['_CONFIRMCARDREQUEST']._serialized_end=1479
+  _globals['_CONFIRMCARDRESPONSE']._serialized_start=1481
+  _globals['_CONFIRMCARDRESPONSE']._serialized_end=1578
+  _globals['_RECOMMENDATION']._serialized_start=1581
+  _globals['_RECOMMENDATION']._serialized_end=2043
+  _globals['_RECOMMENDATION_SUBJECT']._serialized_start=1834
+  _globals['_RECOMMENDATION_SUBJECT']._serialized_end=1936
+  _globals['_RECOMMENDATION_KIND']._serialized_start=1938
+  _globals['_RECOMMENDATION_KIND']._serialized_end=2043
+  _globals['_CHECKHEALTHREQUEST']._serialized_start=2046
+  _globals['_CHECKHEALTHREQUEST']._serialized_end=2188
+  _globals['_CHECKHEALTHRESPONSE']._serialized_start=2191
+  _globals['_CHECKHEALTHRESPONSE']._serialized_end=2390
+  _globals['_APPLYRECOMMENDATIONREQUEST']._serialized_start=2393
+  _globals['_APPLYRECOMMENDATIONREQUEST']._serialized_end=2583
+  _globals['_APPLYRECOMMENDATIONRESPONSE']._serialized_start=2585
+  _globals['_APPLYRECOMMENDATIONRESPONSE']._serialized_end=2652
+  _globals['_TURN']._serialized_start=2655
+  _globals['_TURN']._serialized_end=2823
+  _globals['_TURN_ROLE']._serialized_start=2760
+  _globals['_TURN_ROLE']._serialized_end=2823
+  _globals['_MEMORIZESESSIONREQUEST']._serialized_start=2825
+  _globals['_MEMORIZESESSIONREQUEST']._serialized_end=2940
+  _globals['_MEMORIZESESSIONRESPONSE']._serialized_start=2943
+  _globals['_MEMORIZESESSIONRESPONSE']._serialized_end=3385
+  _globals['_MEMORIZESESSIONRESPONSE_MEMORIZED']._serialized_start=3128
+  _globals['_MEMORIZESESSIONRESPONSE_MEMORIZED']._serialized_end=3385
+  _globals['_MEMORIZESESSIONRESPONSE_MEMORIZED_KIND']._serialized_start=3285
+  _globals['_MEMORIZESESSIONRESPONSE_MEMORIZED_KIND']._serialized_end=3385
+  _globals['_LEARNINGSERVICE']._serialized_start=3388
+  _globals['_LEARNINGSERVICE']._serialized_end=3945
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from memwarden.v1 import memory_pb2 as _memory_pb2
@@ -40,6 +41,8 @@ class Effect(_message.Message):
         """An earlier copy was brought up to date."""
         ACTION_DELETED: Effect._Action.ValueType  # 4
         """Nothing was saved."""
+        ACTION_NEEDS_PICKS: Effect._Action.ValueType  # 5
+        """Only in a preview. There is no result until each of `disagreements` has a pick."""
 
     class Action(_Action, metaclass=_ActionEnumTypeWrapper): ...
     ACTION_UNSPECIFIED: Effect.Action.ValueType  # 0
@@ -50,6 +53,8 @@ class Effect(_message.Message):
     """An earlier copy was brought up to date."""
     ACTION_DELETED: Effect.Action.ValueType  # 4
     """Nothing was saved."""
+    ACTION_NEEDS_PICKS: Effect.Action.ValueType  # 5
+    """Only in a preview. There is no result until each of `disagreements` has a pick."""
 
     ACTION_FIELD_NUMBER: _builtins.int
     ITEM_FIELD_NUMBER: _builtins.int
@@ -57,6 +62,7 @@ class Effect(_message.Message):
     RESOLUTION_FIELD_NUMBER: _builtins.int
     ALREADY_DONE_FIELD_NUMBER: _builtins.int
     DECISION_FIELD_NUMBER: _builtins.int
+    DISAGREEMENTS_FIELD_NUMBER: _builtins.int
     action: Global___Effect.Action.ValueType
     already_done: _builtins.bool
     """An earlier call had done it, and this one changed nothing."""
@@ -72,6 +78,10 @@ class Effect(_message.Message):
 
     @_builtins.property
     def decision(self) -> _memory_pb2.Decision: ...
+    @_builtins.property
+    def disagreements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Disagreement]:
+        """All that take a pick, also those that have one."""
+
     def __init__(
         self,
         *,
@@ -81,14 +91,71 @@ class Effect(_message.Message):
         resolution: _memory_pb2.Resolution | None = ...,
         already_done: _builtins.bool = ...,
         decision: _memory_pb2.Decision | None = ...,
+        disagreements: _abc.Iterable[Global___Disagreement] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "item", b"item", "resolution", b"resolution"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "already_done", b"already_done", "decision", b"decision", "deleted_ids", b"deleted_ids", "item", b"item", "resolution", b"resolution"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "already_done", b"already_done", "decision", b"decision", "deleted_ids", b"deleted_ids", "disagreements", b"disagreements", "item", b"item", "resolution", b"resolution"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Effect: _TypeAlias = Effect  # noqa: Y015
+
+@_typing.final
+class Disagreement(_message.Message):
+    """Something in which the items of a step differ, so that a person has to pick the result's value."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Option(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ID_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        ITEM_IDS_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        """What to put in `picks`. Empty if the result can't have this value."""
+        @_builtins.property
+        def value(self) -> _struct_pb2.Value:
+            """Unset for "none", and for a part that every merge replaces, such as `content`."""
+
+        @_builtins.property
+        def item_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The items that have this value."""
+
+        def __init__(
+            self,
+            *,
+            id: _builtins.str = ...,
+            value: _struct_pb2.Value | None = ...,
+            item_ids: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "item_ids", b"item_ids", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """`fields.NAME`, `key`, or another part of an item that a policy may hide it by, as `author`."""
+    @_builtins.property
+    def options(self) -> _containers.RepeatedCompositeFieldContainer[Global___Disagreement.Option]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        options: _abc.Iterable[Global___Disagreement.Option] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "options", b"options"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Disagreement: _TypeAlias = Disagreement  # noqa: Y015
 
 @_typing.final
 class PublishItemRequest(_message.Message):
@@ -188,6 +255,7 @@ class PromoteItemRequest(_message.Message):
     IF_VERSION_FIELD_NUMBER: _builtins.int
     MERGE_INTO_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    PICKS_FIELD_NUMBER: _builtins.int
     memory: _builtins.str
     id: _builtins.str
     fallback: Global___PromoteItemRequest.Fallback.ValueType
@@ -197,6 +265,10 @@ class PromoteItemRequest(_message.Message):
     """The id of the org's card to merge into, where the resolution says review. A veto still holds."""
     @_builtins.property
     def context(self) -> _memory_pb2.Context: ...
+    @_builtins.property
+    def picks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """An option's id for each disagreement that a preview lists. It takes a user in person."""
+
     def __init__(
         self,
         *,
@@ -207,10 +279,11 @@ class PromoteItemRequest(_message.Message):
         if_version: _builtins.int | None = ...,
         merge_into: _builtins.str = ...,
         context: _memory_pb2.Context | None = ...,
+        picks: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "context", b"context", "if_version", b"if_version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "context", b"context", "fallback", b"fallback", "id", b"id", "if_version", b"if_version", "memory", b"memory", "merge_into", b"merge_into", "preview", b"preview"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "context", b"context", "fallback", b"fallback", "id", b"id", "if_version", b"if_version", "memory", b"memory", "merge_into", b"merge_into", "picks", b"picks", "preview", b"preview"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__if_version: _TypeAlias = _typing.Literal["if_version"]  # noqa: Y015
     _WhichOneofArgType__if_version: _TypeAlias = _typing.Literal["_if_version", b"_if_version"]  # noqa: Y015
@@ -248,6 +321,7 @@ class ConfirmCardRequest(_message.Message):
     NOTE_FIELD_NUMBER: _builtins.int
     IF_VERSION_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     memory: _builtins.str
     id: _builtins.str
     succeeded: _builtins.bool
@@ -256,6 +330,8 @@ class ConfirmCardRequest(_message.Message):
     """Added to `verification` after a successful run, and to `cautions` after a failed one."""
     if_version: _builtins.int
     """The version that was run, so that steps added since aren't confirmed with it."""
+    request_id: _builtins.str
+    """Sent again within 24 hours with the same id, the request takes no second effect."""
     @_builtins.property
     def context(self) -> _memory_pb2.Context: ...
     def __init__(
@@ -267,10 +343,11 @@ class ConfirmCardRequest(_message.Message):
         note: _builtins.str = ...,
         if_version: _builtins.int | None = ...,
         context: _memory_pb2.Context | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "context", b"context", "if_version", b"if_version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "context", b"context", "id", b"id", "if_version", b"if_version", "memory", b"memory", "note", b"note", "succeeded", b"succeeded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "context", b"context", "id", b"id", "if_version", b"if_version", "memory", b"memory", "note", b"note", "request_id", b"request_id", "succeeded", b"succeeded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__if_version: _TypeAlias = _typing.Literal["if_version"]  # noqa: Y015
     _WhichOneofArgType__if_version: _TypeAlias = _typing.Literal["_if_version", b"_if_version"]  # noqa: Y015
@@ -316,7 +393,7 @@ class Recommendation(_message.Message):
         KIND_MERGE: Recommendation._Kind.ValueType  # 1
         """The items are cards of one scenario."""
         KIND_REVIEW: Recommendation._Kind.ValueType  # 2
-        """They may be. Applying it merges them."""
+        """They may be, or they disagree and take picks. Applying it merges them."""
         KIND_MAKE_CARD: Recommendation._Kind.ValueType  # 3
         """The items are notes that together form a card. Applying it keeps the notes."""
         KIND_CLEAR_SOURCES: Recommendation._Kind.ValueType  # 4
@@ -327,7 +404,7 @@ class Recommendation(_message.Message):
     KIND_MERGE: Recommendation.Kind.ValueType  # 1
     """The items are cards of one scenario."""
     KIND_REVIEW: Recommendation.Kind.ValueType  # 2
-    """They may be. Applying it merges them."""
+    """They may be, or they disagree and take picks. Applying it merges them."""
     KIND_MAKE_CARD: Recommendation.Kind.ValueType  # 3
     """The items are notes that together form a card. Applying it keeps the notes."""
     KIND_CLEAR_SOURCES: Recommendation.Kind.ValueType  # 4
@@ -379,7 +456,7 @@ class Recommendation(_message.Message):
     owner: _builtins.str
     score: _builtins.float
     obstacle: _builtins.str
-    """Why reach doesn't let this caller apply it. Empty if it does."""
+    """Why this caller can't apply it, if that is known beforehand."""
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Recommendation.Subject]: ...
     @_builtins.property
@@ -487,14 +564,22 @@ class ApplyRecommendationRequest(_message.Message):
     RECOMMENDATION_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    PICKS_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     memory: _builtins.str
     preview: _builtins.bool
+    request_id: _builtins.str
+    """Sent again within 24 hours with the same id, the request takes no second effect."""
     @_builtins.property
     def recommendation(self) -> Global___Recommendation:
         """As CheckHealth gave it, or with other items or another target."""
 
     @_builtins.property
     def context(self) -> _memory_pb2.Context: ...
+    @_builtins.property
+    def picks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """An option's id for each disagreement that a preview lists. It takes a user in person."""
+
     def __init__(
         self,
         *,
@@ -502,10 +587,12 @@ class ApplyRecommendationRequest(_message.Message):
         recommendation: Global___Recommendation | None = ...,
         preview: _builtins.bool = ...,
         context: _memory_pb2.Context | None = ...,
+        picks: _abc.Iterable[_builtins.str] | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "recommendation", b"recommendation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "memory", b"memory", "preview", b"preview", "recommendation", b"recommendation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "memory", b"memory", "picks", b"picks", "preview", b"preview", "recommendation", b"recommendation", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

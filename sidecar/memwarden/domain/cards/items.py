@@ -8,16 +8,9 @@ from memwarden.domain.cards.card import Card, Step
 from memwarden.domain.cards.credit import credited
 from memwarden.domain.cards.markdown import parse, render
 from memwarden.domain.cards.merge import merge
-from memwarden.domain.cards.outcome import Bearing, Signal
 from memwarden.domain.items import Item, Lineage, Origin, Source, earliest
 
 SOURCES_KEPT = 200
-_LEAST_TRUSTED_FIRST = (
-    Origin.EXTERNAL,
-    Origin.TOOL_OUTPUT,
-    Origin.AGENT_GENERATED,
-    Origin.USER_INPUT,
-)
 
 
 def card_of(item: Item) -> Card | None:
@@ -42,7 +35,7 @@ def unconfirmed(card: Card) -> Card:
 
 
 def merged(into: Item, additions: Sequence[Item]) -> Item:
-    """All are cards. Of two values of a field, the earlier item's stays."""
+    """All are cards. Where they disagree, the result still needs a person's picks."""
     items = [into, *additions]
     card = reduce(merge, filter(None, map(card_of, items)))
     return credited(as_card(labelled(into, items), card), items)
@@ -51,20 +44,12 @@ def merged(into: Item, additions: Sequence[Item]) -> Item:
 def labelled(item: Item, parts: Sequence[Item]) -> Item:
     """With all that policies know of its parts: no label is lost, and no origin improves."""
     fields = {name: value for each in reversed(parts) for name, value in each.fields.items()}
-    origins = {each.origin for each in parts}
     return replace(
         item,
         fields=fields,
-        origin=next(each for each in _LEAST_TRUSTED_FIRST if each in origins),
+        origin=reduce(Origin.least_with, (each.origin for each in parts)),
         pii=tuple(sorted({entity for each in parts for entity in each.pii})),
     )
-
-
-def clash(items: Sequence[Item]) -> Signal | None:
-    """Policies go by fields, so text must not slip under another's labels unnoticed."""
-    values = {name: value for each in items for name, value in each.fields.items()}
-    same = all(values[name] == value for each in items for name, value in each.fields.items())
-    return None if same else Signal("fields", Bearing.DIFFERS, "a field has another value")
 
 
 def renewed(item: Item, into: Item, addition: Item) -> Item:

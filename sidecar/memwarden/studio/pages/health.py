@@ -4,6 +4,7 @@ import contextlib
 
 from memwarden.client import Conflict, Health, MemwardenError, NotFound, Recommendation
 from memwarden.studio.pages.choosing import Chosen, chosen
+from memwarden.studio.pages.picks import picks
 from memwarden.studio.visit import Answer, Redirect, Routes, View, Visit
 
 _MOST = 200
@@ -29,22 +30,32 @@ def compare(visit: Visit, problem: MemwardenError | None = None) -> Answer:
     if not advised.obstacle:
         try:
             effect = visit.client.apply_recommendation(
-                advised, preview=True, memory=memory, execution_id=choice.run
+                advised,
+                picks=picks(visit).values(),
+                preview=True,
+                memory=memory,
+                execution_id=choice.run,
             )
         except MemwardenError as error:
             problem = problem or error
     values = {"choice": choice, "advised": advised, "items": items, "effect": effect}
-    return View("health/compare.html", values, problem)
+    return View("health/compare.html", values | {"back": _listing(visit)}, problem)
 
 
 def apply(visit: Visit) -> Answer:
     choice = chosen(visit)
     advised = _recommendation(visit, choice)
     try:
-        visit.client.apply_recommendation(advised, memory=choice.memory.id, execution_id=choice.run)
+        visit.client.apply_recommendation(
+            advised, picks=picks(visit).values(), memory=choice.memory.id, execution_id=choice.run
+        )
     except MemwardenError as error:
         return compare(visit, error)
-    return Redirect(visit.url("health", **{**visit.query, "id": ""}), "Applied.")
+    return Redirect(_listing(visit), "Applied.")
+
+
+def _listing(visit: Visit) -> str:
+    return visit.url("health", **{**visit.query, **dict.fromkeys(["id", *picks(visit)])})
 
 
 def _checked(visit: Visit, choice: Chosen) -> Health:

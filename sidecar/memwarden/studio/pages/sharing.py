@@ -7,6 +7,7 @@ from memwarden.client import Conflict, Effect, Item, MemwardenError, NotFound
 from memwarden.client.learning_model import Fallback
 from memwarden.studio.pages.choosing import chosen
 from memwarden.studio.pages.memory import opened, place
+from memwarden.studio.pages.picks import picks
 from memwarden.studio.visit import PAGE_SIZE, Answer, Redirect, Routes, View, Visit
 
 _DONE = {
@@ -65,6 +66,7 @@ def _promote(visit: Visit, preview: bool) -> Effect:
         visit.get("id"),
         fallback=visit.choice("fallback", get_args(Fallback)),
         merge_into=visit.get("into") or None,
+        picks=picks(visit).values(),
         preview=preview,
         if_version=None if preview else visit.number("version"),
         memory=visit.get("memory") or None,
@@ -83,6 +85,7 @@ def _preview(visit: Visit, step: _Step, name: str, problem: MemwardenError | Non
         "effect": effect,
         "target": target,
         "place": place(visit),
+        "picks": picks(visit),
     }
     if problem and problem.reason == "NOT_A_CARD":  # a choice to make, not a failure
         return View(f"sharing/{name}.html", values | {"is_no_card": True})
@@ -92,10 +95,13 @@ def _preview(visit: Visit, step: _Step, name: str, problem: MemwardenError | Non
 
 def _target(visit: Visit, effect: Effect) -> Item | None:
     """What it merges into or replaces, as that is now."""
-    if not (effect.item and effect.item.id):
+    into = effect.item.id if effect.item else ""
+    if effect.action == "needs_picks":
+        into = visit.get("into")
+    if not into:
         return None
     try:
-        return visit.client.get(effect.item.id, memory=visit.get("memory") or None).item
+        return visit.client.get(into, memory=visit.get("memory") or None).item
     except NotFound:
         return None
 
