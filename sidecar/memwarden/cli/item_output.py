@@ -122,6 +122,8 @@ def explain(error: Exception) -> str:
 
 def _details(item: Item, decision: Decision) -> None:
     redacted = Counter(redaction.entity for redaction in decision.redactions)
+    author = " via ".join(filter(None, (item.author_user, item.author_agent)))
+    editor = " via ".join(filter(None, (item.editor_user, item.editor_agent)))
     rows = {
         "id": item.id,
         "key": item.key,
@@ -130,7 +132,8 @@ def _details(item: Item, decision: Decision) -> None:
         "card": _standing(item.card) if item.card else "",
         "fields": fields(item),
         "origin": item.origin,
-        "author": " via ".join(filter(None, (item.author_user, item.author_agent))),
+        "author": author,
+        "editor": editor if editor != author else "",
         "session": item.session_id,
         "created": moment(item.create_time),
         "updated": moment(item.update_time) if item.update_time != item.create_time else "",

@@ -18,7 +18,7 @@ from memwarden.domain.cards import markdown
 from memwarden.domain.duration import parse_duration
 from memwarden.domain.validation import ID_CHARACTERS
 
-_DOTTED = re.compile(r"\d+\.\d+")
+_DOTTED = re.compile(r"\d+[.,]\d+")
 _NUMBERING = re.compile(
     r"(?:(?<![a-z])|(?=[A-Z]))"
     r"(?i:version|ver|release|revision|rev|build|section|chapter|clause|step)(?![a-z])"

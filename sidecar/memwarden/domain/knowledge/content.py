@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from memwarden.domain.errors import Invalid
 from memwarden.domain.knowledge.paths import is_attributes, is_markdown, skill_of
-from memwarden.text import decode, encoding_of
-from memwarden.text import normalised as normalised
-from memwarden.text import text_if_any as text_if_any
+from memwarden.text import decode, encoding_of, normalised
 
 _ATTRIBUTE_LINE_BYTES = 2047
 _WORDS = re.compile(rb"[\x20-\x7e]{6,}|(?:[\x20-\x7e]\x00){6,}")

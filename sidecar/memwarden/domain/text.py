@@ -1,5 +1,0 @@
-"""See memwarden.text."""
-
-from memwarden.text import decode
-
-__all__ = ["decode"]
