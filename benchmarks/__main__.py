@@ -4,7 +4,18 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from benchmarks import cards, fleet, footprint, gate, knowledge, locomo, overload, pii, rig
+from benchmarks import (
+    cards,
+    fairness,
+    fleet,
+    footprint,
+    gate,
+    knowledge,
+    locomo,
+    overload,
+    pii,
+    rig,
+)
 
 
 async def main(arguments: argparse.Namespace) -> None:
@@ -31,6 +42,7 @@ async def main(arguments: argparse.Namespace) -> None:
     await footprint.report()
     await knowledge.report()
     await overload.report()
+    await fairness.report()
     await fleet.report()
 
 

@@ -23,7 +23,7 @@ from tests.support.sidecars import Served
 TARGET = 3
 _ITEMS, _LOUD_ITEMS, _LOUD_USERS = 200, 500, 4
 _MEAN_PAUSE = 0.025
-_SETTLING_SECONDS = 1.5
+_SETTLING_SECONDS = 2.5
 _TEXTS = Texts(1)
 
 

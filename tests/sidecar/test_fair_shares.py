@@ -15,7 +15,7 @@ from memwarden.domain.analysis import Analyser
 from memwarden.domain.errors import Shed
 from memwarden.domain.identity import Principal
 from memwarden.domain.pii import Job
-from memwarden.domain.priority import Priority, current_org, give_way, must_give_way
+from memwarden.domain.priority import Priority, current_org, give_way, large_write, must_give_way
 from memwarden.domain.shares import FairSemaphore, FairThreads
 from memwarden.gate.pii_workers import Workers
 from memwarden.server.rates import Rate
@@ -174,6 +174,24 @@ async def test_a_call_that_takes_long_gives_way_until_the_other_org_has_left():
 
     await as_org("quiet", settle, priority)
     assert await as_org("loud", work, priority) == [False, True, False]
+
+
+@pytest.mark.parametrize(("others", "at_once"), [([], 3), (["quiet"], 1)])
+async def test_large_writes_take_turns_only_beside_another_org(others, at_once):
+    priority, writing, done = Priority(lambda: 0), [], asyncio.Event()
+
+    async def write():
+        async with large_write():
+            writing.append(True)
+            await done.wait()
+
+    for org in ("loud", *others):
+        await as_org(org, settle, priority)
+    writes = [as_org("loud", write, priority, heavy=True) for _ in range(3)]
+    await settle()
+    assert len(writing) == at_once
+    done.set()
+    await asyncio.gather(*writes)
 
 
 async def test_a_long_text_has_the_same_terms_in_steps_and_lets_other_calls_by():

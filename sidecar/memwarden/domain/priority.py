@@ -29,6 +29,7 @@ class _Org:
     """How long its heavy work may still be held back, as of `checked`."""
     slice_end: float = -math.inf
     pausing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 @dataclass(slots=True, eq=False)
@@ -127,6 +128,13 @@ async def give_way_if_heavy() -> None:
     """For a step that every call takes. A light call or a lone org goes straight on."""
     if (call := _CALL.get()) and call.priority.must_give_way(call):
         await call.priority.pause(call.org)
+
+
+def large_write() -> contextlib.AbstractAsyncContextManager[None]:
+    """A statement can't give way, so an org that has to gets one large write at a time."""
+    if (call := _CALL.get()) and call.priority.must_give_way(call):
+        return call.org.writing
+    return contextlib.nullcontext()
 
 
 def give_way_in_thread() -> None:

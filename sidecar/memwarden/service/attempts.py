@@ -9,6 +9,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from memwarden.domain.errors import Unavailable
+from memwarden.domain.priority import give_way_if_heavy
 from memwarden.domain.records import Conflict
 from memwarden.gate.call import Call
 from memwarden.gate.gate import Gate
@@ -43,6 +44,7 @@ class Attempts:
 
     async def _take_turn(self, subjects: Iterable[str], held: contextlib.AsyncExitStack) -> bool:
         deadline = asyncio.get_running_loop().time() + _TURN_SECONDS
+        await give_way_if_heavy()
         for subject in sorted(set(subjects)):
             if lock := self._locks.get(subject):
                 try:

@@ -39,9 +39,10 @@ class Reading:
             return
         self._replace(_ESCAPE, _decode)
         if not self.text.isascii():
-            self.text = self.text.translate(
-                {ord(each): _fold(each) for each in set(_NOT_ASCII.findall(self.text))}
-            )
+            folds = {each: _fold(each) for each in set(_NOT_ASCII.findall(self.text))}
+            # Most of a long text's scan would be this one step, which holds the GIL.
+            if changes := {ord(each): new for each, new in folds.items() if new != each}:
+                self.text = self.text.translate(changes)
         self._replace(_DROPPED, lambda _: "")
 
     def shorten(self, pattern: re.Pattern[str], character: str) -> None:
