@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from types import SimpleNamespace
 
+import asyncpg
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +22,7 @@ from memwarden.gate.pii_workers import Workers
 from memwarden.server.rates import Rate
 from memwarden.service.indexer import Indexer
 from tests.sidecar.test_admission import Calls, settle
+from tests.support.sidecars import eventually
 
 
 def as_org(org, work, priority=None, *, heavy=False):
@@ -55,6 +57,27 @@ async def test_one_org_cannot_hold_every_connection():
     assert (quiet[2].done(), sum(each.done() for each in loud)) == (True, 8)
     for each in loud:
         each.cancel()
+
+
+async def test_stores_that_are_stuck_leave_a_connection_for_another_org(postgres_site):
+    served = await postgres_site.start(pool_size=4, database_timeout="10m")
+    loud, quiet = (served.caller(org=org, user="u") for org in ("loud", "quiet"))
+    await loud.store("first")
+    locking = await asyncpg.connect(postgres_site.database)
+    try:
+        await locking.execute("BEGIN; SELECT FROM memwarden.scopes WHERE org = 'loud' FOR UPDATE")
+        stuck = [asyncio.create_task(loud.store(f"note {number}")) for number in range(12)]
+        waiting = (
+            "SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock' "
+            "AND datname = current_database() OFFSET 2"
+        )
+        await eventually(lambda: postgres_site.query(waiting))
+        await quiet.store("tea")
+        assert len((await quiet.search("tea")).hits) == 1
+        assert not any(each.done() for each in stuck)
+    finally:
+        await locking.close()
+    await asyncio.gather(*stuck)
 
 
 @given(st.lists(st.sampled_from("aab") | st.integers(0, 30), max_size=30), st.booleans())

@@ -21,8 +21,10 @@ class OverloadConfig(Section):
 
 DESCRIPTIONS: Mapping[str, str] = {
     "overload": "Rate limits, and the queue of calls. Each worker counts for itself.",
-    "overload.principal_rate": "The calls a second that one principal may make.",
-    "overload.org_rate": "The calls a second that one org may make.",
+    "overload.principal_rate": (
+        "The calls a second that one principal may make. A batch counts by its drafts."
+    ),
+    "overload.org_rate": "The calls a second that one org may make. A batch counts by its drafts.",
     "overload.burst": "How much unused time a caller may save up, and spend at once.",
     "overload.max_running": "The calls that are worked on at once.",
     "overload.max_waiting": "The calls that may wait for their turn.",
