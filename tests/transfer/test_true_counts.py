@@ -164,7 +164,9 @@ def test_what_a_reader_leaves_out_is_said_once(read, notes):
     rows = read("content,price\na,2.00\nb,1.10\nc,3.50\n")
     assert [row.fields["price"] for row in rows] == [2, 1.1, 3.5]
     read(json.dumps({"results": [{"memory": "a"}], "relations": [{"source": "a"}] * 2}))
-    zeros, graph = notes
+    read(json.dumps({"content": "a", "n": 1, "fields": {"n": 2}}))
+    zeros, graph, twice = notes
+    assert "The one in `fields` is kept" in twice
     assert zeros.startswith("field price is read as numbers")
     assert "--type price=string" in zeros
     assert "relations" in graph

@@ -172,7 +172,8 @@ def list_items(
         page = within_reach(client.list(**request))
         items, more = page.items, page.next_page_token
         if everything and more:
-            items, more = (*items, *client.list_all(**request | {"page_token": more})), ""
+            request["page_token"] = more
+            items, more = (*items, *client.list_all(**request)), ""
     if as_json:
         item_output.as_json({"items": items, "next_page_token": more})
         return

@@ -69,7 +69,8 @@ class Outcomes:
             self.tally.stored += 1
             self._remember(item, row.line, is_new=True)
             if earlier:
-                self._uncount(*earlier, f"was replaced by line {row.line}, which has its key")
+                line, is_new = earlier
+                self._uncount(line, is_new, f"was replaced by line {row.line}, which has its key")
                 self.tally.replaced += 1
             elif item.version > 1 and row.key:
                 self._remark(row, "{rows} took the place of an item with the same key")

@@ -85,6 +85,8 @@ def _row(record: Record, columns: Columns, spelling: Spelling, note: Callable[[s
     # mem0 has a few names both beside its metadata and in it, where they are the user's own.
     stated = parts.pop("fields", {})
     fields = loose | stated
+    if any(fields[name] != value for name, value in loose.items()):
+        note("A name has one value in `fields` and another beside it. The one in `fields` is kept.")
     for name in sorted(fields.keys() & columns.types.keys()):
         try:
             fields[name] = spelling.declared(fields[name], columns.types[name])
