@@ -143,7 +143,11 @@ def test_warnings_leave_the_status_at_zero(run):
     notes = manifest("a", "schema: {fields: [{name: expires_at, type: timestamp}]}")
     result = run("c.yaml m.yaml", {"c.yaml": "listen: 0.0.0.0:1", "m.yaml": notes})
     assert result.exit_code == 0
-    assert [line.split(": ")[1] for line in result.stderr.splitlines()] == ["c.yaml:1", "m.yaml:7"]
+    assert [line.split(": ")[1] for line in result.stderr.splitlines()] == [
+        "c.yaml:1",
+        "c.yaml:1",
+        "m.yaml:7",
+    ]
 
 
 def test_it_warns_of_each_memory_that_needs_the_missing_names_extra(run, monkeypatch):

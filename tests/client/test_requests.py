@@ -2,7 +2,8 @@ import traceback
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
-import grpc
+import grpcfrom unittest.mock import ANY
+
 import pytest
 from google.protobuf.json_format import MessageToDict
 
@@ -61,17 +62,17 @@ def test_each_store_gets_a_request_id_of_its_own(client, sidecar):
 
 
 def test_update_tells_empty_from_left_out(client, sidecar):
-    client.update("1", ttl=timedelta(hours=1))
-    assert sent(sidecar) == {"id": "1", "ttl": "3600s"}
+    client.update("1", ttl=timedelta(hours=1), request_id="r")
+    assert sent(sidecar) == {"id": "1", "ttl": "3600s", "request_id": "r"}
     client.update("1", "", fields={})
-    assert sent(sidecar) == {"id": "1", "content": "", "fields": {}}
+    assert sent(sidecar) == {"id": "1", "content": "", "fields": {}, "request_id": ANY}
 
 
 def test_get_and_delete_go_by_id_or_by_key(client, sidecar):
     client.get("1", neighbors=2)
     assert sent(sidecar) == {"id": "1", "neighbors": 2}
     client.delete(key="k", tier="team", owner="sre", if_version=3)
-    assert sent(sidecar) == {"key": "k", "tier": "TIER_TEAM", "owner": "sre", "if_version": "3"}
+    assert sent(sidecar) == {"key": "k", "tier": "TIER_TEAM", "owner": "sre", "if_version": "3", "request_id": ANY}
 
 
 def test_a_lone_tier_or_owner_is_not_split_into_letters(client, sidecar):

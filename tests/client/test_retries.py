@@ -8,8 +8,9 @@ from memwarden import DeadlineExceeded, ResourceExhausted, Unavailable
 from memwarden.client.attempts import Attempts
 from tests.support.scripted_sidecar import ScriptedSidecar, refusal
 
-REPEATABLE = [("store", "a"), ("store_batch", ["a"]), ("search", "a"), ("get", "1")]
-UNREPEATABLE = ["update", "delete"]
+REPEATABLE = [("store_batch", ["a"])] + [
+    (method, "1") for method in ("store", "search", "get", "update", "delete")
+]
 
 
 def cut_off(context):
@@ -30,23 +31,21 @@ def vacant(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("method", "argument"), REPEATABLE)
-def test_reads_and_stores_are_sent_again_unchanged(client, sidecar, pauses, method, argument):
+def test_reads_and_writes_are_sent_again_unchanged(client, sidecar, pauses, method, argument):
     sidecar.answers = [refusal("UNAVAILABLE"), cut_off]
     getattr(client, method)(argument)
     assert [call.request for call in sidecar.calls] == [sidecar.request] * 3
 
 
-@pytest.mark.parametrize("method", UNREPEATABLE)
 @pytest.mark.parametrize("failure", [refusal("UNAVAILABLE", retry_after=0), cut_off])
-def test_an_update_or_delete_that_may_have_happened_is_not(client, sidecar, method, failure):
+def test_an_erasure_that_may_have_happened_is_not(client, sidecar, failure):
     sidecar.answers = [failure]
     with pytest.raises(Unavailable):
-        getattr(client, method)("1", if_version=1)
+        client.erase(user="u1")
     assert len(sidecar.calls) == 1
 
 
-@pytest.mark.parametrize("method", UNREPEATABLE)
-def test_an_update_or_delete_that_never_left_is_retried(connect, vacant, monkeypatch, method):
+def test_an_erasure_that_never_left_is_retried(connect, vacant, monkeypatch):
     sidecar, choose = ScriptedSidecar(), Attempts.pause_after
     with ExitStack() as stack:
 
@@ -56,7 +55,7 @@ def test_an_update_or_delete_that_never_left_is_retried(connect, vacant, monkeyp
             return choose(*args)
 
         monkeypatch.setattr(Attempts, "pause_after", start_at_the_first_failure)
-        getattr(connect(vacant, retries=10), method)("1")
+        connect(vacant, retries=10).erase(user="u1")
     assert len(sidecar.calls) == 1
 
 

@@ -95,7 +95,8 @@ async def test_every_input_fits_the_published_schema(sqlite_site, monkeypatch):
     replacing = seen[1]
     assert (replacing["existing"]["content"], replacing["item"]["content"]) == ("one", "two")
     assert (replacing["item"]["id"], replacing["item"]["ttl_seconds"]) == (item.id, 60)
-    assert seen[2]["request"]["filter"] == [{"field": "a", "operator": "in", "value": [1]}]
+    search = next(each for each in seen if each["operation"] == "search")
+    assert search["request"]["filter"] == [{"field": "a", "operator": "in", "value": [1]}]
     assert {each["operation"] for each in seen} == {
         "store",
         "search",
@@ -339,15 +340,14 @@ async def test_a_dead_opa_server_refuses_calls_until_it_is_back(sqlite_site):
         assert [item.content for item in await eventually(listed)] == ["before"]
 
 
-async def test_a_key_of_someone_elses_dropped_item_cannot_be_taken(start):
+async def test_the_key_of_a_dropped_item_cannot_be_taken(start):
     memories = [manifest("default", type="blackboard")]
     served = await start(DROP_HIDDEN, memories=memories)
     author = served.caller(user="u")
     await author.store("mine", key="k", fields={"hidden": True})
-    with pytest.raises(PermissionDenied):
-        await served.caller(user="v").store("theirs", key="k")
-    await author.store("put right", key="k")
-    assert (await author.get(key="k")).item.content == "put right"
+    for caller in (served.caller(user="v"), author):
+        with pytest.raises(PermissionDenied):
+            await caller.store("another", key="k")
 
 
 async def test_an_update_is_no_way_around_the_read_policies(start):

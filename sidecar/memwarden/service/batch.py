@@ -13,7 +13,7 @@ from memwarden.domain.items import Author, Draft, Item, Origin, earliest
 from memwarden.domain.keys import Keys
 from memwarden.domain.memory import MemoryType
 from memwarden.domain.pii import PLACEHOLDER
-from memwarden.domain.priority import give_way
+from memwarden.domain.priority import give_way, give_way_if_heavy
 from memwarden.domain.records import Change, Commit, Conflict, Full, Index, RecordStore
 from memwarden.domain.scope import Scope
 from memwarden.domain.values import Json
@@ -83,6 +83,7 @@ class Batch:
         screened, permit, digest = await self._screen(), self.writing.permit, ""
         if screened and self.retry:
             said = {entry: (draft, passing.item) for entry, (draft, passing) in screened.items()}
+            await give_way_if_heavy()
             digest = self.retry.digest(
                 [said.get(entry) for entry in self.entries], await self.writing.secret()
             )
@@ -95,8 +96,11 @@ class Batch:
             await self._fold_repeats()
         await self._index()
         while not all(entry.refusal for entry in self.entries):
+            await give_way_if_heavy()
+            commit = self._commit(digest)
+            await give_way_if_heavy()
             try:
-                self._take(await self.records.commit(permit, self._commit(digest)))
+                self._take(await self.records.commit(permit, commit))
                 return True
             except Full as full:
                 self._turn_away(full)
@@ -111,6 +115,7 @@ class Batch:
 
     async def _screen(self) -> _Screened:
         screened: _Screened = {}
+        await give_way_if_heavy()
         ids = sorted(str(uuid4()) for _ in self.entries)  # so that a batch lists in its own order
         for entry, item_id in zip(self.entries, ids, strict=True):
             if isinstance(entry.placed, Refusal):

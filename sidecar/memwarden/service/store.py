@@ -7,6 +7,7 @@ from memwarden.domain.decision import Verdict
 from memwarden.domain.errors import Invalid, Refusal
 from memwarden.domain.items import Draft
 from memwarden.domain.memory import MemoryType
+from memwarden.domain.priority import give_way_if_heavy
 from memwarden.domain.records import RecordStore
 from memwarden.domain.validation import NAME_BYTES, check_draft, check_text
 from memwarden.gate.call import Call, Docket
@@ -48,6 +49,7 @@ class Store:
         check_text("request_id", request_id, NAME_BYTES)
         gate = self._gate
         prefixes = [f"drafts[{i}]." if batch else "draft." for i in range(len(drafts))]
+        await give_way_if_heavy()
         placed = [self._place(call, d, prefix) for d, prefix in zip(drafts, prefixes, strict=True)]
         retry = Retry(gate.keys, call, request_id) if request_id else None
         subjects = [_subject(call, each) for each in placed if isinstance(each, Placed)]
@@ -59,6 +61,7 @@ class Store:
 
         async def attempt(writing: Writing) -> list[Written | Refused]:
             nonlocal hopeful
+            await give_way_if_heavy()
             entries = [
                 Entry(each, Docket(writing.call), prefix, ("drafts", i), ("results", i, "item"))
                 if batch
@@ -83,6 +86,7 @@ class Store:
                 raise
             if not committed:
                 await gate.record_refusals([(e.docket, e.refusal) for e in entries if e.refusal])
+            await give_way_if_heavy()
             return [
                 Refused(e.refusal, e.docket.decision(Verdict.DENY))
                 if e.refusal
