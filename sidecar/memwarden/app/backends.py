@@ -2,29 +2,42 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from memwarden.adapters.keyring import WrappedKeyring
 from memwarden.adapters.stores.opened import OpenBackend, OpenStore
 from memwarden.adapters.stores.sealed import SealedRecords, Seals
+from memwarden.app import chores
 from memwarden.app.catalog import LoadedCatalog
 from memwarden.app.config import Config
+from memwarden.app.former import Former
 from memwarden.app.indexes import Indexes
 from memwarden.app.links import PENDING, Link
+from memwarden.app.remembered import Remembered
 from memwarden.app.secrets import Secrets
 from memwarden.domain.audit_chain import Shelf
 from memwarden.domain.erasure import Eraser
-from memwarden.domain.errors import Incapable
+from memwarden.domain.errors import Incapable, Unavailable
 from memwarden.domain.items import Item
-from memwarden.domain.memory import Backend, BackendType, Memory
+from memwarden.domain.memory import Backend, BackendType, Declared, Memory
 from memwarden.domain.placement import Phase, Place, Standing
 from memwarden.domain.records import Permit, RecordStore
+from memwarden.domain.remembered import Location
 from memwarden.domain.sealing import derived
+from memwarden.domain.stranded import Stranded
 from memwarden.domain.values import Micros
 from memwarden.service.indexer import Indexer
 
 log = logging.getLogger(__name__)
+
+Chore = Callable[[], Awaitable[None]]
+
+_LEASE_SECONDS = 0.5  # most turns ask the database nothing
+_REFRESH_SECONDS = 3.0
+_FORGET_SECONDS = 60.0
+_OPEN_SECONDS = 5.0
+_LEAVE_SECONDS = 2.0
 
 
 class Backends:
@@ -38,55 +51,129 @@ class Backends:
         clock: Callable[[], Micros],
         *,
         serving: bool = True,
+        sweep_clock: Callable[[], Micros] | None = None,
     ) -> None:
         self.indexes = Indexes(home, secrets, indexer, clock, config.memory.index_timeout)
         self._link = partial(
-            Link, config=config, secrets=secrets, home=home, model=indexer.model, clock=clock
+            Link,
+            config=config,
+            secrets=secrets,
+            home=home,
+            model=indexer.model,
+            clock=sweep_clock or clock,
         )
         self._keyring = keyring
         self._seals = Seals(keyring)
         self._tending: set[asyncio.Task[None]] = set()
         self._same_keys: set[tuple[str, str, str]] = set()
+        self._serving = serving
         self._catalog: LoadedCatalog
+        self._loaded: frozenset[str] = frozenset()
+        self._chores: list[asyncio.Task[None]] = []
+        self._dropped: list[Link] = []
         self.links: dict[Backend | None, Link] = {None: self._link(None)}
+        self.remembered = Remembered(home.registry)
 
-    async def serve(self, catalog: LoadedCatalog, patience: float) -> None:
-        """Connects to what the catalog names, waiting for it no longer than `patience`."""
-        self._catalog = catalog
+    @property
+    def former(self) -> Former:
+        return Former(self._catalog, self._loaded, self.remembered, self.links)
+
+    async def serve(self, catalog: LoadedCatalog, loaded: frozenset[str], patience: float) -> None:
+        """Connects to what the catalog names, and remembers it, with `patience` for each step."""
+        self._catalog, self._loaded = catalog, loaded
         self.indexes.want(catalog.memories)
-        wanted = dict.fromkeys(memory.store for memory in catalog.memories)
-        for backend in wanted.keys() - self.links.keys():
-            self.links[backend] = self._link(backend)
-        for backend, link in list(self.links.items()):
-            link.memories = [each for each in catalog.memories if each.store == backend]
-            # One that was ever open stays, so that sweeps and erasures still reach its items.
-            if backend not in wanted and link.store is None:
-                await self.links.pop(backend).close()
-            else:
-                self._tending.add(task := asyncio.create_task(link.tend()))
-                task.add_done_callback(self._tending.discard)
-        if self._tending:
-            await asyncio.wait(self._tending, timeout=patience)
+        self._connect()
+        links = list(self.links.values())
+        await self._within(patience, [(f"looking after {k.name}", k.tend) for k in links])
+        if self._serving:
+            await self._within(patience, [("remembering the Memories", self._remember)])
+            self._chores = self._chores or self._start_chores()
         for memory in catalog.memories:
             if (standing := self.standing(memory)).phase is Phase.FAILED:
                 log.error("Memory %s is not served: %s", memory.id, standing.reason)
+
+    def _start_chores(self) -> list[asyncio.Task[None]]:
+        return [
+            asyncio.create_task(chores.every(seconds, name, chore))
+            for seconds, name, chore in (
+                (_LEASE_SECONDS, "remembering the Memories", self._lease),
+                (_REFRESH_SECONDS, "reading the remembered Memories", self.refresh),
+                (_FORGET_SECONDS, "forgetting emptied Memories", self._forget_emptied),
+            )
+        ]
+
+    async def refresh(self) -> None:
+        """As Placement's."""
+        await self.remembered.read()
+        self._connect()
+        if new := [link for link in self.links.values() if link.standing() is PENDING]:
+            await self._within(_OPEN_SECONDS, [(f"opening {k.name}", k.tend) for k in new])
+        while self._dropped:
+            await self._dropped.pop().close()
+
+    def _connect(self) -> None:
+        """Links each backend that is named or remembered, and no other."""
+        placed: dict[Backend | None, list[Memory]] = {None: []}
+        for memory in self._catalog.memories:
+            placed.setdefault(memory.store, []).append(memory)
+        named = [link.location for backend, link in self.links.items() if backend in placed]
+        used = (each.entry.location for each in self.remembered.versions)
+        for location in (*used, *self.remembered.audit_backends):
+            if not any(map(location.matches, named)):  # else it's open under another secret
+                placed.setdefault(location.backend, [])
+        self._dropped += [self.links.pop(backend) for backend in self.links.keys() - placed.keys()]
+        for backend, memories in placed.items():
+            if backend not in self.links:
+                self.links[backend] = self._link(backend)
+            self.links[backend].memories = memories
+
+    async def _within(self, seconds: float, work: Sequence[tuple[str, Chore]]) -> None:
+        """What takes longer goes on in the background."""
+        tasks = [asyncio.create_task(chores.attempt(name, chore)) for name, chore in work]
+        for task in tasks:
+            self._tending.add(task)
+            task.add_done_callback(self._tending.discard)
+        await asyncio.wait(tasks, timeout=seconds)
+
+    async def _remember(self) -> None:
+        await self._lease()
+        await self._forget_emptied()
+
+    async def _lease(self) -> None:
+        await self.remembered.lease(lambda: (self._catalog, list(self.links.values())))
+
+    async def _forget_emptied(self) -> None:
+        forget = self.remembered.forget_emptied
+        await asyncio.gather(
+            *(chores.attempt(f"counting {k.name}", partial(forget, k)) for k in self.links.values())
+        )
 
     def standing(self, memory: Memory) -> Standing:
         if memory.needs_keys and self._keyring.problem:
             return Standing(Phase.FAILED, self._keyring.problem)
         link = self.links.get(memory.store)
-        standing = link.standing(memory) if link else PENDING
-        return self.indexes.standing(memory) if standing.serves else standing
+        if link is None or memory.retired:
+            return link.standing() if link else PENDING
+        if not (standing := link.standing(memory)).serves:
+            return standing
+        # An item mustn't be stored where nothing would lead an erasure after a crash.
+        if self._serving and link.backend and not self.remembered.of(memory.id, link.location):
+            return PENDING
+        return self.indexes.standing(memory)
 
     async def records_of(self, permit: Permit) -> RecordStore:
         memory = permit.memory
         self.standing(memory).require_ready()
         store = self.links[memory.store].store
         assert store is not None
-        if memory.needs_keys and memory.store:
+        # What a manifest last said of encryption may be unknown, or may never have been honoured.
+        sealed = (
+            await store.upkeep.holds(memory.id, sealed=True) if memory.retired else memory.encrypted
+        )
+        if (sealed or memory.needs_keys) and memory.store:
             await self._check_same_keys(store, memory, permit.principal.org)
         records = self.indexes.records_of(memory) if memory.index else store.records
-        return SealedRecords(records, self._seals) if memory.encrypted else records
+        return SealedRecords(records, self._seals) if sealed else records
 
     async def _check_same_keys(self, store: OpenBackend, memory: Memory, org: str) -> None:
         """Root keys are at home. Under another home's, this backend's items would be nonsense."""
@@ -101,24 +188,32 @@ class Backends:
             )
         self._same_keys.add((store.name, memory.id, org))
 
-    async def refresh(self) -> None:
-        """As Placement's."""
-
     def governing(self, place: Place, memory_id: str) -> Memory:
-        return self._catalog.governing(memory_id)
+        for link in self.links.values():
+            if link.name == place.name and link.location:
+                return self.former.governing(link, memory_id)
+        raise Unavailable(PENDING.reason, reason="STORE_UNAVAILABLE")
+
+    def undeclared(self) -> Sequence[Declared]:
+        return self.former.undeclared()
+
+    async def stranded(self, org: str, memory_id: str) -> Sequence[Stranded]:
+        return await self.former.stranded(org, memory_id)
 
     def places(self, org: str, memory: str | None) -> Sequence[Place]:
         def concerns(each: Memory) -> bool:
             return memory in (None, each.id) and (each.orgs is None or org in each.orgs)
 
-        places = []
+        former, places = self.former, []
         for backend, link in self.links.items():
-            if link.store and (
-                memory is None or backend is None or any(map(concerns, link.memories))
-            ):
+            named = any(map(concerns, link.memories))
+            if link.store and (named or not (memory and backend) or former.may_hold(link, memory)):
                 places.append(Place(link.name, link.store.eraser))
-            elif any(map(concerns, link.memories)):
+            elif named:
                 places.append(Place(link.name, None, link.standing().reason))
+        unreached = {self._name_of(where): why for where, why in former.unreached(org, memory)}
+        listed = {place.name for place in places}
+        places += (Place(name, None, why) for name, why in unreached.items() if name not in listed)
         for broken in self._catalog.all_declared(org):
             if broken.failure and concerns(broken.memory):
                 problem = "its manifest is broken, so its store and its policies are unknown"
@@ -126,6 +221,11 @@ class Backends:
         if self._catalog.has_nameless and memory is None:
             places.append(Place("manifests", None, "one is too broken to tell what it names"))
         return places
+
+    def _name_of(self, unreached: Location) -> str:
+        link = self.links.get(unreached.backend)
+        name = link.name if link else str(unreached)
+        return f"{name} (former)" if link and link.location else name
 
     async def last_removal(self, org: str, memory: str | None) -> Micros:
         return await self.indexes.last_removal(org, memory)
@@ -152,6 +252,9 @@ class Backends:
                 backend and backend.type != BackendType.REDIS and any(map(concerns, link.memories))
             ):
                 shelves[link.name] = Shelf(link.name, None, link.standing().reason)
+        for location, why in self.former.unreached_audit(org):
+            name = self._name_of(location)
+            shelves.setdefault(name, Shelf(name, None, why))
         for broken in self._catalog.all_declared(org) if org else ():
             if broken.failure:
                 name = f"Memory {broken.memory.id}"
@@ -162,8 +265,16 @@ class Backends:
         return await self._seals.opened(items, mixed=True)
 
     async def close(self) -> None:
+        for task in (*self._chores, *self._tending):
+            await chores.stop(task)
+        if self._chores:
+            await self._within(_LEAVE_SECONDS, [("releasing the Memories", self._leave)])
         for task in list(self._tending):
-            task.cancel()
-        for link in self.links.values():
+            await chores.stop(task)
+        for link in (*self.links.values(), *self._dropped):
             await link.close()
         await self.indexes.close()
+
+    async def _leave(self) -> None:
+        await self.remembered.release()
+        await self._forget_emptied()

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from memwarden.app.documents import Document, Mistake, Mistakes, Place
 from memwarden.app.manifest_checks import Home, Means, doubtful, impossible
@@ -12,7 +13,7 @@ from memwarden.app.manifests import Manifest
 from memwarden.app.settings import RESOURCE_NAME, policy_places
 from memwarden.app.validation import validate
 from memwarden.domain.errors import Incapable, NotFound
-from memwarden.domain.memory import KNOWLEDGE, Declared, Memory
+from memwarden.domain.memory import KNOWLEDGE, Declared, Memory, PolicyRef, merged
 from memwarden.domain.scope import Tier
 
 logger = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class _Claim:
     place: Place
     outcome: Memory | Failure
     policies: Mapping[str, str] = field(default_factory=dict)
+    manifest: str = ""
 
 
 class LoadedCatalog:
@@ -53,7 +55,10 @@ class LoadedCatalog:
         written: frozenset[str],
         mistakes: tuple[Mistake, ...],
         has_nameless: bool,
+        manifests: Mapping[str, str],
     ) -> None:
+        self.manifests = manifests
+        """Each served Memory's, as JSON."""
         self.has_nameless = has_nameless
         """Some manifest is so broken that it could be any Memory's."""
         self._namespace = namespace
@@ -69,10 +74,17 @@ class LoadedCatalog:
         self.mistakes = mistakes
         """Of every manifest, even one whose name can't be read."""
 
-    def with_policies(self, loaded: frozenset[str]) -> "LoadedCatalog":
-        """The catalog in which a Memory fails if it names a policy that isn't loaded."""
+    def with_policies(
+        self, loaded: frozenset[str], inherited: Mapping[str, Sequence[PolicyRef]] | None = None
+    ) -> "LoadedCatalog":
+        """The catalog in which a Memory fails if it names a policy that isn't loaded.
+
+        `inherited` are added to each Memory's own.
+        """
         outcomes = dict(self._outcomes)
         for memory in self.memories:
+            if more := (inherited or {}).get(memory.id):
+                outcomes[memory.id] = replace(memory, policies=merged((*memory.policies, *more)))
             enforced = (each.package for each in memory.policies if not each.shadow)
             if missing := [package for package in enforced if package not in loaded]:
                 place, problem = (
@@ -88,6 +100,7 @@ class LoadedCatalog:
             self.written,
             self.mistakes,
             self.has_nameless,
+            self.manifests,
         )
 
     def find(self, reference: str, org: str) -> Memory:
@@ -97,17 +110,22 @@ class LoadedCatalog:
         return declared.memory
 
     def declared(self, reference: str, org: str) -> Declared:
-        if "/" not in reference:
-            reference = f"{self._namespace}/{reference or _DEFAULT}"
-        found = self._declared.get(reference)
+        found = self._declared.get(self.id_of(reference))
         if found is None or not _is_for(found.memory, org):
             raise NotFound("no such Memory", reason="NO_MEMORY")
         return found
 
+    def id_of(self, reference: str) -> str:
+        return reference if "/" in reference else f"{self._namespace}/{reference or _DEFAULT}"
+
+    def served(self, memory_id: str) -> Memory | None:
+        found = self._outcomes.get(memory_id)
+        return found if isinstance(found, Memory) else None
+
     def governing(self, memory_id: str) -> Memory:
-        if (found := self._declared.get(memory_id)) and not found.failure:
-            return found.memory
-        if found or self.has_nameless:
+        if memory := self.served(memory_id):
+            return memory
+        if memory_id in self.failures or self.has_nameless:
             raise Incapable("a broken manifest may hold the policies of some of the items")
         namespace, _, name = memory_id.partition("/")
         return Memory(name, namespace, tiers=tuple(Tier))
@@ -157,15 +175,19 @@ def load_catalog(
 
     outcomes: dict[str, Memory | Failure] = {}
     policies: dict[str, str] = {}
+    manifests: dict[str, str] = {}
     for id, rivals in claims.items():
         outcome = outcomes[str(id)] = rivals[0].outcome if len(rivals) == 1 else _clash(rivals)
         _log(f"Memory {id}", outcome)
         if isinstance(outcome, Memory):
+            manifests[outcome.id] = rivals[0].manifest
             for name, place in rivals[0].policies.items():
                 policies.setdefault(name, place)
     judged = [*(outcomes[id] for id in outcomes if id in written), *(c.outcome for c in nameless)]
     mistakes = (m for each in judged if isinstance(each, Failure) for m in each.mistakes)
-    return LoadedCatalog(namespace, outcomes, policies, written, tuple(mistakes), bool(nameless))
+    return LoadedCatalog(
+        namespace, outcomes, policies, written, tuple(mistakes), bool(nameless), manifests
+    )
 
 
 def _declared_by(source: Document | Unreadable, namespace: str, means: Means) -> Iterator[_Claim]:
@@ -180,7 +202,14 @@ def _declared_by(source: Document | Unreadable, namespace: str, means: Means) ->
         failure = Failure(mistakes.found, _orgs_in(source.data))
         yield _Claim(_id_in(source.data, namespace), place, failure)
     else:
-        yield _Claim(memory.id, place, memory, policy_places(manifest.spec.policies))
+        policies = policy_places(manifest.spec.policies)
+        yield _Claim(memory.id, place, memory, policies, _as_json(manifest))
+
+
+def _as_json(manifest: Manifest) -> str:
+    """As it was written, less what a cluster adds and changes."""
+    kept: Any = {"api_version": True, "kind": True, "metadata": {"name", "labels"}, "spec": True}
+    return manifest.model_dump_json(include=kept, by_alias=True, exclude_unset=True)
 
 
 def _honoured(document: Document, namespace: str, means: Means) -> tuple[Manifest, Memory]:
@@ -205,9 +234,10 @@ def _built_in(name: str, kind: str, namespace: str, nameless: Sequence[_Claim]) 
         place = nameless[0].place
         problem = "a broken manifest may be meant to replace it; fix or remove that manifest"
         return _Claim(None, place, Failure((Mistake(place, (), problem),)))
-    manifest = {**_BUILT_IN, "metadata": {"name": name}, "spec": {"type": kind}}
-    memory = Manifest.model_validate(manifest).memory(namespace)
-    return _Claim(memory.id, Place("built in"), memory)
+    written = {**_BUILT_IN, "metadata": {"name": name}, "spec": {"type": kind}}
+    manifest = Manifest.model_validate(written)
+    memory = manifest.memory(namespace)
+    return _Claim(memory.id, Place("built in"), memory, manifest=_as_json(manifest))
 
 
 def _clash(rivals: Sequence[_Claim]) -> Failure:

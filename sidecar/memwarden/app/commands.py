@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
@@ -13,15 +14,18 @@ from memwarden.adapters.stores.sealed import Seals
 from memwarden.app.audit_keys import AuditKeys
 from memwarden.app.config import Config
 from memwarden.app.embedder import build_embedder
+from memwarden.app.links import require_file
 from memwarden.app.master_keys import MasterKeys
 from memwarden.app.secrets import Secrets
 from memwarden.app.stores import backend_url, open_backend, open_home
 from memwarden.domain.analysis import Analyser
 from memwarden.domain.errors import Refusal, SetupError
-from memwarden.domain.memory import BackendType
+from memwarden.domain.memory import Backend, BackendType
 from memwarden.domain.values import Fields
 from memwarden.service import reembed as reembedding
 from memwarden.service.indexer import Indexer
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -90,22 +94,38 @@ async def rotate_key(config: Config) -> tuple[str, str, int]:
 async def _databases(
     config: Config, stack: contextlib.AsyncExitStack, *, migrate: bool
 ) -> AsyncIterator[tuple[OpenStore, bool]]:
-    """The home database and then each SQL backend, with whether it keeps vectors."""
+    """The home database, then each named or former SQL backend, with whether it has vectors."""
     secrets = Secrets(os.environ, config.secrets_dir)
     home = await open_home(config, secrets, migrate=migrate)
     stack.push_async_callback(home.close)
     yield home, True
+    named = await _named_backends(config, secrets)
+    entries, audit_backends = await home.registry.read()
+    used = [each.backend for each in (*(entry.location for entry in entries), *audit_backends)]
+    for backend in dict.fromkeys((*named, *used)):
+        if backend is None or backend.type == BackendType.REDIS:
+            continue
+        try:
+            url = backend_url(backend, secrets)
+            if backend not in named:
+                await require_file(url)
+            store = await open_backend(backend, url, config, home, migrate=migrate)
+        except (SetupError, Refusal) as error:
+            if backend in named:
+                raise
+            log.warning("%s, which no manifest here names, is left as it is: %s", backend, error)
+            continue
+        stack.push_async_callback(store.close)
+        assert isinstance(store, OpenStore)
+        yield store, backend.has_vectors
+
+
+async def _named_backends(config: Config, secrets: Secrets) -> list[Backend | None]:
     if not config.memories and not config.kubernetes.watch:
-        return
+        return []
     from memwarden.app.rules import list_resources, read_catalog
     from memwarden.app.scanner import build_scanner
 
     resources = await list_resources(config, os.environ)
     catalog = read_catalog(config, secrets, build_scanner(config).known_entities, resources)
-    for backend in dict.fromkeys(memory.store for memory in catalog.memories):
-        if backend and backend.type != BackendType.REDIS:
-            url = backend_url(backend, secrets)
-            store = await open_backend(backend, url, config, home, migrate=migrate)
-            stack.push_async_callback(store.close)
-            assert isinstance(store, OpenStore)
-            yield store, backend.has_vectors
+    return [memory.store for memory in catalog.memories]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
+from pathlib import Path
 
 from memwarden.adapters.stores.opened import OpenBackend, OpenStore
 from memwarden.app import chores
@@ -14,6 +15,7 @@ from memwarden.domain.embedding import Model
 from memwarden.domain.errors import Refusal, SetupError, Unsuitable
 from memwarden.domain.memory import KNOWLEDGE, Backend, Memory, MemoryType
 from memwarden.domain.placement import Phase, Standing
+from memwarden.domain.remembered import Location
 from memwarden.domain.values import Micros
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,8 @@ _TUNE_SECONDS = 5.0
 _READY = Standing(Phase.READY)
 _SILENT = Standing(Phase.DEGRADED, "its store doesn't answer; the sidecar's log says why")
 PENDING = Standing(Phase.PENDING, "its store is being connected to")
+
+_Identity = tuple[Location, frozenset[str]]
 
 
 class Link:
@@ -40,7 +44,12 @@ class Link:
         self.name = str(backend) if backend else "home"
         self.store: OpenBackend | None = None if backend else home
         self.memories: list[Memory] = []
-        self._backend = backend
+        """Those that manifests place here. A former backend has none."""
+        self.backend = backend
+        self.location: Location | None = None
+        """Once its store has answered."""
+        self.found: frozenset[str] = frozenset()
+        """The Memories that held something here when it was last asked."""
         self._config = config
         self._secrets = secrets
         self._home = home
@@ -66,8 +75,10 @@ class Link:
 
     async def tend(self) -> None:
         async with self._tending:
-            if self._backend:
-                await self._follow_secret(self._backend)
+            if self.backend:
+                await self._follow_secret(self.backend)
+            elif self.location is None:
+                self.location, self.found = await self._identify(self._home)
             for memory in self.memories:
                 if self.store and self.standing(memory) != _READY:
                     self._checked[_form(memory)] = await _check(self.store, memory)
@@ -82,7 +93,7 @@ class Link:
     async def close(self) -> None:
         for task in self._tasks:
             await chores.stop(task)
-        if self._backend and self.store:
+        if self.backend and self.store:
             await self.store.close()
 
     async def _tune(self) -> None:
@@ -99,7 +110,7 @@ class Link:
         if url == self._url:
             return
         try:
-            store = await self._open(backend, url)
+            store, (location, found) = await self._open(backend, url)
         except Unsuitable as error:
             reason = str(error).replace(describe_store(url), "its backend")
             self._complain(error, Standing(Phase.FAILED, reason))
@@ -107,21 +118,29 @@ class Link:
             self._complain(error, _SILENT)
         else:
             self._checked = {_form(m): await _check(store, m) for m in self.memories}
+            self.location, self.found = location, found
             old, self.store, self._url, self._logged = self.store, store, url, ""
             log.info("%s is connected to %s", self.name, store.name)
             if old:
                 await asyncio.sleep(_TEND_SECONDS)  # for the calls that are using it
                 await old.close()
 
-    async def _open(self, backend: Backend, url: str) -> OpenBackend:
+    async def _open(self, backend: Backend, url: str) -> tuple[OpenBackend, _Identity]:
         config = self._config
+        if not self.memories:
+            await require_file(url)
         store = await open_backend(backend, url, config, self._home, migrate=config.auto_migrate)
         async with contextlib.AsyncExitStack() as on_failure:
             on_failure.push_async_callback(store.close)
             if backend.has_vectors and isinstance(store, OpenStore):
                 await require_model(store, self._model)
+            identity = await self._identify(store)
             on_failure.pop_all()
-        return store
+        return store, identity
+
+    async def _identify(self, store: OpenBackend) -> _Identity:
+        location = Location(self.backend, await store.inventory.database_id())
+        return location, await store.inventory.memories()
 
     def _complain(self, error: Exception, standing: Standing) -> None:
         self._opening = standing
@@ -134,6 +153,12 @@ def describe_store(url: str) -> str:
     from memwarden.adapters.stores.postgres.database import describe
 
     return url.removeprefix("sqlite:///") if url.startswith("sqlite:") else describe(url)
+
+
+async def require_file(url: str) -> None:
+    """For a former backend. Opening a missing file would make one that seems to hold nothing."""
+    if url.startswith("sqlite:") and not await asyncio.to_thread(Path(describe_store(url)).exists):
+        raise Unsuitable(f"{describe_store(url)} is a file that isn't there")
 
 
 def _form(memory: Memory) -> tuple[str, bool, bool]:

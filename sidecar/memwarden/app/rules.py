@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from memwarden.app.secrets import Secrets
 from memwarden.app.stores import home_kind
 from memwarden.app.watching import Snapshot, snapshot
 from memwarden.domain.errors import SetupError
+from memwarden.domain.memory import PolicyRef
 from memwarden.domain.policy import PolicyStatus
 from memwarden.gate.gate import Rules
 
@@ -87,7 +88,12 @@ class LiveRules:
             self._feed = bundle_feed.BundleFeed(policy.bundle, secrets, config.state_dir)
         self._changing = asyncio.Lock()
         self._seen: Snapshot = frozenset()
-        self._problem = ""
+        self._problem = self._poll_problem = ""
+        self._unread = False
+        """The manifests have changed since they were last read."""
+        self._inherited: Mapping[str, Sequence[PolicyRef]] = {}
+        self._tried: frozenset[str] = frozenset()
+        """The remembered policies that the last load looked for."""
         self.current: Rules
         self.resources = resources
         self.served_resources: Mapping[str, Resource] = resources.taken if resources else {}
@@ -98,10 +104,11 @@ class LiveRules:
         """The first load, where any mistake in a policy is a SetupError."""
         self._seen = self._snapshot()
         catalog = self._catalog = self._read_catalog()
+        await self._backends.remembered.read()
         load = self._first_policies
         await (self._feed.start(load) if self._feed else load())
-        await self._backends.serve(catalog, patience=_START_SECONDS)
-        self.current = Rules(catalog, self._policies.current, self._status())
+        await self._backends.serve(catalog, self._policies.current.names, _START_SECONDS)
+        self._publish()
         if catalog.named_policies.keys() - self._policies.current.names:
             await self._reload(changed=False)
         log.info("the policy revision is %s", self.current.status.revision)
@@ -120,11 +127,7 @@ class LiveRules:
         await self.resources.changed.wait()
         async with self._changing:
             self.resources.take()
-            try:
-                await self._reload(changed=True)
-            except Exception:
-                self.resources.changed.set()  # no later event would bring this change again
-                raise
+            await self._reload(changed=True)
 
     async def close(self) -> None:
         await self._policies.close()
@@ -136,21 +139,53 @@ class LiveRules:
         needed = {policy.package for each in in_files for policy in each.policies}
         spared = {n: place for n, place in catalog.named_policies.items() if n in needed}
         try:
-            await self._policies.load({**catalog.named_policies, **always}, bundle)
+            await self._load({**catalog.named_policies, **always}, bundle)
         except SetupError:
             if not self.served_resources:
                 raise
-            await self._policies.load({**spared, **always}, bundle)
+            await self._load({**spared, **always}, bundle)
+
+    async def _load(self, named: Mapping[str, str], bundle: Sequence[Source] = ()) -> None:
+        """With as many of the remembered policies as there are. A missing one stops nothing."""
+        self._tried = self._remembered_policies()
+        kept = dict.fromkeys(sorted(self._tried - named.keys()), "a remembered manifest")
+        if kept:
+            with contextlib.suppress(SetupError):
+                return await self._policies.load({**kept, **named}, bundle)
+        await self._policies.load(named, bundle)
+        # An OPA server's own policies load only when named.
+        for name in kept if self._config.policy.opa_url else ():
+            with contextlib.suppress(SetupError):
+                await self._policies.load({**named, name: kept[name]}, bundle)
+                named = {**named, name: kept[name]}
+        return None
+
+    def _remembered_policies(self) -> frozenset[str]:
+        """Of the Memories that no manifest here places in that store."""
+        catalog = self._catalog
+        placed = {(each.id, each.store) for each in catalog.memories if each.id in catalog.written}
+        return frozenset(
+            policy.package
+            for version in self._backends.remembered.versions
+            if (version.memory.id, version.memory.store) not in placed
+            for policy in version.memory.policies
+        )
+
+    def _registry_moved(self) -> bool:
+        inherited = self._backends.former.inherited()
+        return inherited != self._inherited or not self._remembered_policies() <= self._tried
 
     async def _watch_files(self) -> None:
-        tried = time.monotonic()
-        while self._config.policies or self._config.memories or self._feed or self.resources:
+        tried, config = time.monotonic(), self._config
+        while True:
             await asyncio.sleep(_POLL_SECONDS)
-            files = await asyncio.to_thread(self._snapshot)
+            has_files = config.policies or config.memories
+            files = await asyncio.to_thread(self._snapshot) if has_files else self._seen
             failing = self._problem or (self._feed and self._feed.waiting)
             if not failing:
                 tried = time.monotonic()
-            if files == self._seen and time.monotonic() - tried <= _RETRY_SECONDS:
+            is_due = time.monotonic() - tried > _RETRY_SECONDS
+            if files == self._seen and not is_due and (failing or not self._registry_moved()):
                 continue
             await asyncio.sleep(_SETTLE_SECONDS)
             if await asyncio.to_thread(self._snapshot) == files:
@@ -161,7 +196,12 @@ class LiveRules:
     async def _watch_bundle(self, feed: "BundleFeed") -> None:
         while True:
             await asyncio.sleep(feed.pause)
-            fresh = await feed.poll()
+            fresh, problems = False, list[str]()
+            with _noted(problems, "the last good bundle stays"):
+                fresh = await feed.poll()
+            if (problem := "".join(problems)) not in ("", self._poll_problem):
+                log.error("%s", problem)
+            self._poll_problem = problem
             async with self._changing:
                 if fresh:
                     await self._reload(changed=False)
@@ -170,13 +210,15 @@ class LiveRules:
 
     def _status(self) -> PolicyStatus:
         policies = self._policies.current
-        problems = (self._problem, self._feed.problem if self._feed else "")
+        problems = [self._problem, self._poll_problem, self._feed.problem if self._feed else ""]
+        if self._catalog.has_nameless:
+            problems.append("a manifest is too broken to tell which Memory it declares")
         problem = "\n".join(filter(None, problems))
         names = tuple(sorted(policies.names))
         return PolicyStatus(policies.revision, names, self._policies.bundles, problem)
 
     async def _load_policies(self, named: Mapping[str, str]) -> None:
-        load = partial(self._policies.load, named)
+        load = partial(self._load, named)
         await (self._feed.reload(load) if self._feed else load())
 
     async def _load_hosted(self, known: Mapping[str, str], named: Mapping[str, str]) -> None:
@@ -189,28 +231,26 @@ class LiveRules:
     def _snapshot(self) -> Snapshot:
         return snapshot([*self._config.policies, *self._config.memories])
 
+    def _publish(self) -> None:
+        policies, self._inherited = self._policies.current, self._backends.former.inherited()
+        catalog = self._catalog.with_policies(policies.names, self._inherited)
+        self.current = Rules(catalog, policies, self._status())
+        self.served_resources = self._read_resources
+
     async def _reload(self, changed: bool) -> None:
-        problems = []
-        try:
-            if changed or (self.resources and self.resources.taken is not self._read_resources):
+        """A step that fails, however it fails, is reported and tried again. The others apply."""
+        problems: list[str] = []
+        self._unread = self._unread or changed
+        with _noted(problems, "the Memories stay as they were"):
+            if self._unread:
                 self._catalog = await asyncio.to_thread(self._read_catalog)
                 self._read_resources = self.resources.taken if self.resources else {}
-        except SetupError as error:
-            problems.append(f"the Memories stay as they were: {error}")
-        catalog, always = self._catalog, self._config.policy.named_policies
-        try:
-            await self._load_policies({**catalog.named_policies, **always})
-        except SetupError as error:
-            problems.append(f"the last good policies stay: {error}")
-            # One manifest's unknown policy mustn't hold back the changes to the others.
-            loaded = self._policies.current.names
-            known = {n: place for n, place in catalog.named_policies.items() if n in loaded}
-            if known != catalog.named_policies:
-                with contextlib.suppress(SetupError):
-                    await self._load_policies({**known, **always})
-                    await self._load_hosted({**known, **always}, catalog.named_policies)
+                self._unread = False
+        with _noted(problems, "the last good policies stay"):
+            await self._reload_policies()
         policies = self._policies.current
-        await self._backends.serve(catalog, patience=_RELOAD_SECONDS)
+        with _noted(problems, "some Memories' stores aren't connected"):
+            await self._backends.serve(self._catalog, policies.names, _RELOAD_SECONDS)
         problem = "\n".join(problems)
         if problem and (changed or problem != self._problem):
             log.error("reload failed, and %s", problem)
@@ -218,5 +258,27 @@ class LiveRules:
         if moved or (not problem and (changed or self._problem)):
             log.info("reloaded; the policy revision is %s", policies.revision)
         self._problem = problem
-        self.current = Rules(catalog.with_policies(policies.names), policies, self._status())
-        self.served_resources = self._read_resources
+        self._publish()
+
+    async def _reload_policies(self) -> None:
+        named, always = self._catalog.named_policies, self._config.policy.named_policies
+        try:
+            await self._load_policies({**named, **always})
+        except SetupError:
+            # One manifest's unknown policy mustn't hold back the changes to the others.
+            known = {n: place for n, place in named.items() if n in self._policies.current.names}
+            if known != named:
+                with contextlib.suppress(SetupError):
+                    await self._load_policies({**known, **always})
+                    await self._load_hosted({**known, **always}, named)
+            raise
+
+
+@contextlib.contextmanager
+def _noted(problems: list[str], consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        problems.append(f"{consequence}: {error}")
+    except Exception as error:  # its text could quote a secret
+        problems.append(f"{consequence}: {type(error).__name__} was raised")

@@ -94,8 +94,11 @@ def _with_candidate(config: Config, candidate: str) -> tuple[Config, str]:
 
 
 def _chosen(parts: Parts, namespace: str, names: Sequence[str]) -> list[Declared]:
-    declared = {each.memory.id: each for each in parts.gate.catalog.all_declared(None)}
+    """With what each left in a former backend, and those whose manifest is gone."""
+    found: dict[str, list[Declared]] = {}
+    for each in (*parts.gate.catalog.all_declared(None), *parts.backends.former.retired()):
+        found.setdefault(each.memory.id, []).append(each)
     ids = [name if "/" in name else f"{namespace}/{name}" for name in names]
-    if unknown := [each for each in ids if each not in declared]:
-        raise SetupError(f"there is no Memory {unknown[0]}; there are {', '.join(declared)}")
-    return [declared[each] for each in dict.fromkeys(ids or declared)]
+    if unknown := [each for each in ids if each not in found]:
+        raise SetupError(f"there is no Memory {unknown[0]}; there are {', '.join(found)}")
+    return [each for id in dict.fromkeys(ids or found) for each in found[id]]

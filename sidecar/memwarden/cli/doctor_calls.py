@@ -1,5 +1,6 @@
 """A caller's side of `memwarden doctor`. It only reads, and shows nothing that it finds."""
 
+import contextlib
 import socket
 import ssl
 import time
@@ -14,7 +15,9 @@ from memwarden.cli.item_output import explain
 from memwarden.client import errors, replies
 from memwarden.client.raw import RawClient
 from memwarden.domain.diagnosis import Note, fail, ok, skip, validity, warn
+from memwarden.domain.stranded import described
 from memwarden.v1 import memory_pb2 as pb
+from memwarden.v1 import policy_pb2
 
 _QUERY = "memwarden doctor"
 
@@ -68,6 +71,7 @@ def call(address: str | None, memory: str | None, timeout: float) -> Iterator[tu
             yield "readiness", _readiness(ready)
             check = "identity"
             yield from _memories(caller)
+            yield from _reload(caller)
             check = "round trip"
             yield check, _round_trip(caller, memory)
     except errors.MemwardenError as error:
@@ -97,11 +101,23 @@ def _memories(caller: _Caller) -> Iterator[tuple[str, Note]]:
         yield "identity", ok("this caller is accepted")
         return
     yield "identity", ok("this caller is accepted")
+    stranded = [(f"{m.namespace}/{m.name}", each) for m in listed for each in m.stranded]
+    listed = [each for each in listed if each.type or not each.stranded]  # the declared ones
     unready = [each for each in listed if each.phase != pb.Memory.PHASE_READY]
     yield "memories", ok(f"{len(listed) - len(unready)} of {len(listed)} are ready")
     for each in unready:
         phase = pb.Memory.Phase.Name(each.phase).removeprefix("PHASE_").lower()
         yield "memories", fail(f"{each.namespace}/{each.name} is {phase}: {each.reason}")
+    for id, items in stranded:
+        count = items.item_count if items.HasField("item_count") else None
+        yield "memories", warn(f"{id}: {described(items.cause, count, items.advice)}.")
+
+
+def _reload(caller: _Caller) -> Iterator[tuple[str, Note]]:
+    """Only a caller who oversees the gate is told. The round trip shows any other trouble."""
+    with contextlib.suppress(errors.MemwardenError):
+        if problem := caller.ask("GetGateStatus", policy_pb2.GetGateStatusRequest()).problem:
+            yield "policies", fail(f"the latest change isn't fully in force: {problem}")
 
 
 def _round_trip(caller: _Caller, memory: str | None) -> Note:

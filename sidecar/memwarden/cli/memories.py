@@ -26,7 +26,7 @@ def memories(
     timeout: Timeout = 30,
     as_json: AsJson = False,
 ) -> None:
-    """Show each Memory's phase and item count."""
+    """Show each Memory's phase, item count and stranded items."""
     with connected(address, None, timeout) as client:
         from memwarden.cli import item_output, memory_output
 

@@ -9,6 +9,7 @@ from rich.text import Text
 from memwarden.cli import item_output
 from memwarden.cli.terminal import counted, line, note
 from memwarden.client import Event, MemoryStatus, Receipt
+from memwarden.domain.stranded import described
 
 
 def statuses(found: Sequence[MemoryStatus]) -> None:
@@ -20,6 +21,9 @@ def statuses(found: Sequence[MemoryStatus]) -> None:
         for m in found
     )
     table(("Memory", "Type", "Phase", "Items", "Reason"), rows, numbers={"Items"})
+    for memory in found:
+        for each in memory.stranded:
+            print(line(f"{memory.id}: {described(each.cause, each.item_count, each.advice)}."))
 
 
 def receipt(given: Receipt) -> None:

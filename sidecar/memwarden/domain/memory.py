@@ -147,6 +147,8 @@ class Memory:
     labels: Mapping[str, str] = field(default_factory=dict)
     spec: Fields = field(default_factory=lambda: _UNKNOWN_SPEC)
     """As policies read it: with every key present, even if the manifest is broken or gone."""
+    retired: bool = False
+    """No manifest places it in this store any more. Only erasures and scans reach its items."""
 
     @property
     def id(self) -> str:
@@ -189,6 +191,9 @@ class Catalog(Protocol):
 
     def declared(self, reference: str, org: str) -> Declared:
         """As `find`, but one that failed to load is returned too."""
+
+    def id_of(self, reference: str) -> str:
+        """The id that a request's reference stands for, whether or not there is such a Memory."""
 
     def governing(self, memory_id: str) -> Memory:
         """The Memory of stored items, whatever their org. A bare one if its manifest is gone.

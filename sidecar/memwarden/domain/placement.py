@@ -8,7 +8,8 @@ from typing import Protocol
 from memwarden.domain.erasure import Eraser
 from memwarden.domain.errors import Incapable, Unavailable
 from memwarden.domain.items import Item
-from memwarden.domain.memory import Memory
+from memwarden.domain.memory import Declared, Memory
+from memwarden.domain.stranded import Stranded
 from memwarden.domain.values import Micros
 
 
@@ -65,6 +66,12 @@ class Placement(Protocol):
 
     def places(self, org: str, memory: str | None) -> Sequence[Place]:
         """Every store that may hold items of that org, in that Memory if one is named."""
+
+    def undeclared(self) -> Sequence[Declared]:
+        """The Memories that may hold items of any org, though no manifest here has their name."""
+
+    async def stranded(self, org: str, memory_id: str) -> Sequence[Stranded]:
+        """That org's items which a change of the Memory's manifest left behind."""
 
     async def last_removal(self, org: str, memory: str | None) -> Micros:
         """The latest time on a removal of the org's that a vector index has yet to confirm, or 0.

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from memwarden.domain.memory import Backend, BackendType
+from memwarden.domain.memory import Backend, BackendType, Memory
 from memwarden.domain.scope import Tier
 
 DATABASE_ID = "database_id"
@@ -18,6 +18,9 @@ class Location:
     backend: Backend | None
     """None is the home database."""
     database_id: str
+
+    def __str__(self) -> str:
+        return str(self.backend or "the home database")
 
     @property
     def is_redis(self) -> bool:
@@ -45,6 +48,28 @@ class Entry:
     """Its items may have been stored under another type, other tiers or other orgs."""
     served: bool = False
     """A running sidecar has a lease on it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """An entry, with the Memory that its manifest declares."""
+
+    entry: Entry
+    memory: Memory
+
+    @property
+    def outlasts_built_in(self) -> bool:
+        """Removing a manifest mustn't lift its policies, though a built-in Memory replaces it."""
+        return self.entry.location.backend is None and bool(self.memory.policies)
+
+    def is_in(self, location: Location | None) -> bool:
+        return self.entry.location.matches(location)
+
+    def admits(self, org: str) -> bool:
+        return self.memory.orgs is None or org in self.memory.orgs
+
+    def may_hold(self, org: str | None) -> bool:
+        return not org or self.entry.changed or self.admits(org)
 
 
 @dataclass(frozen=True, slots=True)

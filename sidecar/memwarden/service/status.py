@@ -23,7 +23,7 @@ class Report:
     item_count: int
     has_vectors: bool
     decision: Decision
-    stranded: Sequence[Stranded] = ()
+    stranded: Sequence[Stranded]
 
 
 class Status:
@@ -36,23 +36,44 @@ class Status:
         self._indexer = indexer
 
     async def one(self, caller: Principal, memory: str, context: Context) -> Report:
-        declared = self._gate.catalog.declared(check_text("memory", memory, NAME_BYTES), caller.org)
-        return await self._report(caller, declared, context, "get_memory")
+        catalog, reference = self._gate.catalog, check_text("memory", memory, NAME_BYTES)
+        found = await self._undeclared(caller.org, catalog.id_of(reference))
+        declared, stranded = found[0] if found else (catalog.declared(reference, caller.org), ())
+        return await self._report(caller, declared, stranded, context, "get_memory")
 
     async def every(self, caller: Principal, context: Context) -> list[Report]:
         """Without those whose policies deny it. If all do, so does this."""
         reports, denials = [], []
-        for declared in self._gate.catalog.all_declared(caller.org):
+        found = await self._undeclared(caller.org, None)
+        found += ((each, ()) for each in self._gate.catalog.all_declared(caller.org))
+        for declared, stranded in sorted(found, key=lambda each: each[0].memory.id.split("/")):
             try:
-                reports.append(await self._report(caller, declared, context, "list_memories"))
+                report = await self._report(caller, declared, stranded, context, "list_memories")
+                reports.append(report)
             except Denied as denial:
                 denials.append(denial)
         if denials and not reports:
             raise denials[0]
         return reports
 
+    async def _undeclared(
+        self, org: str, memory_id: str | None
+    ) -> list[tuple[Declared, Sequence[Stranded]]]:
+        """An org learns of such a Memory only while it may have items there."""
+        return [
+            (each, stranded)
+            for each in self._placement.undeclared()
+            if memory_id in (None, each.memory.id)
+            and (stranded := await self._placement.stranded(org, each.memory.id))
+        ]
+
     async def _report(
-        self, caller: Principal, declared: Declared, context: Context, operation: str
+        self,
+        caller: Principal,
+        declared: Declared,
+        stranded: Sequence[Stranded],
+        context: Context,
+        operation: str,
     ) -> Report:
         memory, count = declared.memory, 0
         async with self._gate.deciding(
@@ -64,9 +85,10 @@ class Status:
             try:
                 if standing.serves:
                     count = await self._records.count(reading.permit)
+                    stranded = await self._placement.stranded(caller.org, memory.id)
             except Unavailable as outage:
                 standing = Standing(Phase.DEGRADED, outage.message)
             except Incapable as refusal:
                 standing = Standing(Phase.FAILED, refusal.message)
             vectors = not declared.failure and self._indexer.has_vectors(memory)
-            return Report(declared, standing, count, vectors, await reading.release([]))
+            return Report(declared, standing, count, vectors, await reading.release([]), stranded)

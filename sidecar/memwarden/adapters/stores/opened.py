@@ -1,7 +1,7 @@
 """A store that is ready for use, by the ports that it serves."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from memwarden.adapters.stores.shelves import PackStore
 from memwarden.domain.audit_chain import AuditStore
@@ -22,7 +22,7 @@ class OpenBackend:
     eraser: Eraser
     upkeep: Sweeper
     close: Callable[[], Awaitable[None]]
-    inventory: Inventory = field(default=None, kw_only=True)  # type: ignore[assignment]
+    inventory: Inventory
 
 
 @dataclass(frozen=True, slots=True)

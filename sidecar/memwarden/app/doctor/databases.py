@@ -1,11 +1,13 @@
 """The home database, the Memories' own backends, and the master key that their data needs."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 from memwarden.adapters.keyring import master_id
 from memwarden.adapters.stores.examined import Examined
+from memwarden.adapters.stores.opened import OpenBackend
 from memwarden.app.audit_keys import sealing_key
 from memwarden.app.doctor.visit import Notes, Visit
 from memwarden.app.master_keys import DEV_FILE, read_masters
@@ -15,6 +17,7 @@ from memwarden.domain.decision import AuditRecord
 from memwarden.domain.diagnosis import Note, fail, ok, skip, warn
 from memwarden.domain.errors import SetupError
 from memwarden.domain.memory import Backend, BackendType
+from memwarden.domain.remembered import DATABASE_ID, Holding, Location
 
 _SQLITE = "sqlite:///"
 _AUDIT_KEY = "audit key "
@@ -80,12 +83,35 @@ async def master_key(visit: Visit) -> Notes:
 async def _backend_notes(visit: Visit, backend: Backend) -> list[Note]:
     url = backend_url(backend, visit.secrets)
     if backend.type != BackendType.REDIS:
-        return list(_notes(visit, await _examine(visit, url, vectors=backend.has_vectors)))
+        visit.backends[backend] = await _examine(visit, url, vectors=backend.has_vectors)
+        return list(_notes(visit, visit.backends[backend]))
+    async with _redis(visit, url) as store:
+        return [ok(f"{store.name} answers, and allows every command that is needed")]
+
+
+async def contents(visit: Visit, backend: Backend) -> tuple[Location, Sequence[Holding]]:
+    """Raises SetupError or a Refusal."""
+    url = backend_url(backend, visit.secrets)
+    if backend.type == BackendType.REDIS:
+        async with _redis(visit, url) as store:
+            inventory, holdings = store.inventory, []
+            for memory in await inventory.memories():
+                holdings += await inventory.holdings(memory, None, thorough=True)
+            return Location(backend, await inventory.database_id()), holdings
+    found = visit.backends.get(backend) or await _examine(visit, url, vectors=False)
+    # One that no sidecar of this version has opened has no id yet.
+    return Location(backend, found.settings.get(DATABASE_ID, found.name)), found.holdings
+
+
+@contextlib.asynccontextmanager
+async def _redis(visit: Visit, url: str) -> AsyncIterator[OpenBackend]:
     from memwarden.adapters.stores.redis.opening import open_redis
 
     store = await open_redis(url, _NoAudit(), timeout=visit.config.database_timeout)
-    await store.close()
-    return [ok(f"{store.name} answers, and allows every command that is needed")]
+    try:
+        yield store
+    finally:
+        await store.close()
 
 
 class _NoAudit:

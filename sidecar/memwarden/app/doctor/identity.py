@@ -37,7 +37,9 @@ async def listeners(visit: Visit) -> Notes:
             yield _bindable(key, address)
         taken[address] = key
     exposed = [address for address in config.listen if not is_local(address)]
-    if exposed and not config.tls.cert_file:
+    if config.plaintext_problem:
+        yield fail(f"{config.plaintext_problem}.")
+    elif exposed and not config.tls.cert_file:
         yield warn(
             f"listen: tokens and memories reach {', '.join(exposed)} unencrypted. Set "
             "tls.cert_file, unless a mesh protects the connection."

@@ -21,7 +21,7 @@ async def resources(visit: Visit) -> Notes:
     if (listed := await list_resources(config, visit.environ)) is None:
         return
     catalog = read_catalog(config, visit.secrets, frozenset(KnownEntities(config.pii)), listed)
-    visit.memories = catalog.memories
+    visit.catalog = catalog
     visit.named_policies = {**catalog.named_policies, **config.policy.named_policies}
     if listed.taken:
         yield ok(f"the API server answers; Memory resources: {len(listed.taken)}")

@@ -10,7 +10,7 @@ from typing import Any
 from memwarden.app import checkup
 from memwarden.app.catalog import load_catalog
 from memwarden.app.config import Config, load_config
-from memwarden.app.doctor import databases, identity, policies, services
+from memwarden.app.doctor import databases, identity, policies, services, stranded
 from memwarden.app.doctor.visit import Check, Visit
 from memwarden.domain.diagnosis import Note, fail, ok, skip, warn
 from memwarden.domain.errors import Refusal, SetupError
@@ -24,6 +24,7 @@ _CHECKS: tuple[tuple[str, Check], ...] = (
     ("resources", policies.resources),
     ("database", databases.home),
     ("backends", databases.backends),
+    ("items", stranded.items),
     ("master key", databases.master_key),
     ("policies", policies.policies),
     ("guardians", services.guardians),
@@ -72,7 +73,7 @@ def _visit(config: Config, environ: Mapping[str, str], sound: bool) -> Visit:
         present = [path for path in config.memories if path.exists()]
         catalog = load_catalog(present, config.namespace, None)
     named = {**catalog.named_policies, **config.policy.named_policies}
-    return Visit(config, environ, catalog.memories, named, sound)
+    return Visit(config, environ, catalog, named, sound)
 
 
 async def _run(visit: Visit, tell: Tell) -> None:

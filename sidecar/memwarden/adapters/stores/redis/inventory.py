@@ -30,7 +30,8 @@ class RedisInventory:
 
     async def memories(self) -> frozenset[str]:
         async with self._pipeline() as pipeline:
-            [counts] = await pipeline.hgetall("memwarden:holdings").execute()
+            pipeline.hgetall("memwarden:holdings")
+            [counts] = await pipeline.execute()
         return frozenset(name.decode().partition(":")[2] for name, n in counts.items() if int(n))
 
     async def holdings(self, memory: str, org: str | None, *, thorough: bool) -> list[Holding]:
