@@ -1,9 +1,9 @@
 import traceback
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
+from unittest.mock import ANY
 
-import grpcfrom unittest.mock import ANY
-
+import grpc
 import pytest
 from google.protobuf.json_format import MessageToDict
 
@@ -72,7 +72,13 @@ def test_get_and_delete_go_by_id_or_by_key(client, sidecar):
     client.get("1", neighbors=2)
     assert sent(sidecar) == {"id": "1", "neighbors": 2}
     client.delete(key="k", tier="team", owner="sre", if_version=3)
-    assert sent(sidecar) == {"key": "k", "tier": "TIER_TEAM", "owner": "sre", "if_version": "3", "request_id": ANY}
+    assert sent(sidecar) == {
+        "key": "k",
+        "tier": "TIER_TEAM",
+        "owner": "sre",
+        "if_version": "3",
+        "request_id": ANY,
+    }
 
 
 def test_a_lone_tier_or_owner_is_not_split_into_letters(client, sidecar):
