@@ -37,6 +37,7 @@ COMMANDS = {
     "reembed": "sidecar:reembed",
     "reindex": "sidecar:reindex",
     "rotate-key": "sidecar:rotate_key",
+    "forget-backend": "memory_backends:forget_backend",
     "git-credential": "git_credential:git_credential",
     "knowledge": "knowledge:app",
     "policy": "policy:app",
