@@ -94,14 +94,14 @@ def test_a_read_of_files_is_sent_again(connect, files, method):
     assert len(files.calls) == 2
 
 
-def test_a_change_that_may_have_happened_is_not_sent_again(connect, files):
+def test_a_change_that_may_have_happened_is_sent_again_under_its_request_id(connect, files):
     client = connect(files.address)
     changes = dict.fromkeys(["delete_file", "revert_commit", "purge_path"], "a")
     for method, argument in {**changes, "write_files": {"a": "b"}}.items():
         files.answers = [refusal("UNAVAILABLE")]
-        with pytest.raises(Unavailable):
-            getattr(client, method)(argument)
-    assert len(files.calls) == 4
+        getattr(client, method)(argument)
+    ids = [call.request.request_id for call in files.calls]
+    assert (ids[::2], len(set(ids))) == (ids[1::2], 4)
 
 
 def test_a_mistaken_argument_is_refused_by_name_before_anything_is_sent(connect, files):

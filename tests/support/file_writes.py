@@ -14,6 +14,7 @@ from memwarden.v1 import knowledge_pb2, knowledge_pb2_grpc, memory_pb2
 from tests.support.sidecars import manifest
 
 COPY = {"agent": "helper", "client": "north", "instance": "one"}
+PERSON = {"user": "pat", "client": "north"}
 ADMIN = {"user": "boss", "roles": ["org-admin"]}
 SKILL = "---\nname: draw\ndescription: Draws charts.\n---\n# Drawing\n"
 TABLES = ("repositories", "packs", "scopes", "items", "postings")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, Unpack
 
 from memwarden.client import knowledge_replies as replies
 from memwarden.client import requests
-from memwarden.client.calls import Call, RunOptions
+from memwarden.client.calls import Call, RunOptions, new_id
 from memwarden.client.errors import invalid
 from memwarden.client.knowledge_model import (
     CommitPage,
@@ -95,6 +95,7 @@ def write_files(
     expected_revision: str | None = None,
     executable: str | Iterable[str] = (),
     origin: Origin | None = None,
+    request_id: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Call[Written]:
     """Makes one commit of all the files or none, by default in the narrowest tier.
@@ -112,6 +113,7 @@ def write_files(
         message=message,
         expected_revision=expected_revision,
         origin=requests.origin(origin),
+        request_id=request_id or new_id(),
         **_place(tier, owner),
     )
     return _write("WriteFiles", request, options)
@@ -124,11 +126,18 @@ def delete_file(
     owner: str | None = None,
     message: str | None = None,
     expected_revision: str | None = None,
+    request_id: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Call[Written]:
     """Deletes a file or a folder, by default from the narrowest tier. History keeps it."""
     commit = {"message": message, "expected_revision": expected_revision}
-    request = built(pb.DeleteFileRequest, path=path, **commit, **_place(tier, owner))
+    request = built(
+        pb.DeleteFileRequest,
+        path=path,
+        request_id=request_id or new_id(),
+        **commit,
+        **_place(tier, owner),
+    )
     return _write("DeleteFile", request, options)
 
 
@@ -173,6 +182,7 @@ def revert_commit(
     owner: str | None = None,
     message: str | None = None,
     expected_revision: str | None = None,
+    request_id: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Call[Written]:
     """Undoes a commit, or what it did to `path`, by a new one.
@@ -181,7 +191,12 @@ def revert_commit(
     """
     commit = {"message": message, "expected_revision": expected_revision}
     request = built(
-        pb.RevertCommitRequest, revision=revision, path=path, **commit, **_place(tier, owner)
+        pb.RevertCommitRequest,
+        revision=revision,
+        path=path,
+        request_id=request_id or new_id(),
+        **commit,
+        **_place(tier, owner),
     )
     return _write("RevertCommit", request, options)
 
@@ -192,11 +207,16 @@ def purge_path(
     tier: Tier | None = None,
     owner: str | None = None,
     expected_revision: str | None = None,
+    request_id: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Call[Written]:
-    """Rewrites history so that a file or a folder was never in it. It can't be undone."""
+    """Rewrites history so that a file or a folder was never in it, for good. It takes a person."""
     request = built(
-        pb.PurgePathRequest, path=path, expected_revision=expected_revision, **_place(tier, owner)
+        pb.PurgePathRequest,
+        path=path,
+        request_id=request_id or new_id(),
+        expected_revision=expected_revision,
+        **_place(tier, owner),
     )
     return _write("PurgePath", request, options)
 
@@ -217,6 +237,5 @@ def _read(rpc: str, request: object, parse: Callable[[Any], _T], options: RunOpt
 
 
 def _write(rpc: str, request: object, options: RunOptions) -> Call[Written]:
-    # A repeat could undo what another writer did meanwhile, or report our commit as a conflict.
     takes = RunOptions.__optional_keys__
-    return Call(rpc, request, replies.written, options, repeatable=False, takes=takes)
+    return Call(rpc, request, replies.written, options, repeatable=True, takes=takes)

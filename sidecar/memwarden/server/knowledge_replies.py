@@ -11,6 +11,7 @@ from memwarden.service.knowledge.search import Passages
 from memwarden.service.knowledge.turn import Turn
 from memwarden.service.knowledge.versions import Shown
 from memwarden.v1 import knowledge_pb2 as pb
+from memwarden.v1 import memory_pb2
 
 
 def read(result: Read) -> pb.ReadFileResponse:
@@ -116,6 +117,7 @@ def _file(path: str, shown: Shown, message: pb.File, *, whole: bool) -> None:
     message.size = shown.file.size if as_stored else len(text)
     message.executable, message.revision = shown.file.executable, shown.snapshot.head
     message.author_user, message.author_agent = author.user, author.agent
+    message.origin = memory_pb2.Origin.Value(f"ORIGIN_{shown.file.stamp.origin.name}")
     time_of(shown.file.stamp.time, message.update_time)
     if whole and as_stored and (data := shown.snapshot.data(shown.file)) != text:
         message.data = data

@@ -11,6 +11,7 @@ from memwarden.server import knowledge_replies as replies
 from memwarden.server import requests
 from memwarden.service.knowledge import history, reads, writes
 from memwarden.service.knowledge.base import Knowledge
+from memwarden.service.knowledge.committing import Order
 from memwarden.service.knowledge.search import search
 from memwarden.service.knowledge.tree import Place
 from memwarden.service.knowledge.turn import turn_context
@@ -114,9 +115,9 @@ def _place(tier: int, owner: str) -> Place:
     return Place(requests.tier("tier", tier), owner)
 
 
-def _order(request: _Change, message: str) -> writes.Order:
+def _order(request: _Change, message: str) -> Order:
     expected = request.expected_revision if request.HasField("expected_revision") else None
-    return writes.Order(_place(request.tier, request.owner), message, expected)
+    return Order(_place(request.tier, request.owner), message, expected, request.request_id)
 
 
 def _body(index: int, edit: pb.WriteFilesRequest.Edit) -> Body | None:

@@ -161,7 +161,7 @@ class Run:
                 tally.retained, tally.pending = 0, ""
                 if tally.name == _HOME and job.subject.may_own_files:
                     self._repositories = await self._knowledge.library.scopes(self._erasing.warrant)
-                    for scope in self._repositories:
+                    for scope in filter(job.subject.owns, self._repositories):
                         await self._clear_repository(tally, scope)
                 async for items in eraser.items_of(self._erasing.warrant, _BATCH):
                     if covered := [item for item in items if self._predates_order(item)]:

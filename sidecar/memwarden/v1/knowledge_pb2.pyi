@@ -36,6 +36,7 @@ class File(_message.Message):
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     AUTHOR_USER_FIELD_NUMBER: _builtins.int
     AUTHOR_AGENT_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """In the tree that was asked about."""
     tier: _memory_pb2.Tier.ValueType
@@ -53,6 +54,8 @@ class File(_message.Message):
     """The repository's revision when it was read, for a write's `expected_revision`."""
     author_user: _builtins.str
     author_agent: _builtins.str
+    origin: _memory_pb2.Origin.ValueType
+    """A file that is tool_output or external hides no other, and is never in the turn context."""
     @_builtins.property
     def update_time(self) -> _timestamp_pb2.Timestamp:
         """Of its last change. The author is hidden from a caller of another client."""
@@ -71,10 +74,11 @@ class File(_message.Message):
         update_time: _timestamp_pb2.Timestamp | None = ...,
         author_user: _builtins.str = ...,
         author_agent: _builtins.str = ...,
+        origin: _memory_pb2.Origin.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "content", b"content", "data", b"data", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["author_agent", b"author_agent", "author_user", b"author_user", "body", b"body", "content", b"content", "data", b"data", "executable", b"executable", "owner", b"owner", "path", b"path", "revision", b"revision", "size", b"size", "tier", b"tier", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author_agent", b"author_agent", "author_user", b"author_user", "body", b"body", "content", b"content", "data", b"data", "executable", b"executable", "origin", b"origin", "owner", b"owner", "path", b"path", "revision", b"revision", "size", b"size", "tier", b"tier", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["content", "data"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
@@ -571,6 +575,7 @@ class WriteFilesRequest(_message.Message):
     EXPECTED_REVISION_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     tier: _memory_pb2.Tier.ValueType
     """Unset means the narrowest, never a broader one in its place."""
     owner: _builtins.str
@@ -578,6 +583,9 @@ class WriteFilesRequest(_message.Message):
     expected_revision: _builtins.str
     """Write only if the repository is at this revision; "" means only if it has no commit."""
     origin: _memory_pb2.Origin.ValueType
+    """Unset, an agent's edit of a tool_output or external file keeps that origin."""
+    request_id: _builtins.str
+    """For 24 hours, the same request under this id changes nothing, and gets the first answer."""
     @_builtins.property
     def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___WriteFilesRequest.Edit]: ...
     @_builtins.property
@@ -592,10 +600,11 @@ class WriteFilesRequest(_message.Message):
         expected_revision: _builtins.str | None = ...,
         origin: _memory_pb2.Origin.ValueType = ...,
         context: _memory_pb2.Context | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "expected_revision", b"expected_revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "edits", b"edits", "expected_revision", b"expected_revision", "message", b"message", "origin", b"origin", "owner", b"owner", "tier", b"tier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "edits", b"edits", "expected_revision", b"expected_revision", "message", b"message", "origin", b"origin", "owner", b"owner", "request_id", b"request_id", "tier", b"tier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_revision: _TypeAlias = _typing.Literal["expected_revision"]  # noqa: Y015
     _WhichOneofArgType__expected_revision: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision"]  # noqa: Y015
@@ -633,11 +642,14 @@ class DeleteFileRequest(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     EXPECTED_REVISION_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     tier: _memory_pb2.Tier.ValueType
     owner: _builtins.str
     message: _builtins.str
     expected_revision: _builtins.str
+    request_id: _builtins.str
+    """As in WriteFiles."""
     @_builtins.property
     def context(self) -> _memory_pb2.Context: ...
     def __init__(
@@ -649,10 +661,11 @@ class DeleteFileRequest(_message.Message):
         message: _builtins.str = ...,
         expected_revision: _builtins.str | None = ...,
         context: _memory_pb2.Context | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "expected_revision", b"expected_revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "expected_revision", b"expected_revision", "message", b"message", "owner", b"owner", "path", b"path", "tier", b"tier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "expected_revision", b"expected_revision", "message", b"message", "owner", b"owner", "path", b"path", "request_id", b"request_id", "tier", b"tier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_revision: _TypeAlias = _typing.Literal["expected_revision"]  # noqa: Y015
     _WhichOneofArgType__expected_revision: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision"]  # noqa: Y015
@@ -868,6 +881,7 @@ class RevertCommitRequest(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     EXPECTED_REVISION_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """In full, or its first 7 characters or more. It's ABORTED if one of its files has changed since."""
     tier: _memory_pb2.Tier.ValueType
@@ -876,6 +890,8 @@ class RevertCommitRequest(_message.Message):
     """Only this file or folder."""
     message: _builtins.str
     expected_revision: _builtins.str
+    request_id: _builtins.str
+    """As in WriteFiles."""
     @_builtins.property
     def context(self) -> _memory_pb2.Context: ...
     def __init__(
@@ -888,10 +904,11 @@ class RevertCommitRequest(_message.Message):
         message: _builtins.str = ...,
         expected_revision: _builtins.str | None = ...,
         context: _memory_pb2.Context | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "expected_revision", b"expected_revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "expected_revision", b"expected_revision", "message", b"message", "owner", b"owner", "path", b"path", "revision", b"revision", "tier", b"tier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "expected_revision", b"expected_revision", "message", b"message", "owner", b"owner", "path", b"path", "request_id", b"request_id", "revision", b"revision", "tier", b"tier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_revision: _TypeAlias = _typing.Literal["expected_revision"]  # noqa: Y015
     _WhichOneofArgType__expected_revision: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision"]  # noqa: Y015
@@ -928,10 +945,13 @@ class PurgePathRequest(_message.Message):
     OWNER_FIELD_NUMBER: _builtins.int
     EXPECTED_REVISION_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     tier: _memory_pb2.Tier.ValueType
     owner: _builtins.str
     expected_revision: _builtins.str
+    request_id: _builtins.str
+    """As in WriteFiles. A retry's `changed_paths` has only the request's path."""
     @_builtins.property
     def context(self) -> _memory_pb2.Context: ...
     def __init__(
@@ -942,10 +962,11 @@ class PurgePathRequest(_message.Message):
         owner: _builtins.str = ...,
         expected_revision: _builtins.str | None = ...,
         context: _memory_pb2.Context | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "expected_revision", b"expected_revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "expected_revision", b"expected_revision", "owner", b"owner", "path", b"path", "tier", b"tier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision", "context", b"context", "expected_revision", b"expected_revision", "owner", b"owner", "path", b"path", "request_id", b"request_id", "tier", b"tier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_revision: _TypeAlias = _typing.Literal["expected_revision"]  # noqa: Y015
     _WhichOneofArgType__expected_revision: _TypeAlias = _typing.Literal["_expected_revision", b"_expected_revision"]  # noqa: Y015

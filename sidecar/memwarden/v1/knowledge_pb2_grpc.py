@@ -168,7 +168,7 @@ class KnowledgeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PurgePath(self, request, context):
-        """Rewrites history so that a file or a folder was never in it.
+        """Rewrites history so that a file or a folder was never in it. It takes a user in person.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

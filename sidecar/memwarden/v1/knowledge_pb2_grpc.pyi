@@ -61,7 +61,7 @@ class KnowledgeServiceStub:
     RevertCommit: _grpc.UnaryUnaryMultiCallable[_knowledge_pb2.RevertCommitRequest, _knowledge_pb2.RevertCommitResponse]
     """Undoes a commit, by a new one."""
     PurgePath: _grpc.UnaryUnaryMultiCallable[_knowledge_pb2.PurgePathRequest, _knowledge_pb2.PurgePathResponse]
-    """Rewrites history so that a file or a folder was never in it."""
+    """Rewrites history so that a file or a folder was never in it. It takes a user in person."""
 
 @_typing.type_check_only
 class KnowledgeServiceAsyncStub(KnowledgeServiceStub):
@@ -96,7 +96,7 @@ class KnowledgeServiceAsyncStub(KnowledgeServiceStub):
     RevertCommit: _aio.UnaryUnaryMultiCallable[_knowledge_pb2.RevertCommitRequest, _knowledge_pb2.RevertCommitResponse]  # type: ignore[assignment]
     """Undoes a commit, by a new one."""
     PurgePath: _aio.UnaryUnaryMultiCallable[_knowledge_pb2.PurgePathRequest, _knowledge_pb2.PurgePathResponse]  # type: ignore[assignment]
-    """Rewrites history so that a file or a folder was never in it."""
+    """Rewrites history so that a file or a folder was never in it. It takes a user in person."""
 
 class KnowledgeServiceServicer(metaclass=_abc_1.ABCMeta):
     """An agent's files, in the tiers instance, client, worker, org and system. Each scope is a git
@@ -188,6 +188,6 @@ class KnowledgeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _knowledge_pb2.PurgePathRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_knowledge_pb2.PurgePathResponse, _abc.Awaitable[_knowledge_pb2.PurgePathResponse]]:
-        """Rewrites history so that a file or a folder was never in it."""
+        """Rewrites history so that a file or a folder was never in it. It takes a user in person."""
 
 def add_KnowledgeServiceServicer_to_server(servicer: KnowledgeServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

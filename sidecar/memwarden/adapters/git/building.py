@@ -15,11 +15,14 @@ from memwarden.adapters.git.objects import (
 from memwarden.adapters.git.packs import BLOB, Object
 from memwarden.adapters.git.trees import Entry, Source, Trees, Unfit
 from memwarden.domain.errors import Invalid, Stale
+from memwarden.domain.knowledge import people
+from memwarden.domain.knowledge.diffs import same
 from memwarden.domain.knowledge.repository import (
     Body,
     Difference,
     File,
     Revision,
+    Rewrite,
     Stamp,
     Unpushable,
 )
@@ -28,6 +31,7 @@ PUSHED_COMMITS = 1000
 _STEPS_PER_MERGE = 20  # to find a parent's files takes a walk through the history
 _LONGEST_CHAIN = 24
 _PURGED = "Change files\n\nThe message went with a path that was purged.\n"
+_ERASED = "Change files\n\nThe message went when its author was erased.\n"
 
 
 class Builder:
@@ -46,16 +50,18 @@ class Builder:
         self, edits: Mapping[str, Body | None], message: str, stamp: Stamp, signed: Stamp
     ) -> Bundle:
         """`signed` makes the author line."""
-        placed: dict[bytes, Entry] = {}
+        placed: dict[bytes, Entry] = dict.fromkeys(path.encode() for path in edits)
+        written = {}
         for path, body in edits.items():
-            mode = EXECUTABLE if body and body.executable else FILE
-            placed[path.encode()] = (
-                (mode, self._trees.keep(Object(BLOB, body.data))) if body else None
-            )
+            if body:
+                blob = self._trees.keep(Object(BLOB, body.data))
+                placed[path.encode()] = (EXECUTABLE if body.executable else FILE, blob)
+                own = replace(stamp, origin=body.origin or stamp.origin)
+                written[path] = File(path, blob, len(body.data), body.executable, own)
         parents = [self._base.head] * bool(self._base.head)
         tree = self._trees.edited(self._trees.root(self._base.head), placed)
         text = CommitText.by(signed, tree, parents, message.strip() + "\n")
-        self._add(head := self._trees.keep(text.object()), stamp)
+        self._add(head := self._trees.keep(text.object()), stamp, written)
         return self._bundle(head)
 
     def receive(self, pack: bytes, head: str, stamp: Stamp) -> Bundle:
@@ -65,8 +71,8 @@ class Builder:
         commits, reached = self._new_commits(head)
         if purged := next((name for name in commits if name in base.purged), ""):
             raise Stale(
-                f"commit {purged[:12]} holds a path that was purged; clone again, and copy your "
-                "changes over",
+                f"commit {purged[:12]} holds a path that was purged, or something that was "
+                "erased; clone again, and copy your changes over",
                 reason="PURGED",
             )
         if base.head and base.head not in reached:
@@ -77,30 +83,42 @@ class Builder:
             )
         for name in commits:
             try:
-                self._add(name, stamp)
+                self._add(name, stamp, {})
             except Malformed as error:
                 raise _refusal(name, error) from None
         return self._bundle(head)
 
-    def rewrite(self, old: Source, paths: frozenset[str]) -> Bundle:
+    def rewrite(self, old: Source, rewrite: Rewrite) -> Bundle:
         """On an empty base."""
-        self._trees = Trees(old)
-        gone: dict[bytes, Entry] = dict.fromkeys(path.encode() for path in paths)
+        trees = self._trees = Trees(old)
+        gone = {(file.path, file.blob) for file in rewrite.versions}
+        paths = {path for path, _ in gone}
         renamed: dict[str, str] = {}
         purged = set(old.purged)
+
+        def goes(file: File | None) -> bool:
+            return file is not None and (file.path, file.blob) in gone
+
         for each in old.revisions.values():
-            text = CommitText.read(self._trees.object(each.id))
+            was = CommitText.read(trees.object(each.id))
+            text = _without_names(was, each, rewrite)
             parents = list(dict.fromkeys(filter(None, map(renamed.get, each.parents))))
-            tree = self._trees.edited(text.tree, gone)
-            touched = any(difference.path in paths for difference in each.differences)
-            purged.update([each.id] if touched else ())
-            if touched and len(parents) < 2 and tree == self._trees.root("".join(parents)):
+            held = (path for path in paths if (path, trees.held_at(was.tree, path)) in gone)
+            tree = trees.edited(was.tree, dict.fromkeys(path.encode() for path in held))
+            touched = any(goes(d.before) or goes(d.after) for d in each.differences)
+            purged.update([each.id] if touched or text != was else ())
+            if touched and len(parents) < 2 and tree == trees.root("".join(parents)):
                 renamed[each.id] = "".join(parents)
                 continue
-            if touched or (tree, parents) != (text.tree, list(text.parents)):
+            if each.id in purged or (tree, parents) != (was.tree, list(was.parents)):
                 text = text.rewritten(tree, parents, _PURGED if touched else text.message)
-            renamed[each.id] = name = self._trees.keep(text.object())
-            self._add(name, each.stamp, each)
+            renamed[each.id] = name = trees.keep(text.object())
+            written = {
+                file.path: replace(file, stamp=rewrite.stamps.get(file.stamp, file.stamp))
+                for file in (d.after for d in each.differences)
+                if file and not goes(file)
+            }
+            self._add(name, rewrite.stamps.get(each.stamp, each.stamp), written, each.pii)
         return replace(self._bundle(renamed[old.head]), purged=frozenset(purged))
 
     def _bundle(self, head: str) -> Bundle:
@@ -127,12 +145,13 @@ class Builder:
                 pending += (each for each in reversed(parents[name]) if each not in ordered)
         return list(ordered), reached
 
-    def _add(self, name: str, stamp: Stamp, original: Revision | None = None) -> None:
-        """`original` is the commit that this one rewrites."""
+    def _add(
+        self, name: str, stamp: Stamp, written: Mapping[str, File], pii: tuple[str, ...] = ()
+    ) -> None:
+        """`written` has those of its files of which more is known than a tree can say."""
         text = CommitText.read(self._trees.object(name))
         self._trees.spend(_STEPS_PER_MERGE * len(text.parents[1:]))
         first, *others = [self._files_at(each) for each in text.parents] or [{}]
-        kept = {d.path: d.after for d in original.differences if d.after} if original else {}
         files = dict(first)
         self._store(name, None)
         self._store(text.tree, self._trees.root(text.parents[0]) if text.parents else None)
@@ -144,13 +163,17 @@ class Builder:
                 )
             if new and new[0] != FOLDER:
                 # What a merge takes from another parent is still that author's.
-                files[path] = self._file(path, new, stamp, [*others, kept])
+                files[path] = self._file(path, new, stamp, [*others, written])
             elif files.pop(path, None) is None:
                 continue
             changed.append(Difference(path, first.get(path), files.get(path)))
+        for path, file in written.items():
+            held = first.get(path)
+            if held and same(held, file) and held.stamp.origin is not file.stamp.origin:
+                files[path] = file
+                changed.append(Difference(path, held, file))
         self._files = {**dict(list(self._files.items())[-8:]), name: files}
         changed.sort(key=lambda each: each.path)
-        pii = original.pii if original else ()
         self._revisions[name] = Revision(name, tuple(text.parents), text.said, stamp, changed, pii)
 
     def _file(
@@ -189,6 +212,15 @@ class Builder:
             base = (like, self._trees.object(like)) if depth < _LONGEST_CHAIN else None
         self._entries[name] = packs.entry(self._trees.object(name), base)
         self._depths[name] = depth + 1 if packs.base_of(self._entries[name]) else 1
+
+
+def _without_names(text: CommitText, commit: Revision, rewrite: Rewrite) -> CommitText:
+    if stamp := rewrite.stamps.get(commit.stamp):
+        return CommitText.by(stamp, text.tree, text.parents, _ERASED)
+    if not (named := rewrite.people.get(commit.id)):
+        return text
+    lines, message = (people.renamed(t, named, rewrite.alias) for t in (text.people, text.message))
+    return replace(text, people=lines, message=message)
 
 
 def _refusal(commit: str, error: Malformed) -> Invalid:

@@ -29,7 +29,7 @@ class Bundle:
     entries: Mapping[str, bytes]
     """Each new object by id, as the pack holds it."""
     purged: frozenset[str] = frozenset()
-    """The ids of commits that changed a purged path, which no push may bring back."""
+    """The ids of commits that held something purged or erased, which no push may bring back."""
 
     def with_pii(self, pii: Mapping[str, tuple[str, ...]]) -> "Bundle":
         def marked(file: File | None) -> File | None:

@@ -64,24 +64,30 @@ class GitLibrary:
     ) -> None:
         assert isinstance(update, Advance)
         before = update.before
-        if not update.after.head:
-            await self.remove(permit, before, commit)
-            return
         bundle = update.bundle.with_pii(pii)
+        start = before.emptied() if update.rewrites or not before.head else before
+        if start is not before:
+            bundle = replace(bundle, purged=bundle.purged | before.purged)
         data = await asyncio.to_thread(bundle.encoded)
-        start = before.emptied() if update.rewrites else before
-        last = start.shelved or Shelved(uuid4().hex, 0, 0, permit.memory.encrypted)
-        after = replace(last, packs=last.packs + 1, size=last.size + len(data))
-        self._check_room(update, after)
-        if key := await self._key(permit, before.scope):
-            nonce = os.urandom(_NONCE_BYTES)
+        if bundle.head:
+            last = start.shelved or Shelved(uuid4().hex, 0, 0, permit.memory.encrypted)
+            after = replace(last, packs=last.packs + 1, size=last.size + len(data))
+            self._check_room(update, after)
+        else:
+            # Only the ids of purged commits are left. They have no size and aren't sealed, so
+            # that the Memory's encryption can be changed as if it held nothing.
+            after = Shelved(uuid4().hex, 1, 0, sealed=False)
+        if after.sealed:
+            key, nonce = await self._key(permit, before.scope), os.urandom(_NONCE_BYTES)
             data = nonce + AESGCM(key).encrypt(nonce, data, f"{after.epoch} {after.packs}".encode())
         write = PackWrite(before.scope, before.shelved, after, data)
         await self._records.commit(permit, replace(commit, pack=write))
         self._remember(start.extended([bundle], after))
 
     async def scopes(self, warrant: Warrant) -> list[Scope]:
-        return list(filter(warrant.subject.owns, await self._store.scopes(warrant.subject.org)))
+        subject = warrant.subject
+        orgs = [subject.org, ""] if subject.authored else [subject.org]
+        return [s for org in orgs for s in await self._store.scopes(org) if subject.concerns(s)]
 
     async def remove(self, permit: Permit, snapshot: Snapshot, commit: Commit) -> None:
         assert isinstance(snapshot, Repository)
@@ -126,13 +132,14 @@ class GitLibrary:
             if shelved is None:
                 self._forget(scope)
                 return empty
-            if shelved.sealed != bool(key):
+            if shelved.size and shelved.sealed != bool(key):
                 raise Incapable(
                     "spec.privacy.encryption of the Memory `knowledge` was changed while it holds "
                     "files; change it back",
                     reason="UNDECRYPTABLE",
                 )
             cached = self._cache.get(scope, empty)
+            cached = cached if cached.id_key == empty.id_key else empty
             had = (
                 cached.shelved.packs
                 if cached.shelved and cached.shelved.epoch == shelved.epoch
@@ -146,7 +153,7 @@ class GitLibrary:
             first = had if start is cached else 0
             packs = await self._store.packs(permit, scope, shelved, first)
             if first + len(packs) == shelved.packs:
-                loading = (start, packs, key, shelved)
+                loading = (start, packs, key if shelved.sealed else b"", shelved)
                 small = sum(map(len, packs)) <= _INLINE_BYTES
                 loaded = _load(*loading) if small else await asyncio.to_thread(_load, *loading)
                 self._remember(loaded)

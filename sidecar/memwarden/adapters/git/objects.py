@@ -65,9 +65,15 @@ class CommitText:
 
     @property
     def said(self) -> str:
-        """All that the gate has to see."""
+        """Its message, and the headers that git itself doesn't write."""
         extra = _SIGNATURE.sub("", self.extra, count=1)
         return f"{self.message}\n{extra}" if extra else self.message
+
+    @property
+    def headers(self) -> str:
+        """All that `said` leaves out, besides ids."""
+        signature = _SIGNATURE.search(self.extra)
+        return self.people + (signature[0] if signature else "")
 
     def rewritten(self, tree: str, parents: Sequence[str], message: str) -> "CommitText":
         """No signature would hold any longer."""

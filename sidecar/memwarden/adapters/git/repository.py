@@ -8,9 +8,10 @@ from uuid import UUID
 from memwarden.adapters.git import packs
 from memwarden.adapters.git.building import Builder
 from memwarden.adapters.git.bundles import Bundle
+from memwarden.adapters.git.objects import CommitText
 from memwarden.adapters.git.packs import Object
 from memwarden.adapters.git.trees import Trees
-from memwarden.domain.knowledge.repository import Body, File, Revision, Stamp
+from memwarden.domain.knowledge.repository import Body, File, Revision, Rewrite, Stamp
 from memwarden.domain.records import Shelved
 from memwarden.domain.scope import Scope
 
@@ -71,6 +72,9 @@ class Repository:
         found = [each for each in self.revisions.values() if each.id.startswith(name)]
         return found[0] if len(found) == 1 else None
 
+    def headers(self, revision: Revision) -> str:
+        return CommitText.read(self.object(revision.id)).headers
+
     def files_at(self, revision: Revision) -> Mapping[str, File]:
         line, name = [], revision.id
         while name and name != self.head:
@@ -99,7 +103,11 @@ class Repository:
         return self._advance(Builder(self).receive(pack, head, stamp))
 
     def without(self, paths: frozenset[str]) -> "Advance":
-        bundle = Builder(self.emptied()).rewrite(self, paths)
+        changed = (d for each in self.log() for d in each.differences if d.path in paths)
+        return self.rewritten(Rewrite(frozenset(d.after for d in changed if d.after)))
+
+    def rewritten(self, rewrite: Rewrite) -> "Advance":
+        bundle = Builder(self.emptied()).rewrite(self, rewrite)
         return Advance(self, self.emptied().extended([bundle], None), [], bundle, rewrites=True)
 
     def missing(self, want: str, haves: Sequence[str]) -> Sequence[Revision]:

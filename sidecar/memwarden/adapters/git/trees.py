@@ -106,6 +106,13 @@ class Trees:
         entries.update((path, entry) for path, entry in edits.items() if entry and b"/" not in path)
         return self.keep(tree_of({n: e for n, e in entries.items() if e != (FOLDER, EMPTY_TREE)}))
 
+    def held_at(self, tree: str, path: str) -> str:
+        """The id of the file or folder at a path, or the empty string."""
+        mode, held = FOLDER, tree
+        for name in path.encode().split(b"/"):
+            mode, held = self._tree(held).get(name, (FILE, "")) if mode == FOLDER else (FILE, "")
+        return held
+
     def root(self, commit: str) -> str:
         return CommitText.read(self.object(commit)).tree if commit else EMPTY_TREE
 

@@ -26,4 +26,4 @@ class PackStore(Protocol):
     async def epochs(self, scopes: Sequence[Scope]) -> set[str]: ...
 
     async def sealings(self, memory: str) -> set[bool]:
-        """Whether each of that Memory's repositories is sealed, in any org."""
+        """Whether each of that Memory's repositories with commits is sealed, in any org."""

@@ -1,12 +1,13 @@
 """The ports to the git repositories, of which each scope has one."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from memwarden.domain.erasure import Warrant
 from memwarden.domain.errors import Invalid
 from memwarden.domain.items import Author, Origin
+from memwarden.domain.knowledge.people import Person
 from memwarden.domain.records import Commit, Permit
 from memwarden.domain.scope import Scope
 from memwarden.domain.values import Micros
@@ -55,15 +56,33 @@ class Revision:
     """With the text of any header besides tree, parent, author, committer and a signature."""
     stamp: Stamp
     differences: Sequence[Difference]
-    """From its first parent, by path."""
+    """From its first parent, by path. A file may differ in nothing but its origin."""
     pii: tuple[str, ...] = ()
     """The entities that the gate found in its message."""
+
+    @property
+    def first_path(self) -> str:
+        return self.differences[0].path if self.differences else ""
 
 
 @dataclass(frozen=True, slots=True)
 class Body:
     data: bytes
     executable: bool = False
+    origin: Origin | None = None
+    """None is that of its commit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """What is to be taken out of a history."""
+
+    versions: frozenset[File]
+    stamps: Mapping[Stamp, Stamp] = field(default_factory=dict)
+    """Each with the one to take its place. Its commits lose their messages and author lines."""
+    people: Mapping[str, frozenset[Person]] = field(default_factory=dict)
+    """By commit, those who are to be called `alias` in it."""
+    alias: str = ""
 
 
 class Unpushable(Invalid):
@@ -100,6 +119,9 @@ class Snapshot(Protocol):
     def revision(self, name: str) -> Revision | None:
         """The commit of its history with this id, or the only one that starts with 7 or more."""
 
+    def headers(self, revision: Revision) -> str:
+        """Its author and committer lines, and its signature."""
+
     def files_at(self, revision: Revision) -> Mapping[str, File]: ...
 
     def log(self) -> Iterator[Revision]:
@@ -121,6 +143,9 @@ class Snapshot(Protocol):
 
         A commit left with nothing goes. One that changed them and others loses its message.
         """
+
+    def rewritten(self, rewrite: Rewrite) -> "Update":
+        """As `without`, for some versions of files, and for names."""
 
     def missing(self, want: str, haves: Sequence[str]) -> Sequence[Revision]:
         """The commits up to `want` that someone lacks who has those. Unknown haves are ignored."""
@@ -165,7 +190,7 @@ class Library(Protocol):
         """
 
     async def scopes(self, warrant: Warrant) -> list[Scope]:
-        """Those of the subject's own scopes that have a repository."""
+        """The scopes with a repository that are the subject's, or that it may have written in."""
 
     async def remove(self, permit: Permit, snapshot: Snapshot, commit: Commit) -> None:
         """Removes a repository and makes the commit, in one transaction. Raises Conflict."""

@@ -1,17 +1,21 @@
 """What every change to a repository goes through, whether by the API or by a push."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from memwarden.domain.authorship import check_origin
 from memwarden.domain.decision import Decision, Path
 from memwarden.domain.errors import Forbidden, Invalid, Stale
 from memwarden.domain.items import Author, Item, Origin
 from memwarden.domain.knowledge.diffs import differences
+from memwarden.domain.knowledge.origins import check_not_guidance, relabelling, versions_of
 from memwarden.domain.knowledge.paths import clash
 from memwarden.domain.knowledge.repository import File, Snapshot, Stamp, Update
-from memwarden.domain.records import Commit, Index
+from memwarden.domain.records import Commit, Index, Receipt
 from memwarden.domain.scope import Scope
-from memwarden.domain.validation import check_id
+from memwarden.domain.validation import NAME_BYTES, check_id, check_text
+from memwarden.domain.values import Fields
 from memwarden.gate.call import Call, Docket
 from memwarden.gate.edits import Passing
 from memwarden.gate.writing import Writing
@@ -19,8 +23,25 @@ from memwarden.service.knowledge.base import Knowledge
 from memwarden.service.knowledge.index import Changes
 from memwarden.service.knowledge.tree import Place
 from memwarden.service.knowledge.versions import stored_item
+from memwarden.service.receipts import ALREADY_DONE, Retry, outcomes_of
 
 MESSAGE_BYTES = 16 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    place: Place
+    message: str = ""
+    expected: str | None = None
+    request_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """What a retry must ask again, besides its Order, to count as the same request."""
+
+    options: Fields = field(default_factory=dict)
+    text: Fields = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +50,7 @@ class Committed:
     revision: str
     paths: Sequence[str]
     decision: Decision
+    is_repeat: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +80,28 @@ class Work:
         existing = stored_item(self.snapshot, file) if file else None
         passing = await self.writing.screen(item, prefix)
         await self.writing.admit(self.docket, passing, existing, path, prefix)
-        if existing and existing.author.identity != item.author.identity:
-            await self._check_not_hidden(existing)
+        if passing.item.fields != item.fields or passing.item.expire_time is not None:
+            raise _cannot_apply(passing, prefix)
+        if item.origin.is_untrusted and not item.fields:
+            await self._check_untrusted(item, existing)
         return passing
+
+    async def _check_untrusted(self, item: Item, existing: Item | None) -> None:
+        """A person's words may still be in a file that an agent has edited since."""
+        check_not_guidance(item.key, item.origin)
+        if existing and not existing.origin.is_untrusted:
+            versions = await asyncio.to_thread(list, versions_of(self.snapshot, item.key))
+            for author, origin in {(each.stamp.author, each.stamp.origin) for each in versions}:
+                earlier = replace(existing, author=author, origin=origin)
+                check_origin(self.writing.call.principal, earlier, item, is_update=False)
+
+    def check_label(self, path: str, origin: Origin) -> None:
+        """However an agent edits an untrusted file, what comes of it is no more trusted."""
+        file = self.snapshot.files.get(path)
+        if file is None or self.writing.call.principal.in_person:
+            return
+        if (had := file.stamp.origin).is_untrusted and origin.least_with(had) is not origin:
+            raise relabelling(had)
 
     async def admit_bytes(self, draft: Item, other_text: str, field: str) -> None:
         """Judges what else a file's bytes can be read as. No redaction could reach that."""
@@ -80,8 +121,8 @@ class Work:
     async def admit_removal(self, file: File) -> None:
         existing = stored_item(self.snapshot, file)
         await self.judge_removal(existing)
-        if existing.author.identity != Author.of(self.writing.call.principal).identity:
-            await self._check_not_hidden(existing)
+        if await self.writing.is_dropped(self.docket, existing):
+            raise Forbidden("this path isn't the caller's to write", reason="WITHHELD")
 
     async def judge_removal(self, existing: Item) -> None:
         """As the delete that it is, and as the call's own operation: a policy may name either."""
@@ -91,49 +132,86 @@ class Work:
     async def is_hidden(self, file: File) -> bool:
         return await self.writing.is_dropped(self.docket, stored_item(self.snapshot, file))
 
-    async def _check_not_hidden(self, existing: Item) -> None:
-        """Its author may change a file that policy drops, or could never put it right."""
-        if await self.writing.is_dropped(self.docket, existing):
-            raise Forbidden("this path isn't the caller's to write", reason="WITHHELD")
-
 
 async def committing(
     knowledge: Knowledge,
     call: Call,
-    place: Place,
-    expected: str | None,
+    order: Order,
+    asked: Asked,
     propose: Callable[[Work], Awaitable[Proposal | None]],
 ) -> Committed:
     """Proposes again on the new head whenever another writer came first, so nothing is lost."""
     gate, made = knowledge.gate, dict[str, Index]()
-    check_id("expected_revision", expected or "")
+    check_id("expected_revision", order.expected or "")
+    check_text("request_id", order.request_id, NAME_BYTES)
+    check_text("message", order.message, MESSAGE_BYTES)
     async with gate.deciding(call):
-        scope = call.reach.target(place.tier, place.owner)
+        scope = call.reach.target(order.place.tier, order.place.owner)
+    retry = Retry(gate.keys, call, order.request_id) if order.request_id else None
+    options = {**asked.options, "scope": str(scope.id), "expected": order.expected}
+    text = {**asked.text, "message": order.message}
 
     async def attempt(writing: Writing) -> Committed:
         permit = writing.permit
         async with gate.deciding(writing.call) as docket:
+            digest = await retry.digest_of(writing, options, text) if retry else ""
+            earlier = await knowledge.records.receipt(permit, retry.id) if retry else None
             [snapshot] = await knowledge.library.open(permit, [scope])
-            proposal = await propose(Work(writing, docket, snapshot))
-            if expected not in (None, snapshot.head):
+            work = Work(writing, docket, snapshot)
+            if earlier:
+                return await _repeat(knowledge, work, earlier, digest)
+            proposal = await propose(work)
+            if order.expected not in (None, snapshot.head):
                 raise Stale("expected_revision isn't the repository's", reason="STALE_REVISION")
             after = proposal.update.after if proposal else snapshot
             docket.note("revision", after.head)
+            heads = [snapshot.head, after.head]
+            receipt = retry.receipt(digest, heads, writing.call.now) if retry else None
             if proposal is None or after.head == snapshot.head:
-                await knowledge.records.commit(permit, Commit([], [docket.record()]))
+                await knowledge.records.commit(permit, Commit([], [docket.record()], receipt))
                 return Committed(scope, snapshot.head, [], docket.decision())
-            changed = [each.path for each in differences(snapshot.files, after.files)]
+            changed = _changed_paths(snapshot, after)
             changes: Changes
             if proposal.purged is None:
                 changes = await knowledge.index.changes(permit, snapshot, after, changed, made)
             else:
                 changes = await knowledge.index.removal(permit, scope, proposal.purged)
                 changed = sorted(proposal.purged)
-            commit = Commit(changes, [docket.record()])
+            commit = Commit(changes, [docket.record()], receipt)
             await knowledge.library.advance(permit, proposal.update, proposal.pii, commit)
             return Committed(scope, after.head, changed, docket.decision())
 
     return await knowledge.attempts.run(call, [str(scope.id)], attempt)
+
+
+async def _repeat(knowledge: Knowledge, work: Work, receipt: Receipt, digest: str) -> Committed:
+    """A receipt holds no path, which could outlast a purge. So the paths come from the commit."""
+    await work.writing.admit_request(work.docket)
+    before, after = map(str, outcomes_of(receipt, digest))
+    commit = work.snapshot.revision(after) if after != before else None
+    paths = [each.path for each in commit.differences] if commit else []
+    work.docket.reasons.append(ALREADY_DONE)
+    work.docket.note("revision", after)
+    await knowledge.records.commit(work.writing.permit, Commit([], [work.docket.record()]))
+    return Committed(work.snapshot.scope, after, paths, work.docket.decision(), is_repeat=True)
+
+
+def _changed_paths(before: Snapshot, after: Snapshot) -> list[str]:
+    relabelled = {
+        path
+        for path, file in after.files.items()
+        if (old := before.files.get(path)) and old.stamp.origin is not file.stamp.origin
+    }
+    return sorted(relabelled.union(each.path for each in differences(before.files, after.files)))
+
+
+def _cannot_apply(passing: Passing, prefix: str) -> Invalid:
+    sources = dict.fromkeys(each.source for each in passing.reasons if each.code != "redacted")
+    problem = (
+        f"can't be stored as the gate wants: {', '.join(sources)} would change its fields or give "
+        "it a ttl, and files and their messages have neither"
+    )
+    return Invalid(prefix.removesuffix(".") or "it", problem, reason="CANNOT_APPLY")
 
 
 def check_no_clash(field: str, paths: Sequence[str], new: Sequence[str]) -> None:

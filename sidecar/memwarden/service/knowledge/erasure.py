@@ -43,14 +43,14 @@ class Removal:
         knowledge: Knowledge, call: Call, scope: Scope, until: Micros | None
     ) -> "Removal | None":
         """Files that were first written after `until` are spared. None if all of them are."""
-        if call.memory.type is not MemoryType.KNOWLEDGE:
-            raise Incapable(f"it has files of {scope.memory}, which this sidecar doesn't serve")
         permit = permit_within(call, scope)
         [snapshot] = await knowledge.library.open(permit, [scope])
+        if snapshot.head and call.memory.type is not MemoryType.KNOWLEDGE:
+            raise Incapable(f"it has files of {scope.memory}, which this sidecar doesn't serve")
         found = await asyncio.to_thread(every_version, snapshot)
         paths = frozenset(each.path for each in found if until is None or each.stamp.time <= until)
         versions = [each for each in found if each.path in paths]
-        if not snapshot.head or (found and not versions):
+        if found and not versions:
             return None
         return Removal(knowledge, permit, snapshot, versions, paths, len(versions) == len(found))
 

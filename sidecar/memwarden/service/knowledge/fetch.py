@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Iterator, Sequence
 
 from memwarden.domain.errors import Forbidden, Stale
+from memwarden.domain.items import Item
+from memwarden.domain.knowledge import people
 from memwarden.domain.knowledge.repository import File, Revision, Snapshot
 from memwarden.domain.limits import MIB
 from memwarden.gate.call import Call, Docket
@@ -11,7 +13,7 @@ from memwarden.gate.document import ReadRequest
 from memwarden.gate.reading import Reading
 from memwarden.service.knowledge.base import Knowledge
 from memwarden.service.knowledge.tree import Place
-from memwarden.service.knowledge.versions import shown, shown_messages
+from memwarden.service.knowledge.versions import let_out, message_item, shown, shown_messages
 
 _HELD_BYTES = 8 * MIB
 
@@ -46,6 +48,7 @@ async def fetch(
             each.item.content != each.original.content for each in messages.values()
         ):
             raise _withheld()
+        await _check_people(reading, snapshot, revisions)
         files = await asyncio.to_thread(_told_of, snapshot, revisions)
         for some in _batches(files):
             # A Reading keeps every text that it has judged, and a history can be far too long.
@@ -66,6 +69,27 @@ async def _opened(knowledge: Knowledge, docket: Docket, place: Place) -> tuple[R
     scope = place.readable(docket.call.reach)
     docket.note("scope", {"tier": scope.tier, "owner": scope.owner})
     return reading, (await knowledge.library.open(reading.permit, [scope]))[0]
+
+
+async def _check_people(
+    reading: Reading, snapshot: Snapshot, revisions: Sequence[Revision]
+) -> None:
+    """A pack holds the author lines, sign-offs and signatures that the API never shows."""
+    items = await asyncio.to_thread(_people_items, snapshot, revisions)
+    passed = await let_out(reading, items)
+    if len(passed) < len(items) or any(
+        each.rewritten or not people.only_names(each.redactions) for each in passed.values()
+    ):
+        raise _withheld()
+
+
+def _people_items(snapshot: Snapshot, revisions: Sequence[Revision]) -> list[Item]:
+    """One for each different text."""
+    texts = {people.as_judged(snapshot.headers(each), each.message): each for each in revisions}
+    return [
+        message_item(snapshot, each.first_path, text, each.stamp, f"{each.id} people")
+        for text, each in texts.items()
+    ]
 
 
 def _told_of(snapshot: Snapshot, revisions: Sequence[Revision]) -> list[File]:

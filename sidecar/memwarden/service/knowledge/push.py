@@ -6,8 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from memwarden.domain.errors import Forbidden, Invalid, Stale
-from memwarden.domain.knowledge.content import check_attributes, content_of, without_sign_offs
+from memwarden.domain.items import Origin
+from memwarden.domain.knowledge import people
+from memwarden.domain.knowledge.content import check_attributes, content_of
 from memwarden.domain.knowledge.diffs import differences, first_different_line, same
+from memwarden.domain.knowledge.origins import relabelling, untrusted_blobs
 from memwarden.domain.knowledge.paths import check_path, skill_of
 from memwarden.domain.knowledge.repository import (
     BRANCH,
@@ -25,7 +28,9 @@ from memwarden.service.knowledge import fetch
 from memwarden.service.knowledge.base import Knowledge
 from memwarden.service.knowledge.committing import (
     MESSAGE_BYTES,
+    Asked,
     Committed,
+    Order,
     Proposal,
     Work,
     check_no_clash,
@@ -90,7 +95,7 @@ async def push(
             return None
         return await _Hearing(knowledge, work, update).proposal()
 
-    return await committing(knowledge, call, place, None, propose)
+    return await committing(knowledge, call, Order(place), Asked(), propose)
 
 
 class _Hearing:
@@ -104,6 +109,7 @@ class _Hearing:
         self._stamp = work.stamp()
         self._pii: dict[str, tuple[str, ...]] = {}
         self._brought_by: dict[tuple[str, str], str] = {}
+        self._untrusted: Mapping[str, Origin] = {}
 
     async def proposal(self) -> Proposal:
         update, after = self._update, self._update.after
@@ -113,6 +119,8 @@ class _Hearing:
         changes = [(name, each) for name, changed in own.items() for each in changed]
         changes += ((after.head, each) for each in net)
         await self._check_sizes(changes)
+        if not self._stamp.author.in_person:
+            self._untrusted = await asyncio.to_thread(untrusted_blobs, update.before)
         for commit, each in changes:
             if (version := _version(each)) not in self._brought_by:
                 self._brought_by[version] = commit
@@ -155,8 +163,13 @@ class _Hearing:
         try:
             content = content_of("the file", path, data := after.data(file))
             check_attributes("the file", path, data)
-            draft = item_for(work.snapshot, path, content.text, self._stamp)
+            # A merge can bring back an old version, which keeps its origin.
+            origin = file.stamp.origin if file.stamp.origin.is_untrusted else self._stamp.origin
+            draft = item_for(work.snapshot, path, content.text, work.stamp(origin))
             passing = await work.admit(draft, ("files", path), "")
+            work.check_label(path, origin)
+            if (had := self._untrusted.get(file.blob)) and not origin.is_untrusted:
+                raise relabelling(had)
             if passing.item.content == content.text:
                 await work.admit_bytes(draft, content.other_text, "the file")
         except Invalid as error:
@@ -191,11 +204,20 @@ class _Hearing:
         where, work = f"{_commit(revision.id)}, its message", self._work
         if len(revision.message.encode()) > MESSAGE_BYTES:
             raise Invalid(where, f"is over the limit of {MESSAGE_BYTES} bytes", limit=MESSAGE_BYTES)
-        text = without_sign_offs(revision.message)
+        text = people.without_sign_offs(revision.message)
+        lines = people.as_judged(self._update.after.headers(revision), revision.message)
+        item = message_item(work.snapshot, path, lines, self._stamp, revision.id)
         with _at(where):
-            item = message_item(work.snapshot, path, text, self._stamp, revision.id)
+            # Names are taken out first, or a Memory that refuses them would refuse every commit.
+            screened = await work.writing.screen(item, "")
+            lines = screened.item.content if people.only_names(screened.redactions) else lines
+            item = replace(item, content=f"{text}\n{lines}")
             passing = await work.admit(item, ("messages", revision.id), "")
-        _check_unchanged(passing, where, has_lines=True)
+        if passing.rewritten or not people.only_names(passing.redactions, len(text)):
+            if not passing.item.content.startswith(text):
+                _check_unchanged(passing, where, has_lines=True)
+            where = f"{_commit(revision.id)}, its author, committer, sign-offs or signature"
+            _check_unchanged(passing, where, has_lines=False)
         self._pii[revision.id] = passing.item.pii
 
     def _check_head(self, net: Sequence[Difference]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from memwarden.domain.errors import Invalid, NotFound
 from memwarden.domain.knowledge.mounts import Mount, root_mounts
@@ -42,7 +43,10 @@ class Resolved:
 
 
 class Tree:
-    """A file that the gate withholds hides nothing, as if it had never been written."""
+    """A file that the gate withholds hides nothing, as if it had never been written.
+
+    Nor does one of an untrusted origin: it stands only where no broader tier has its path.
+    """
 
     def __init__(self, reading: Reading, layers: Iterable[tuple[str, Snapshot]]) -> None:
         self._reading = reading
@@ -72,14 +76,15 @@ class Tree:
         visible = await self._visible(dict.fromkeys([*paths, *markers]))
         resolved = {}
         for path in paths:
-            found = visible[path]
-            skill = visible.get(skill_of(path) + SKILL_FILE) if skill_of(path) else None
-            if found and not (skill and _breadth(found[0]) > _breadth(skill[0])):
+            skill = _ranked(visible[skill_of(path) + SKILL_FILE]) if skill_of(path) else []
+            if found := _ranked([f for f in visible[path] if not skill or _belongs(f, skill[0])]):
                 resolved[path] = Resolved(path, found[0], found[1:])
         return resolved
 
     async def skill_shadows(self, resolved: Resolved) -> list[Shown]:
         """Every file of the broader skills that a SKILL.md hides."""
+        if resolved.shown.is_untrusted:
+            return []
         folder = skill_of(resolved.path)
         broader = [s for s in self._roots if BREADTH[s.scope.tier] > _breadth(resolved.shown)]
         hidden = [(s, f) for s in broader for path, f in s.files.items() if path.startswith(folder)]
@@ -101,6 +106,18 @@ class Tree:
         return [
             (snapshot, snapshot.files[name]) for snapshot, name in asked if name in snapshot.files
         ]
+
+
+def _ranked(holders: list[Shown]) -> list[Shown]:
+    """The effective one of a path's files, which come narrowest first, and those that it hides."""
+    return list(dropwhile(lambda each: each.is_untrusted, holders)) or holders[-1:]
+
+
+def _belongs(file: Shown, skill: Shown) -> bool:
+    """Whether a file is part of the skill that has this effective SKILL.md."""
+    if _breadth(file) > _breadth(skill):
+        return skill.is_untrusted
+    return _breadth(file) == _breadth(skill) or not file.is_untrusted
 
 
 def _breadth(each: Shown) -> int:

@@ -49,7 +49,7 @@ async def turn_context(knowledge: Knowledge, call: Call, known: str) -> Turn:
 
         tree = await Tree.open(knowledge.library, reading, mounts)
         wanted = (path for path in tree.paths() if path.startswith(ALWAYS) or is_skill_file(path))
-        found = (await tree.resolve(wanted)).values()
+        found = [f for f in (await tree.resolve(wanted)).values() if not f.shown.is_untrusted]
         documents = [each for each in found if each.path.startswith(ALWAYS)]
         skills = await asyncio.to_thread(_skills, [f for f in found if is_skill_file(f.path)])
         said: list[Json] = [[d.path, d.shown.snapshot.scope.tier, d.shown.text] for d in documents]

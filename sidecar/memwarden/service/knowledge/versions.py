@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from memwarden.domain.items import Item
-from memwarden.domain.knowledge.content import Content, content_of, without_sign_offs
+from memwarden.domain.knowledge.content import Content, content_of
+from memwarden.domain.knowledge.people import without_sign_offs
 from memwarden.domain.knowledge.repository import File, Revision, Snapshot, Stamp
 from memwarden.domain.limits import MIB
 from memwarden.gate.edits import Passing
@@ -66,6 +67,10 @@ class Shown:
         return self.text != self.passing.original.content
 
     @property
+    def is_untrusted(self) -> bool:
+        return self.file.stamp.origin.is_untrusted
+
+    @property
     def mentioned(self) -> Passing:
         """For a reply that doesn't hold its text whole, where no redaction's offsets would fit."""
         return replace(self.passing, redactions=[])
@@ -111,17 +116,18 @@ async def shown_messages(
     """By the commits' ids."""
     items = {}
     for each in revisions:
-        path = each.differences[0].path if each.differences else ""
-        item = message_item(snapshot, path, without_sign_offs(each.message), each.stamp, each.id)
+        text = without_sign_offs(each.message)
+        item = message_item(snapshot, each.first_path, text, each.stamp, each.id)
         items[each.id] = replace(item, pii=each.pii)
-    names, passed = list(items), dict[str, Passing]()
-    for start in range(0, len(names), _SLICE):
-        passed |= await let_out(reading, [items[name] for name in names[start : start + _SLICE]])
+    passed = await let_out(reading, list(items.values()))
     return {name: passed[item.id] for name, item in items.items() if item.id in passed}
 
 
 async def let_out(reading: Reading, items: Sequence[Item]) -> dict[str, Passing]:
-    return {each.item.id: each for each in await reading.review(await reading.sift(items))}
+    passed: list[Passing] = []
+    for start in range(0, len(items), _SLICE):
+        passed += await reading.review(await reading.sift(items[start : start + _SLICE]))
+    return {each.item.id: each for each in passed}
 
 
 async def _passed(reading: Reading, items: Sequence[Item]) -> list[Passing | None]:

@@ -1,22 +1,24 @@
 """Writes, deletes, reverts and purges files."""
 
 import asyncio
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from memwarden.domain.errors import Forbidden, Invalid, Stale
 from memwarden.domain.items import Origin
 from memwarden.domain.knowledge.content import check_attributes, content_of
 from memwarden.domain.knowledge.diffs import same
 from memwarden.domain.knowledge.paths import check_folder, check_path, is_markdown, is_within
-from memwarden.domain.knowledge.repository import Body, Stamp
+from memwarden.domain.knowledge.repository import Body, File, Snapshot, Stamp
 from memwarden.domain.knowledge.skills import check_skill
-from memwarden.domain.validation import check_text
+from memwarden.domain.values import Json
 from memwarden.gate.call import Call
 from memwarden.service.knowledge.base import Knowledge
 from memwarden.service.knowledge.committing import (
-    MESSAGE_BYTES,
+    Asked,
     Committed,
+    Order,
     Proposal,
     Work,
     check_no_clash,
@@ -24,16 +26,9 @@ from memwarden.service.knowledge.committing import (
 )
 from memwarden.service.knowledge.erasure import every_version
 from memwarden.service.knowledge.reads import revision_in
-from memwarden.service.knowledge.tree import Place, no_such_file
+from memwarden.service.knowledge.tree import no_such_file
 from memwarden.service.knowledge.versions import item_for, message_item, stored_item
-from memwarden.text import normalised
-
-
-@dataclass(frozen=True, slots=True)
-class Order:
-    place: Place
-    message: str = ""
-    expected: str | None = None
+from memwarden.text import normalised, text_if_any
 
 
 async def write(
@@ -57,9 +52,37 @@ async def write(
         raise Invalid("edits", "names a path twice")
 
     async def propose(work: Work) -> Proposal | None:
-        return await _proposal(work, dict(edits), order.message, "Update", work.stamp(origin))
+        stamp, files = work.stamp(origin), work.snapshot.files
+        labelled = {
+            path: body and replace(body, origin=origin or _inherited(files.get(path), stamp))
+            for path, body in edits
+        }
+        proposal = await _proposal(work, labelled, order.message, "Update", stamp)
+        for path, body in labelled.items():
+            if body and body.origin:
+                work.check_label(path, body.origin)
+        return proposal
 
-    return await committing(knowledge, call, order.place, order.expected, propose)
+    asked = await asyncio.to_thread(_asked, edits, origin) if order.request_id else Asked()
+    return await committing(knowledge, call, order, asked, propose)
+
+
+def _inherited(file: File | None, stamp: Stamp) -> Origin:
+    """For a write that names no origin: an untrusted file stays so, unless a person writes it."""
+    keeps = file and file.stamp.origin.is_untrusted and not stamp.author.in_person
+    return file.stamp.origin if file and keeps else stamp.origin
+
+
+def _asked(edits: Sequence[tuple[str, Body | None]], origin: Origin | None) -> Asked:
+    """Text may be redacted before it's hashed. An asset is stored as it is, or not at all."""
+    kinds: list[Json] = []
+    texts: list[Json] = []
+    for path, body in edits:
+        text = text_if_any(body.data) if body else None
+        asset = hashlib.sha256(body.data).hexdigest() if body and text is None else None
+        kinds.append([path, body and body.executable, asset])
+        texts.append(text)
+    return Asked({"origin": origin, "edits": kinds}, {"texts": texts})
 
 
 async def delete(knowledge: Knowledge, call: Call, order: Order, path: str) -> Committed:
@@ -72,7 +95,7 @@ async def delete(knowledge: Knowledge, call: Call, order: Order, path: str) -> C
             raise no_such_file()
         return await _proposal(work, edits, order.message, "Delete", work.stamp())
 
-    return await committing(knowledge, call, order.place, order.expected, propose)
+    return await committing(knowledge, call, order, Asked({"path": folder}), propose)
 
 
 async def revert(knowledge: Knowledge, call: Call, order: Order, name: str, path: str) -> Committed:
@@ -95,21 +118,26 @@ async def revert(knowledge: Knowledge, call: Call, order: Order, name: str, path
         if not all(same(snapshot.files.get(each.path), each.after) for each in undone):
             message = "a file has changed since that commit; revert the later commits first"
             raise Stale(message, reason="CHANGED_SINCE")
-        edits = {
-            d.path: Body(snapshot.data(d.before), d.before.executable) if d.before else None
-            for d in undone
-        }
-        origins = {file.stamp.origin for file in restored}
-        untrusted = next((o for o in (Origin.EXTERNAL, Origin.TOOL_OUTPUT) if o in origins), None)
+        edits = {each.path: each.before and _restored(snapshot, each.before) for each in undone}
         verb = f"Revert {revision.id[:12]} in"
-        return await _proposal(work, edits, order.message, verb, work.stamp(untrusted))
+        return await _proposal(work, edits, order.message, verb, work.stamp())
 
-    return await committing(knowledge, call, order.place, order.expected, propose)
+    asked = Asked({"revision": name, "path": folder})
+    return await committing(knowledge, call, order, asked, propose)
+
+
+def _restored(snapshot: Snapshot, file: File) -> Body:
+    origin = file.stamp.origin
+    return Body(snapshot.data(file), file.executable, origin if origin.is_untrusted else None)
 
 
 async def purge(knowledge: Knowledge, call: Call, order: Order, path: str) -> Committed:
     """Every version is judged as a delete, so a hold on any of them stops it."""
     folder, withheld = _named(knowledge, path), set[str]()
+    async with knowledge.gate.deciding(call):
+        if not call.principal.in_person:
+            message = "only a user in person purges; an agent can delete, which history keeps"
+            raise Forbidden(message, reason="OUT_OF_REACH")
 
     async def propose(work: Work) -> Proposal:
         snapshot = work.snapshot
@@ -130,8 +158,9 @@ async def purge(knowledge: Knowledge, call: Call, order: Order, path: str) -> Co
         update = await asyncio.to_thread(snapshot.without, purged)
         return Proposal(update, purged=purged)
 
-    done = await committing(knowledge, call, order.place, order.expected, propose)
-    return replace(done, paths=sorted({folder if n in withheld else n for n in done.paths}))
+    done = await committing(knowledge, call, order, Asked({"path": folder}), propose)
+    paths = {folder} if done.is_repeat else {folder if n in withheld else n for n in done.paths}
+    return replace(done, paths=sorted(paths))
 
 
 def _named(knowledge: Knowledge, path: str) -> str:
@@ -141,7 +170,6 @@ def _named(knowledge: Knowledge, path: str) -> str:
 async def _proposal(
     work: Work, edits: Mapping[str, Body | None], message: str, verb: str, stamp: Stamp
 ) -> Proposal | None:
-    check_text("message", message, MESSAGE_BYTES)
     snapshot = work.snapshot
     admitted: dict[str, Body | None] = {}
     found: dict[str, tuple[str, ...]] = {}
@@ -151,7 +179,7 @@ async def _proposal(
             body, found[path] = await _admitted(work, index, path, body, stamp)
         elif file:
             await work.admit_removal(file)
-        if body != (file and Body(snapshot.data(file), file.executable)):
+        if not _is_stored(snapshot, file, body):
             admitted[path] = body
         await asyncio.sleep(0)
     if not admitted:
@@ -171,13 +199,23 @@ async def _proposal(
     return Proposal(update, {**pii, update.after.head: said})
 
 
+def _is_stored(snapshot: Snapshot, file: File | None, body: Body | None) -> bool:
+    """The same text is a change if it gains or loses trust."""
+    if file is None or body is None:
+        return file is body
+    is_untrusted = body.origin is not None and body.origin.is_untrusted
+    stored = snapshot.data(file), file.executable, file.stamp.origin.is_untrusted
+    return stored == (body.data, body.executable, is_untrusted)
+
+
 async def _admitted(
     work: Work, index: int, path: str, body: Body, stamp: Stamp
 ) -> tuple[Body, tuple[str, ...]]:
     """Markdown is stored as UTF-8 with \\n. Another file keeps its bytes, unless it's redacted."""
     field = f"edits[{index}].content"
     content = content_of(field, path, body.data)
-    draft = item_for(work.snapshot, path, content.text, stamp)
+    own = replace(stamp, origin=body.origin or stamp.origin)
+    draft = item_for(work.snapshot, path, content.text, own)
     try:
         item = (await work.admit(draft, ("edits", index), f"edits[{index}].")).item
     except Invalid as error:

@@ -50,6 +50,6 @@ class PostgresShelves:
             return {epoch for (epoch,) in await connection.fetch(_EPOCHS, orgs, ids)}
 
     async def sealings(self, memory: str) -> set[bool]:
-        sql = "SELECT DISTINCT sealed FROM memwarden.repositories WHERE memory = $1"
+        sql = "SELECT DISTINCT sealed FROM memwarden.repositories WHERE memory = $1 AND size > 0"
         async with self._database.as_operator() as connection:
             return {sealed for (sealed,) in await connection.fetch(sql, memory)}

@@ -42,7 +42,7 @@ class SqliteShelves:
         return {each.epoch for each in found if each}
 
     async def sealings(self, memory: str) -> set[bool]:
-        sql = "SELECT DISTINCT sealed FROM repositories WHERE memory = ?"
+        sql = "SELECT DISTINCT sealed FROM repositories WHERE memory = ? AND size > 0"
         return await self._database.read(lambda db: {bool(s) for (s,) in db.execute(sql, [memory])})
 
     async def _scopes(self, sql: str, *arguments: str) -> list[Scope]:
