@@ -171,7 +171,9 @@ async def test_purge_needs_a_yes(run, agent, on_a_terminal):
     status, shown = await on_a_terminal("purge a.md", b"n\n")
     assert (status, b"from worker?" in shown) == (1, True)
     assert await paths(agent) == ["a.md", "b.md"]
-    assert (await run("purge a.md --yes")).exit_code == 0
+    assert "in person" in (await run("purge a.md --yes")).stderr
+    admin = {"user": "boss", "roles": ["org-admin"]}
+    assert (await run("purge a.md --tier worker --owner support -y", caller=admin)).exit_code == 0
     assert json.loads((await run("log a.md --json")).stdout)["commits"] == []
 
 

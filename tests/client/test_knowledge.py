@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from memwarden import Conflict, InvalidArgument, NotFound, Unavailable
+from memwarden import Conflict, InvalidArgument, PermissionDenied
 from memwarden.v1 import knowledge_pb2
 from tests.support import scripted_sidecar
 from tests.support.scripted_sidecar import ScriptedSidecar, refusal
@@ -57,7 +57,7 @@ async def test_a_turn_context_that_is_unchanged_still_has_everything(agent):
     assert (third.unchanged, third.documents, third.skills) == (False, (), first.skills)
 
 
-async def test_history_is_paged_compared_reverted_and_purged(agent):
+async def test_history_is_paged_compared_and_reverted(agent):
     first = await agent.write_files({"a.md": "one\n", "b.md": "# Bees\nhive\n"}, message="Start")
     second = await agent.write_files({"a.md": "two\n"}, expected_revision=first.revision)
     with pytest.raises(Conflict):
@@ -72,9 +72,8 @@ async def test_history_is_paged_compared_reverted_and_purged(agent):
     assert (hit.path, hit.headings, hit.end_line) == ("b.md", ("Bees",), 2)
     await agent.revert_commit(second.revision)
     assert (await agent.read_file("a.md")).file.content == "one\n"
-    assert (await agent.purge_path("a.md")).changed_paths == ("a.md",)
-    with pytest.raises(NotFound):
-        await agent.read_file("a.md")
+    with pytest.raises(PermissionDenied, match="in person"):
+        await agent.purge_path("a.md")
 
 
 async def test_an_instance_erases_its_own_files(agent):

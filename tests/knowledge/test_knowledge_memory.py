@@ -9,7 +9,16 @@ from memwarden.app.config import load_config
 from memwarden.app.scan import scanner_for
 from memwarden.domain.reach import Reach
 from tests.support import processes
-from tests.support.file_writes import ADMIN, COPY, Files, everything, knowledge, refused, tables
+from tests.support.file_writes import (
+    ADMIN,
+    COPY,
+    PERSON,
+    Files,
+    everything,
+    knowledge,
+    refused,
+    tables,
+)
 from tests.support.sidecars import manifest
 
 ENCRYPTED = knowledge(privacy={"encryption": "required"})
@@ -86,7 +95,7 @@ async def test_it_fails_if_its_manifest_no_longer_fits_its_files(site, before, a
     elsewhere = Files(changed, {**COPY, "org": "globex"})
     for call in (elsewhere.paths(), elsewhere.put("a.md", "text")):
         assert (await refused(call)).startswith("FAILED_PRECONDITION")
-    await Files(await site.start(memories=before), COPY).purge("always")
+    await Files(await site.start(memories=before), PERSON).purge("always")
     emptied = await site.start(memories=after)
     assert (await emptied.caller(user="u").get_memory(memory="knowledge")).phase == "ready"
 
@@ -100,7 +109,7 @@ async def test_items_that_an_earlier_memory_of_its_name_left_are_no_sections(sql
     files = Files(served, COPY)
     await files.put("a.md", "wombat 1")
     assert await files.found("wombat") == ["a.md"]
-    await files.purge("a.md")
+    await Files(served, PERSON).purge("a.md")
     assert await sqlite_site.count("items") == 3
     await files.put("a.md", "wombat 1")
     assert (await Files(served, ADMIN).erase(client="north")).complete
@@ -160,7 +169,7 @@ async def test_row_level_security_walls_repositories_with_the_python_check_remov
         {**COPY, "org": "globex"},
     ]
     for files in (Files(served, claims, tier) for claims in strangers for tier in scopes):
-        for call in (files.read("always/a.md"), files.purge("always")):
+        for call in (files.read("always/a.md"), files.delete("always")):
             assert (await refused(call)).startswith("NOT_FOUND")
         assert (await refused(files.put("always/a.md", "x"))).startswith("PERMISSION_DENIED")
     assert await tables(postgres_site) == before

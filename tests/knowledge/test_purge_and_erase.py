@@ -10,6 +10,7 @@ from memwarden.adapters.stores.sqlite.eraser import SqliteEraser
 from tests.support.file_writes import (
     ADMIN,
     COPY,
+    PERSON,
     Files,
     cached,
     everything,
@@ -51,7 +52,7 @@ async def finished(site):
 async def test_a_purged_path_leaves_history_search_the_tables_and_every_cache(site):
     word = "potoroo" if site.database else "bettong"
     first, second = await site.start(), await site.start()
-    files, other = Files(first, COPY), Files(second, COPY)
+    files, other = Files(first, PERSON), Files(second, PERSON)
     await files.put("kept.md", "emu")
     old = await files.write({f"{word}/a.md": f"{word} 1", "kept.md": "emu 2"}, message=f"A {word}")
     await files.write({f"{word}/a.md": f"{word} 2", f"{word}/b.md": f"{word} 3"})
@@ -67,12 +68,13 @@ async def test_a_purged_path_leaves_history_search_the_tables_and_every_cache(si
     assert (await other.found(word), await other.found("emu")) == ([], ["kept.md"])
     assert (await refused(other.read("kept.md", revision=old.revision))).startswith("NOT_FOUND")
     assert (await other.purge("kept.md")).revision == ""
+    assert (await Files(first, ADMIN).erase(client="north")).complete
     assert await site.count("repositories") == await site.count("packs") == 0
 
 
 async def test_a_hold_on_an_old_version_stops_a_purge_and_keeps_the_repository(site):
     served = await site.start(rego={"hold": HOLD})
-    files = Files(served, COPY)
+    files = Files(served, PERSON)
     await files.write({"legal/case.md": "evidence", "notes.md": "emu"})
     await files.put("legal/case.md", "nothing here")
     before = await tables(site)
@@ -101,7 +103,7 @@ async def test_an_erased_clients_files_are_nowhere(site, endpoint, encryption):
     await client.delete("old.md")
     await Files(first, COPY, "instance").put("always/a.md", word)
     spared = [
-        (COPY, "worker"),
+        ({**COPY, "client": ""}, "worker"),
         (south, "client"),
         (south, "instance"),
         ({**COPY, "org": "b"}, "client"),

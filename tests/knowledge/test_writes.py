@@ -4,7 +4,7 @@ import asyncio
 
 import grpc
 
-from tests.support.file_writes import ADMIN, COPY, Files, everything, refused, tables
+from tests.support.file_writes import ADMIN, COPY, PERSON, Files, everything, refused, tables
 
 TIERS = ("instance", "client", "worker", "org", "system")
 STAFF = {"agent": "helper", "instance": "desk", "roles": ["staff"]}
@@ -79,7 +79,7 @@ async def test_a_stale_expected_revision_changes_nothing(served):
             files.put("a.md", "three", **stale),
             files.delete("a.md", **stale),
             files.revert(second, **stale),
-            files.purge("a.md", **stale),
+            Files(served, PERSON).purge("a.md", **stale),
         ):
             assert (await refused(call)).startswith("ABORTED: expected_revision")
     assert [each.revision for each in await files.log()] == [second, first]
@@ -154,7 +154,7 @@ async def test_a_revert_undoes_a_commit_unless_its_files_changed_since(served):
 
 async def test_a_policy_that_names_an_operation_stops_its_removals(sqlite_site):
     rules = 'deny contains input.operation if split(input.existing.key, ".")[0] == input.operation'
-    files = Files(await sqlite_site.start(rego={"named": rules}), COPY)
+    files = Files(await sqlite_site.start(rego={"named": rules}), PERSON)
     names = ("delete", "delete_file", "write_files", "purge", "revert")
     added = await files.write({f"{name}.md": "text" for name in names})
     for name, call in (
@@ -177,7 +177,7 @@ async def test_a_file_that_policy_hides_is_neither_changed_nor_brought_back(sqli
         input.principal.user != "counsel"
     }"""
     served = await sqlite_site.start(rego={"private": rules})
-    counsel, other = Files(served, {**COPY, "user": "counsel"}), Files(served, COPY)
+    counsel, other = Files(served, {**COPY, "user": "counsel"}), Files(served, PERSON)
     await counsel.write({"a.md": "privileged", "b.md": "privileged"})
     deleted = await counsel.delete("b.md")
     for code, call in (

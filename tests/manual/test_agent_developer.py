@@ -71,7 +71,7 @@ async def test_a_fix_is_published_and_promoted(site):
     assert (shared.tier, shared.card.title) == ("org", FIX.title)
 
 
-async def test_an_agent_writes_finds_and_purges_its_files(site):
+async def test_an_agent_writes_and_finds_its_files_and_a_person_purges_one(site):
     served = await site.start(model=MODEL)
     said = await typed(served, block("docs/knowledge.md", "sh", "knowledge context"))
     assert "Answer in two sentences." in said
@@ -82,7 +82,7 @@ async def test_an_agent_writes_finds_and_purges_its_files(site):
     await agent.write_files({"skills/refund/SKILL.md": skill, "notes/leak.md": "x"}, tier="worker")
     assert [each.name for each in (await agent.turn_context()).skills] == ["refund"]
     purge = block("docs/knowledge.md", "sh", "purge")
-    await typed(served, f"{purge.rstrip()} --yes", agent="support")
+    await typed(served, f"{purge.rstrip()} --yes", user="boss", roles=["org-admin"])
     assert not (await agent.list_commits("notes/leak.md")).commits
 
 

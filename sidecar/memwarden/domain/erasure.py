@@ -66,8 +66,8 @@ class Subject:
         return self.execution_id is not None and self.memory is not None
 
     @property
-    def may_own_files(self) -> bool:
-        return self.user is None and self.execution_id is None
+    def may_have_files(self) -> bool:
+        return self.authored or (self.user is None and self.execution_id is None)
 
     def wrote(self, author: Author) -> bool:
         return (
@@ -75,6 +75,10 @@ class Subject:
             and self.client in (None, author.client)
             and self.user in (None, author.user)
         )
+
+    def edited(self, item: Item) -> bool:
+        """Whether it has words of theirs that can't be told from its author's."""
+        return not self.owns(item.scope) and any(map(self.wrote, item.editors))
 
     def remainder(self, item: Item) -> Item | None:
         """What is to be left of an item that it `concerns`."""

@@ -2,31 +2,38 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from memwarden.domain.decision import Decision, Denied, Reason
-from memwarden.domain.erasure import Eraser, Journal, Remaining, Subject
+from memwarden.domain.erasure import Cause, Eraser, Journal, Remaining, Subject
 from memwarden.domain.errors import Forbidden, Incapable, Unavailable
 from memwarden.domain.identity import Context, Principal
 from memwarden.domain.items import Item
-from memwarden.domain.memory import Memory, MemoryType
-from memwarden.domain.placement import Placement
+from memwarden.domain.knowledge.repository import File, Snapshot
+from memwarden.domain.memory import Memory, MemoryType, PolicyRef
+from memwarden.domain.placement import Place, Placement, PolicyMissing
+from memwarden.domain.priority import give_way
 from memwarden.domain.records import Change, Commit, Conflict
 from memwarden.domain.scope import Scope, Tier
 from memwarden.domain.values import SECOND, Micros
-from memwarden.gate.call import Call, Docket
+from memwarden.gate.call import Call, Docket, permit_within
 from memwarden.gate.erasing import Erasing
 from memwarden.gate.gate import Gate
 from memwarden.service.knowledge.base import Knowledge
-from memwarden.service.knowledge.erasure import Removal, is_section
+from memwarden.service.knowledge.erasure import is_section, part_in
+from memwarden.service.knowledge.versions import stored_item
 from memwarden.service.rewriting import Rewriter
 
 _BATCH = 100
 LEASE = 10 * SECOND
 """An erasure that has shown no progress for so long is taken up by any sidecar."""
 _PASSES = 20
+_MOVES = 2
+"""A note can be published, and then promoted. Each move can take it past one pass."""
+_LISTED = 1000
 _HOME = "home"
 
 
@@ -40,6 +47,28 @@ class Tally:
     """The first of them."""
     remaining_count: int = 0
 
+    def count(self, remaining: Collection[Remaining]) -> None:
+        self.retained = sum(each.reason is Cause.POLICY for each in remaining)
+        self.remaining, self.remaining_count = list(islice(remaining, _LISTED)), len(remaining)
+
+
+@dataclass(slots=True)
+class _Visit:
+    """To one store."""
+
+    place: Place
+    eraser: Eraser
+    tally: Tally
+    repositories: Collection[Scope] = ()
+    examined: set[tuple[str, int]] = field(default_factory=set)
+    """The ids and versions of items that need no second look."""
+    items_left: dict[str, Remaining] = field(default_factory=dict)
+    files_left: list[Remaining] = field(default_factory=list)
+
+    def leave(self, item: Item, cause: Cause) -> None:
+        scope = item.scope
+        self.items_left[item.id] = Remaining(scope.memory, scope.tier, scope.owner, item.id, cause)
+
 
 @dataclass(frozen=True, slots=True)
 class Erased:
@@ -48,7 +77,7 @@ class Erased:
 
     @property
     def complete(self) -> bool:
-        return not any(store.pending or store.retained for store in self.stores)
+        return not any(store.pending or store.retained or store.remaining for store in self.stores)
 
 
 @dataclass(slots=True)
@@ -64,6 +93,8 @@ class Job:
     scrubbed: dict[str, bool] = field(default_factory=dict)
     retained: dict[str, int] = field(default_factory=dict)
     """For each store that is done, and isn't visited again."""
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    """Of those stores, with what remains there."""
     cleared_at: Micros | None = None
     """When the home database was done, by the fastest clock. Indexes owe every removal to then."""
 
@@ -74,6 +105,10 @@ class Job:
             "caller": Principal(**kept["caller"] | lists),
             "context": Context(**kept["context"]),
             "subject": Subject(**kept["subject"]),
+            "tallies": {
+                name: Tally(**each | {"remaining": [Remaining(**r) for r in each["remaining"]]})
+                for name, each in kept.get("tallies", {}).items()
+            },
         }
         return Job(**kept | parts)
 
@@ -96,12 +131,12 @@ class Run:
         self._journal = journal
         self._rewriter = rewriter
         self._knowledge = knowledge
-        self._repositories: list[Scope] = []
         self._job = job
         self._docket = docket
         self._resumed = resumed
+        self._saved_at: Micros = 0
         self._erasing: Erasing = gate.erasing(job.subject)
-        self._denials: dict[str, Denied | None] = {}
+        self._denials: dict[tuple[str, tuple[PolicyRef, ...]], Denied | None] = {}
 
     async def admit(self, memories: Sequence[Memory]) -> None:
         """Refuses the call if every Memory's policies do."""
@@ -113,17 +148,20 @@ class Run:
         job, docket, subject = self._job, self._docket, self._job.subject
         before = dict(job.erased)
         await self._save()
+        await self._placement.refresh()
         tallies = []
         for place in self._placement.places(subject.org, subject.memory):
-            tallies.append(tally := Tally(place.name, job.erased.get(place.name, 0)))
+            tally = job.tallies.get(place.name) or Tally(place.name, job.erased.get(place.name, 0))
+            tallies.append(tally)
             if place.name in job.retained:
                 tally.retained = job.retained[place.name]
                 continue
             if place.eraser is None:
                 tally.pending = place.problem
                 continue
+            visit = _Visit(place, place.eraser, tally)
             try:
-                await self._clear(place.eraser, tally)
+                await self._clear(visit)
             except (Unavailable, Incapable) as refusal:
                 tally.pending = refusal.message
         tallies += await self._indexes()
@@ -151,68 +189,151 @@ class Run:
         return max(removed, self._gate.clock())
 
     async def _save(self) -> None:
-        job = self._job
-        await self._journal.note(job.subject.org, job.id, asdict(job), self._gate.clock() + LEASE)
+        job, self._saved_at = self._job, self._gate.clock()
+        await self._journal.note(job.subject.org, job.id, asdict(job), self._saved_at + LEASE)
 
-    async def _clear(self, eraser: Eraser, tally: Tally) -> None:
-        job = self._job
-        for _ in range(_PASSES):
-            with contextlib.suppress(Conflict):  # an item changed after it was judged
-                tally.retained, tally.pending = 0, ""
-                if tally.name == _HOME and job.subject.may_own_files:
-                    self._repositories = await self._knowledge.library.scopes(self._erasing.warrant)
-                    for scope in filter(job.subject.owns, self._repositories):
-                        await self._clear_repository(tally, scope)
-                async for items in eraser.items_of(self._erasing.warrant, _BATCH):
-                    if covered := [item for item in items if self._predates_order(item)]:
-                        await self._clear_some(eraser, tally, covered)
-                break
-        else:
-            tally.pending = "other writers keep changing the items"
+    async def _clear(self, visit: _Visit) -> None:
+        job, tally = self._job, visit.tally
+        visit.repositories = set(await self._repositories(visit))
+        await self._clear_items(visit)
+        for scope in await self._repositories(visit):
+            await self._clear_repository(visit, scope)
+        tally.count([*visit.items_left.values(), *visit.files_left])
         # Scrubbing can be costly. Even with nothing left to erase, a user or a client gets it
         # once, for what they deleted earlier; a run, or what else any agent can name, doesn't.
         is_routine = job.subject.execution_id is not None or not job.caller.in_person
         if not job.scrubbed.get(tally.name, is_routine):
-            await eraser.scrub(self._erasing.warrant)
+            await visit.eraser.scrub(self._erasing.warrant)
             job.scrubbed[tally.name] = True
         if not tally.pending:
             if tally.name == _HOME:
                 job.cleared_at = await self._latest()
-            job.retained[tally.name] = tally.retained
+            job.retained[tally.name], job.tallies[tally.name] = tally.retained, tally
         await self._save()
 
+    async def _clear_items(self, visit: _Visit) -> None:
+        """A pass sees no one moment of the store, so they go on until one finds nothing."""
+        subject = self._job.subject
+        for number in range(_PASSES):
+            erased, raced = visit.tally.erased, False
+            async for items in visit.eraser.items_of(self._erasing.warrant, _BATCH):
+                fresh = [each for each in items if (each.id, each.version) not in visit.examined]
+                try:
+                    await self._clear_some(visit, list(filter(self._predates_order, fresh)))
+                except Conflict:  # an item changed after it was judged
+                    raced = True
+                await self._renew()
+            is_settled = visit.tally.erased == erased or subject.execution_id is not None
+            if is_settled and not raced and (number >= _MOVES or not subject.authored):
+                return
+        visit.tally.pending = "other writers keep changing the items"
+
     def _predates_order(self, item: Item) -> bool:
-        """A resumed erasure spares what was written since. In a shared tier a replace counts.
-
-        Anybody's merge into a card doesn't, or the subject's part of it would stay for good.
-        """
-        kept_whole = self._job.subject.owns(item.scope) or item.is_card
-        written = item.create_time if kept_whole else item.update_time
-        return not self._resumed or written <= self._job.ordered
-
-    async def _clear_repository(self, tally: Tally, scope: Scope) -> None:
-        """It goes or stays as one: a hold on any version of any file keeps all of it."""
+        """A resumed erasure spares what was made since, unless it's made of earlier items."""
         job = self._job
+        sources = (each.create_time for each in item.sources if job.subject.wrote(each.author))
+        return not self._resumed or min([item.create_time, *sources]) <= job.ordered
+
+    def _is_rewritten(self, item: Item) -> bool:
+        """Whether the subject has replaced their shared note since. It may hold the old text."""
+        job, subject = self._job, self._job.subject
+        is_note = not (subject.owns(item.scope) or item.is_card or item.sources)
+        is_later = self._resumed and item.update_time > job.ordered
+        return is_note and is_later and subject.wrote(item.editor)
+
+    async def _clear_some(self, visit: _Visit, items: list[Item]) -> None:
+        """They are of one scope. A Memory that can't judge them leaves the others to go on."""
+        if not items:
+            return
+        job, tally, scope = self._job, visit.tally, items[0].scope
         try:
-            docket = Docket(self._call(self._gate.catalog.governing(scope.memory)))
-            until = job.ordered if self._resumed else None
-            if not (removal := await Removal.of(self._knowledge, docket.call, scope, until)):
+            docket = Docket(self._call(self._placement.governing(visit.place, scope.memory)))
+            if not self._covers(docket.call, items[0]):
                 return
-            kept_by = await self._barred(docket.call, scope)
-            for items in () if kept_by else removal.batches(_BATCH):
-                kept_by += (await self._judged(docket, items))[1]
-                await self._save()
-            if kept_by:
-                self._docket.reasons = list(dict.fromkeys([*self._docket.reasons, *kept_by]))
-                tally.retained += len(removal.paths) or 1
-                return
+            opened = await self._placement.opened(items)
+            if docket.call.memory.type is MemoryType.KNOWLEDGE or scope in visit.repositories:
+                opened = [each for each in opened if not is_section(each)]  # they follow files
+            due = [each for each in opened if self._is_due(visit, each)]
+            changes = await self._judged(docket, scope, due) if due else []
+        except Incapable as refusal:
+            tally.pending = refusal.message
+            for item in items if isinstance(refusal, PolicyMissing) else ():
+                visit.leave(item, Cause.POLICY)
+            return
+        admitted = {change.item.id for change in changes}
+        for item in (each for each in due if each.id not in admitted):
+            visit.leave(item, Cause.POLICY)
+        visit.examined.update((each.id, each.version) for each in items if each.id not in admitted)
+        if changes:
+            await self._begin(docket, tally)
+            if all(change.remove for change in changes):
+                commit = Commit([(change, None) for change in changes], [docket.record()])
+                await visit.eraser.remove(self._erasing.warrant, docket.call.now, commit)
+            else:
+                await self._rewriter.commit(docket.call, changes, docket.record())
+            job.erased[tally.name] = tally.erased = tally.erased + len(changes)
+
+    def _is_due(self, visit: _Visit, item: Item) -> bool:
+        """Whether something can be taken out of it. One that has to stay as it is gets listed."""
+        subject = self._job.subject
+        visit.items_left.pop(item.id, None)
+        if self._is_rewritten(item):
+            visit.leave(item, Cause.REWRITTEN)
+        elif subject.remainder(item) != item:
+            return True
+        elif subject.edited(item):
+            visit.leave(item, Cause.SHARED)
+        return False
+
+    async def _repositories(self, visit: _Visit) -> list[Scope]:
+        if visit.tally.name != _HOME or not self._job.subject.may_have_files:
+            return []
+        return await self._knowledge.library.scopes(self._erasing.warrant)
+
+    async def _clear_repository(self, visit: _Visit, scope: Scope) -> None:
+        try:
+            for _ in range(_PASSES):
+                with contextlib.suppress(Conflict):  # a commit came after it was judged
+                    return await self._try_repository(visit, scope)
+            visit.tally.pending = "other writers keep changing the files"
+        except (Incapable, Unavailable) as refusal:  # the others can still go
+            visit.tally.pending = refusal.message
+
+    async def _try_repository(self, visit: _Visit, scope: Scope) -> None:
+        job, tally = self._job, visit.tally
+        docket = Docket(self._call(self._placement.governing(visit.place, scope.memory)))
+        until = job.ordered if self._resumed else None
+        part = await part_in(self._knowledge, docket.call, job.subject, scope, until)
+        held = {
+            place
+            for place, versions in enumerate(part.groups)
+            if await self._is_held(docket, part.snapshot, versions)
+        }
+        plan = await asyncio.to_thread(part.plan, held)
+        if plan.update or plan.removes:
             docket.items = list(dict.fromkeys(docket.items))
             await self._begin(docket, tally)
-            await removal.commit(docket.record())
-        except (Incapable, Unavailable) as refusal:  # the items can still go
-            tally.pending = refusal.message
-            return
-        job.erased[tally.name] = tally.erased = tally.erased + len(removal.paths)
+            permit = permit_within(docket.call, scope)
+            await plan.commit(self._knowledge, permit, part.snapshot, docket.record())
+            job.erased[tally.name] = tally.erased = tally.erased + plan.erased
+        visit.files_left += plan.remaining
+        await self._renew()
+
+    async def _is_held(self, docket: Docket, snapshot: Snapshot, versions: Sequence[File]) -> bool:
+        if barred := await self._barred(docket.call, snapshot.scope):
+            self._note_kept(docket, barred)
+            return True
+        admitted = 0
+        for start in range(0, len(versions), _BATCH):
+            items = [stored_item(snapshot, each) for each in versions[start : start + _BATCH]]
+            admitted += len(await self._judged(docket, snapshot.scope, items))
+            await self._renew()
+        return admitted < len(versions)
+
+    async def _renew(self) -> None:
+        """Keeps the lease during long work."""
+        if self._gate.clock() > self._saved_at + LEASE // 4:
+            await self._save()
 
     async def _begin(self, docket: Docket, tally: Tally) -> None:
         """Before a removal, so that a crash after it still leaves the store to be scrubbed."""
@@ -220,47 +341,23 @@ class Run:
         self._job.scrubbed[tally.name] = False
         await self._save()
 
-    async def _clear_some(self, eraser: Eraser, tally: Tally, items: list[Item]) -> None:
-        """They are of one scope. A Memory that can't judge them leaves the others to go on."""
-        job, scope = self._job, items[0].scope
-        try:
-            docket = Docket(self._call(self._gate.catalog.governing(scope.memory)))
-            if not self._covers(docket.call, items[0]):
-                return
-            items = [
-                i for i in await self._placement.opened(items) if job.subject.remainder(i) != i
-            ]
-            if docket.call.memory.type is MemoryType.KNOWLEDGE or scope in self._repositories:
-                items = [item for item in items if not is_section(item)]  # they follow their files
-            if not items:
-                return
-            changes, kept_by = await self._judged(docket, items)
-        except Incapable as refusal:
-            tally.pending = refusal.message
-            return
-        self._docket.reasons = list(dict.fromkeys([*self._docket.reasons, *kept_by]))
-        tally.retained += len(items) - len(changes)
-        if changes:
-            await self._begin(docket, tally)
-            if all(change.remove for change in changes):
-                commit = Commit([(change, None) for change in changes], [docket.record()])
-                await eraser.remove(self._erasing.warrant, docket.call.now, commit)
-            else:
-                await self._rewriter.commit(docket.call, changes, docket.record())
-            job.erased[tally.name] = tally.erased = tally.erased + len(changes)
-
-    async def _judged(self, docket: Docket, items: list[Item]) -> tuple[list[Change], list[Reason]]:
-        if barred := await self._barred(docket.call, items[0].scope):
-            return [], barred
-        changes, kept_by = [], []
+    async def _judged(self, docket: Docket, scope: Scope, items: list[Item]) -> list[Change]:
+        """For those that nobody keeps."""
+        if barred := await self._barred(docket.call, scope):
+            self._note_kept(docket, barred)
+            return []
+        changes = []
         for item in items:
-            await asyncio.sleep(0)
+            await give_way()
             if isinstance(outcome := await self._erasing.admit(docket, item), Change):
                 changes.append(outcome)
             else:
-                kept_by += outcome
-        docket.reasons = kept_by
-        return changes, kept_by
+                self._note_kept(docket, outcome)
+        return changes
+
+    def _note_kept(self, docket: Docket, reasons: Sequence[Reason]) -> None:
+        for each in (docket, self._docket):
+            each.reasons = list(dict.fromkeys([*each.reasons, *reasons]))
 
     async def _barred(self, call: Call, scope: Scope) -> list[Reason]:
         """Who keeps a whole scope. A copy erases itself only where it may delete."""
@@ -274,14 +371,15 @@ class Run:
         return []
 
     async def _denial(self, memory: Memory) -> Denied | None:
-        if memory.id not in self._denials:
+        key = memory.id, memory.policies  # in another store, it may have had others
+        if key not in self._denials:
             try:
                 async with self._gate.deciding(self._call(memory)) as docket:
                     await self._erasing.admit_request(docket)
-                self._denials[memory.id] = None
+                self._denials[key] = None
             except Denied as denial:
-                self._denials[memory.id] = denial
-        return self._denials[memory.id]
+                self._denials[key] = denial
+        return self._denials[key]
 
     def _covers(self, call: Call, item: Item) -> bool:
         """Anyone but an admin clears a run only where they could delete its items one by one."""

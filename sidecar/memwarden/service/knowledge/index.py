@@ -2,14 +2,14 @@
 
 import asyncio
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from posixpath import splitext
 from uuid import uuid4
 
 import orjson
 
-from memwarden.domain.items import Item
+from memwarden.domain.items import Author, Item
 from memwarden.domain.knowledge.content import content_of
 from memwarden.domain.knowledge.paths import ALWAYS
 from memwarden.domain.knowledge.repository import Snapshot
@@ -51,12 +51,25 @@ class SectionIndex:
         changes: Changes = [(section_change(item, remove=True), None) for item in gone]
         return changes + [(section_change(item, remove=False), made[item.key]) for item in added]
 
-    async def removal(self, permit: Permit, scope: Scope, paths: frozenset[str] | None) -> Changes:
-        """Of all that it holds of those files, or of the scope, however they were split."""
+    async def removal(
+        self,
+        permit: Permit,
+        scope: Scope,
+        paths: frozenset[str] | None,
+        authors: Mapping[Author, Author] | None = None,
+    ) -> Changes:
+        """Of all that it holds of those files, or of the scope, however they were split.
+
+        In the sections that stay, each of `authors` gives way to its value.
+        """
         span, changes = Span([scope]), Changes()
         while items := await self._records.page(permit, span, _PAGE):
-            gone = (i for i in items if (path := path_of(i)) and (paths is None or path in paths))
-            changes += ((section_change(item, remove=True), None) for item in gone)
+            for item in filter(path_of, items):
+                if paths is None or path_of(item) in paths:
+                    changes.append((section_change(item, remove=True), None))
+                elif authors and item.author in authors:
+                    renamed = replace(item, author=authors[item.author])
+                    changes.append((section_change(renamed, remove=False), None))
             span = replace(span, after=items[-1].position)
         return changes
 

@@ -22,6 +22,7 @@ from memwarden.domain.knowledge.repository import (
 )
 from memwarden.domain.knowledge.skills import check_skill
 from memwarden.domain.limits import MIB
+from memwarden.domain.priority import give_way
 from memwarden.gate.call import Call
 from memwarden.gate.edits import Passing
 from memwarden.service.knowledge import fetch
@@ -125,11 +126,11 @@ class _Hearing:
             if (version := _version(each)) not in self._brought_by:
                 self._brought_by[version] = commit
                 await self._judge(commit, each)
-                await asyncio.sleep(0)
+                await give_way()
         for revision in update.revisions:
             about = [*own[revision.id][:1], *(each for _, each in changes[:1])]
             await self._judge_message(revision, about[0].path if about else "")
-            await asyncio.sleep(0)
+            await give_way()
         await asyncio.to_thread(self._check_head, net)
         self._work.docket.items = list(dict.fromkeys(self._work.docket.items))
         return Proposal(update, self._pii)

@@ -11,6 +11,7 @@ from memwarden.domain.knowledge.content import Content, content_of
 from memwarden.domain.knowledge.people import without_sign_offs
 from memwarden.domain.knowledge.repository import File, Revision, Snapshot, Stamp
 from memwarden.domain.limits import MIB
+from memwarden.domain.priority import give_way
 from memwarden.gate.edits import Passing
 from memwarden.gate.reading import Reading
 
@@ -92,7 +93,7 @@ async def shown(reading: Reading, versions: Sequence[Version]) -> list[Shown | N
             answer = Shown(*version, passing, is_asset) if passing else None
             answers.append(None if answer and is_asset and answer.is_masked else answer)
         if len(answers) < len(versions):
-            await asyncio.sleep(0)
+            await give_way()
     return answers
 
 

@@ -12,6 +12,7 @@ from memwarden.domain.knowledge.diffs import same
 from memwarden.domain.knowledge.paths import check_folder, check_path, is_markdown, is_within
 from memwarden.domain.knowledge.repository import Body, File, Snapshot, Stamp
 from memwarden.domain.knowledge.skills import check_skill
+from memwarden.domain.priority import give_way
 from memwarden.domain.values import Json
 from memwarden.gate.call import Call
 from memwarden.service.knowledge.base import Knowledge
@@ -153,7 +154,7 @@ async def purge(knowledge: Knowledge, call: Call, order: Order, path: str) -> Co
             raise no_such_file()
         for file in (file for file in versions if file.path in purged):
             await work.judge_removal(stored_item(snapshot, file))
-            await asyncio.sleep(0)
+            await give_way()
         work.docket.items = list(dict.fromkeys(work.docket.items))
         update = await asyncio.to_thread(snapshot.without, purged)
         return Proposal(update, purged=purged)
@@ -181,7 +182,7 @@ async def _proposal(
             await work.admit_removal(file)
         if not _is_stored(snapshot, file, body):
             admitted[path] = body
-        await asyncio.sleep(0)
+        await give_way()
     if not admitted:
         await work.writing.admit_request(work.docket)
         return None
