@@ -95,10 +95,12 @@ async def test_each_kind_of_tampering_is_named(site):
 async def test_a_changed_list_of_evictions_is_an_edit(sqlite_site):
     memories = [manifest("default", type="episodic", retention={"maxItems": 1})]
     served = await sqlite_site.start(memories=memories)
-    ids = await written(served, 2)
-    sql = "UPDATE audit SET details = json_set(details, '$.evicted[0]', 'x') WHERE number = 2"
-    await sqlite_site.query(sql)
-    assert await Auditor(served).findings() == {("edited", ids[1])}
+    for content in ("old", "new"):
+        await served.caller(user="u").store(content)
+    sql = """UPDATE audit SET details = json_set(details, '$.evicted[0]', 'x')
+        WHERE json_extract(details, '$.operation') = 'evict' RETURNING id"""
+    [(edited,)] = await sqlite_site.query(sql)
+    assert await Auditor(served).findings() == {("edited", edited)}
 
 
 async def test_exported_heads_show_a_rollback_and_a_removed_chain(site):

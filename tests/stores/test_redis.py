@@ -213,7 +213,7 @@ async def test_text_key_and_terms_leave_with_no_sidecar_running(connect, redis, 
     assert [match.item.id for match in await driver.by_keyword(["lasting"])] == [extended.id]
     with pytest.raises(Conflict):
         await driver.commit([(Change(brief, brief.version, Seal.GATE), None)])
-    assert await driver.store.upkeep.sweep(now(), 10) == 1
+    assert await driver.store.upkeep.sweep(now(), 10) == 2  # the item and its receipt
     await driver.remove(await driver.records.by_key(driver.permit, [(driver.personal, "k")]))
     assert client.keys() == [b"memwarden:clock"]
 
@@ -308,7 +308,7 @@ async def test_a_commit_that_is_bound_to_be_refused_is_not_audited(connect, url,
     assert audit.records == []
 
 
-async def test_an_eviction_gets_a_record_of_its_own_or_a_log_line(connect, url, audit, caplog):
+async def test_an_eviction_that_cannot_be_audited_at_once_is_by_a_sweep(connect, url, audit):
     driver = await connect(url, Memory("m", type=MemoryType.WORKING, max_items=1))
     items = [driver.item(create_time=NOW + n) for n in range(3)]
     await driver.put(items[:1])
@@ -318,12 +318,11 @@ async def test_an_eviction_gets_a_record_of_its_own_or_a_log_line(connect, url, 
     first, eviction, second = audit.records
     assert first == second == RECORD
     assert eviction.id != RECORD.id
-    assert eviction.details == {
-        "operation": "evict",
-        "caused_by": RECORD.id,
-        "evicted": [items[0].id],
-    }
-    assert items[1].id in caplog.text
+    assert (eviction.details["caused_by"], eviction.details["items"]) == (RECORD.id, [items[0].id])
+    audit.room = 9
+    for _ in range(2):
+        await driver.store.upkeep.sweep(NOW + 60_000_000, 10)
+    assert [each.details["evicted"] for each in audit.records[3:]] == [[items[1].id]]
     assert [item.id for item in await driver.page()] == [items[2].id]
 
 

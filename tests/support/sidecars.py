@@ -13,6 +13,8 @@ import grpc
 import yaml
 
 from memwarden import AsyncClient
+from memwarden.app import assembly
+from memwarden.app.clock import Clock
 from memwarden.app.config import load_config
 from memwarden.app.dev_key import mint
 from memwarden.app.sidecar import running
@@ -42,6 +44,39 @@ async def eventually(check, seconds=30):
     return result
 
 
+class MachineClock:
+    """What one sidecar's machine takes the time to be."""
+
+    def __init__(self, site, skew):
+        self.site = site
+        self.skew = skew
+        """Seconds by which it's ahead. A test may change them at any moment."""
+        self.clock = None
+        """The clock that its sidecar goes by."""
+
+    def __call__(self):
+        return values.now() + self.skew * values.SECOND
+
+
+class AdvancingClock(Clock):
+    """A database's clock can't be set from a test, so `Site.advance` is added to its time."""
+
+    def __init__(self, upkeep, machine):
+        super().__init__(upkeep, machine)
+        self.site = None
+        if isinstance(machine, MachineClock):
+            self.site, machine.clock = machine.site, self
+
+    def now(self):
+        return super().now() + (self.site.advanced if self.site else 0)
+
+    def last_read(self):
+        return super().last_read() + (self.site.advanced if self.site else 0)
+
+
+assembly.Clock = AdvancingClock
+
+
 class Site:
     """One state directory and one database, on which any number of sidecars can be started."""
 
@@ -50,15 +85,16 @@ class Site:
         self.database = database
         self.state = folder / "state"
         self.environ = {}
-        self.skew = 0
+        self.advanced = 0
         self._stack = contextlib.AsyncExitStack()
         self._numbers = itertools.count()
 
     def clock(self):
-        return values.now() + self.skew
+        return values.now() + self.advanced
 
     def advance(self, seconds):
-        self.skew += seconds * values.SECOND
+        """Time passes, for every sidecar. `Served.machine.skew` sets one clock wrong."""
+        self.advanced += seconds * values.SECOND
 
     def write_policy(self, name, rules):
         (self.folder / "policies").mkdir(exist_ok=True)
@@ -92,11 +128,12 @@ class Site:
         file.write_text(yaml.safe_dump(settings | (paths or {})))
         return file
 
-    async def start(self, **settings):
+    async def start(self, *, skew=0, **settings):
+        machine = MachineClock(self, skew)
         config = load_config(self.configure(**settings), {}, {})
         stack = await self._stack.enter_async_context(contextlib.AsyncExitStack())
-        sidecar = await stack.enter_async_context(running(config, self.environ, self.clock))
-        return Served(self, sidecar.addresses[0], stack, sidecar)
+        sidecar = await stack.enter_async_context(running(config, self.environ, machine))
+        return Served(self, sidecar.addresses[0], stack, sidecar, machine)
 
     async def connect(self, address):
         """To a sidecar in another process."""
@@ -164,10 +201,11 @@ class Placed(Site):
 
 
 class Served:
-    def __init__(self, site, address, stack, sidecar=None):
+    def __init__(self, site, address, stack, sidecar=None, machine=None):
         self.site = site
         self.address = address
         self.sidecar = sidecar
+        self.machine = machine
         self._stack = stack
         self.channel = grpc.aio.insecure_channel(address)
         self.stub = memory_pb2_grpc.MemoryServiceStub(self.channel)
@@ -190,7 +228,10 @@ class Served:
 
     async def sweep(self):
         stores = [link.store for link in self.sidecar.backends.links.values()]
-        return sum([await store.upkeep.sweep(self.site.clock(), 1000) for store in stores])
+        now, total = self.machine.clock.now(), 0
+        while swept := sum([await store.upkeep.sweep(now, 1000) for store in stores]):
+            total += swept
+        return total
 
     async def stop(self):
         await self._stack.aclose()

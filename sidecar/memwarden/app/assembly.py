@@ -5,12 +5,15 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from memwarden.adapters.git.library import GitLibrary
 from memwarden.adapters.stores.opened import OpenStore
 from memwarden.adapters.stores.routed import RoutedRecords
+from memwarden.app import chores
 from memwarden.app.audit_trail import audit_trail
 from memwarden.app.backends import Backends
+from memwarden.app.clock import Clock
 from memwarden.app.config import Config
 from memwarden.app.embedder import build_embedder
 from memwarden.app.guardians import open_chain
@@ -28,6 +31,8 @@ from memwarden.gate.pii import PiiGuardian
 from memwarden.gate.steps import Steps
 from memwarden.service.audit import Trail
 from memwarden.service.indexer import Indexer
+
+_CLOCK_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +56,10 @@ async def assembled(
     *,
     serving: bool = True,
 ) -> AsyncIterator[Parts]:
-    """An operator's command isn't `serving`, and leaves a sidecar's chores to the sidecars."""
+    """`clock` is this machine's, which may be wrong: all the parts go by the home database's.
+
+    An operator's command isn't `serving`, and leaves a sidecar's chores to the sidecars.
+    """
     secrets = Secrets(environ, config.secrets_dir)
     async with contextlib.AsyncExitStack() as stack:
         guardians = await stack.enter_async_context(open_chain(config, secrets))
@@ -64,8 +72,15 @@ async def assembled(
         await require_model(home, indexer.model)
         master_keys = MasterKeys(config, secrets, home.vault)
         await master_keys.refresh()
-        backends = Backends(config, secrets, home, master_keys.keyring, indexer, clock, serving=serving)
+        time = Clock(home.upkeep, clock)
+        await time.read()
+        backends = Backends(
+            config, secrets, home, master_keys.keyring, indexer, time.now, serving=serving
+        )
         stack.push_async_callback(backends.close)
+        following = partial(time.follow, partial(_sweep_all, backends))
+        task = asyncio.create_task(chores.every(_CLOCK_SECONDS, "reading the clock", following))
+        stack.push_async_callback(chores.stop, task)
         resources = await list_resources(config, environ)
         rules = LiveRules(config, secrets, scanner.known_entities, backends, resources)
         stack.push_async_callback(rules.close)
@@ -74,12 +89,12 @@ async def assembled(
         if serving and any(entities and entities & MODELLED for entities in sought):
             scanner.load_model()  # in the background, so that the first call needn't wait for it
 
-        auditing = audit_trail(config, secrets, home, backends, clock, serving=serving)
+        auditing = audit_trail(config, secrets, home, backends, time.last_read, serving=serving)
         audit, trail = await stack.enter_async_context(auditing)
         pii = PiiGuardian(scanner, master_keys.keyring, config.pii.timeout)
         keys = Keys(bytes.fromhex(await home.upkeep.claim("hash_key", os.urandom(32).hex())))
         steps = Steps(pii, guardians, audit, keys, master_keys.keyring, config.limits)
-        gate = Gate(rules, config.policy.always, steps, clock)
+        gate = Gate(rules, config.policy.always, steps, time.now)
         records = RoutedRecords(backends.records_of)
         library = GitLibrary(
             home.packs,
@@ -89,3 +104,9 @@ async def assembled(
             cache_bytes=config.knowledge.cache_bytes,
         )
         yield Parts(home, backends, records, library, master_keys, rules, indexer, trail, gate)
+
+
+async def _sweep_all(backends: Backends, until: values.Micros) -> None:
+    for link in list(backends.links.values()):
+        if link.store:
+            await chores.sweep(link.store.upkeep, lambda: until)

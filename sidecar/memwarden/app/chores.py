@@ -10,7 +10,7 @@ from memwarden.domain.values import Micros
 
 log = logging.getLogger(__name__)
 
-_SWEEP_BATCH = 100  # few enough that a sweep holds no scope's lock for long
+_SWEEP_LIMIT = 1000
 
 
 async def every(seconds: float, name: str, chore: Callable[[], Awaitable[None]]) -> None:
@@ -30,9 +30,8 @@ async def attempt(name: str, chore: Callable[[], Awaitable[None]]) -> None:
 
 
 async def sweep(upkeep: Sweeper, clock: Callable[[], Micros]) -> None:
-    swept = _SWEEP_BATCH
-    while swept >= _SWEEP_BATCH:
-        swept = await upkeep.sweep(clock(), _SWEEP_BATCH)
+    while await upkeep.sweep(clock(), _SWEEP_LIMIT):
+        pass
 
 
 async def stop(task: asyncio.Task[object]) -> None:

@@ -30,9 +30,10 @@ class Sweeper(Protocol):
     """What every record store does."""
 
     async def sweep(self, now: Micros, limit: int) -> int:
-        """Hard-deletes up to `limit` each of expired items, receipts and removals.
+        """Hard-deletes up to `limit` each of receipts, removals and every org's expired items.
 
-        Returns the largest of those counts.
+        Each transaction deletes a few items of one scope, and audits them. Returns how many rows
+        went in all: unless that is 0, more may be left.
         """
 
     async def sizes(self, memories: Sequence[str]) -> dict[str, int]:
@@ -47,6 +48,12 @@ class Sweeper(Protocol):
 
 class Upkeep(Sweeper, Protocol):
     """What the SQL stores do besides."""
+
+    async def read_clock(self) -> tuple[Micros | None, str]:
+        """The server's time, if the database has a server, and the saved mark, or ""."""
+
+    async def save_clock(self, old: str, new: str) -> None:
+        """Replaces the mark, if it's still `old`."""
 
     async def tune(self) -> None:
         """Builds whatever indexes the data has grown to need."""

@@ -2,28 +2,41 @@
 
 import time
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from uuid import UUID
 
-from memwarden.adapters.stores import rows
+from memwarden.adapters.stores import rows, sweeping
+from memwarden.adapters.stores.deletions import Cause, Deletion, audit_records
 from memwarden.adapters.stores.postgres import hnsw
 from memwarden.adapters.stores.postgres.database import Database
 from memwarden.adapters.stores.postgres.pool import Connection
 from memwarden.adapters.stores.postgres.records import PostgresRecords
-from memwarden.adapters.stores.postgres.work import vector_text
+from memwarden.adapters.stores.postgres.work import APPEND_AUDIT, audit_json, vector_text
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.errors import Unavailable
 from memwarden.domain.items import Item
 from memwarden.domain.records import REMOVALS_KEPT
+from memwarden.domain.scope import Scope
 from memwarden.domain.upkeep import ModelState
 from memwarden.domain.values import Micros
 
 _WHOLE_TABLE_SECONDS = 3600
 _RETRY_TIMEOUTS = 3
+_SWEEP_PATIENCE = 6
 _SET = (
     "INSERT INTO memwarden.settings VALUES ($1, $2) "
     "ON CONFLICT (name) DO UPDATE SET value = excluded.value"
 )
 _RETIRE_FEEDS = "UPDATE memwarden.feeds SET stage = 'retired'"
+_READ_CLOCK = """
+SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint,
+    coalesce((SELECT value FROM memwarden.settings WHERE name = 'clock'), '')"""
+_SAVE_CLOCK = """
+INSERT INTO memwarden.settings AS s VALUES ('clock', $2)
+ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE s.value = $1"""
+_EXPIRED = f"""
+SELECT seq, term_count, {", ".join(f"(home).{column}" for column in rows.SCOPE_COLUMNS)}
+FROM memwarden.expired_items($1, $2)"""
 _STALE = f"""
 SELECT f.*, i.scope, {", ".join(f"s.{column}" for column in rows.SCOPE_COLUMNS)}
 FROM (
@@ -56,11 +69,36 @@ class PostgresUpkeep:
         sql = "SELECT value FROM memwarden.settings WHERE name = $1"
         return str((await self._database.fetch(sql, name))[0][0])
 
+    async def read_clock(self) -> tuple[Micros | None, str]:
+        [(now, mark)] = await self._database.fetch(_READ_CLOCK)
+        return now, mark
+
+    async def save_clock(self, old: str, new: str) -> None:
+        await self._database.fetch(_SAVE_CLOCK, old, new)
+
     async def sweep(self, now: Micros, limit: int) -> int:
-        sql = "SELECT memwarden.sweep($1, $2, $3)"
-        [(swept,)] = await self._database.fetch(sql, now, now - REMOVALS_KEPT, limit, patience=6)
+        found = await self._database.fetch(_EXPIRED, now, limit, patience=_SWEEP_PATIENCE)
+        expired = [sweeping.Expired(rows.scope_of(row), row[0], row[1]) for row in found]
+        swept = await sweeping.in_turns(expired, partial(self._expire, now))
+        sql = "SELECT memwarden.sweep_receipts_and_removals($1, $2, $3)"
+        [(others,)] = await self._database.fetch(
+            sql, now, now - REMOVALS_KEPT, limit, patience=_SWEEP_PATIENCE
+        )
         await self._records.searches.lookout.forget_changed()
-        return int(swept)
+        return swept + int(others)
+
+    async def _expire(self, now: Micros, scope: Scope, seqs: Sequence[int]) -> int:
+        notary = self._records.notary
+        async with self._database.transaction() as connection:
+            ids = await connection.fetchval(
+                "SELECT memwarden.expire($1, $2, $3, $4)",
+                *(scope.org, scope.id, seqs, now),
+                timeout=self._database.timeout * _SWEEP_PATIENCE,
+            )
+            if records := audit_records((Deletion(Cause.EXPIRE, scope, i) for i in ids), now):
+                await connection.execute(APPEND_AUDIT, audit_json(notary.sealed(records)))
+        notary.stored(records)
+        return len(ids)
 
     async def sizes(self, memories: Sequence[str]) -> dict[str, int]:
         sql = """SELECT memory, sum(item_count)::bigint FROM memwarden.scopes

@@ -58,7 +58,7 @@ async def open_redis(
         raise
     writer = Writer(server, audit)
     records, eraser = RedisRecords(server, writer), RedisEraser(server, writer)
-    sweeper, inventory = RedisSweeper(server), RedisInventory(server, eraser)
+    sweeper, inventory = RedisSweeper(server, writer), RedisInventory(server, eraser)
     return OpenBackend(server.name, records, eraser, sweeper, server.close, inventory=inventory)
 
 

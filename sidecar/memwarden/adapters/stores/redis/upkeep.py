@@ -1,7 +1,10 @@
 """Work across Memories: sweeping and erasing."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 
+from memwarden.adapters.stores import sweeping
 from memwarden.adapters.stores.redis import encoding, reads
 from memwarden.adapters.stores.redis.server import Effect, Server
 from memwarden.adapters.stores.redis.writes import Writer
@@ -9,20 +12,44 @@ from memwarden.domain.erasure import Warrant
 from memwarden.domain.items import Item
 from memwarden.domain.records import REMOVALS_KEPT, Commit
 from memwarden.domain.scope import Scope
-from memwarden.domain.values import Micros
+from memwarden.domain.values import SECOND, Micros
 
 _STEP = 500
+_AUDIT_WITHIN = 30 * SECOND
 
 
 class RedisSweeper:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, writer: Writer) -> None:
         self._server = server
+        self._writer = writer
 
     async def sweep(self, now: Micros, limit: int) -> int:
-        counts: list[int] = await self._server.run(
-            Effect.SHRINKS, "sweep", now=str(now), limit=limit, removals_kept=REMOVALS_KEPT
+        run = partial(self._server.run, Effect.SHRINKS, now=str(now), removals_kept=REMOVALS_KEPT)
+
+        async def expire(scope: Scope, ids: Sequence[str]) -> int:
+            count, unaudited = await run("expire", scope=encoding.scope_entry(scope), ids=ids)
+            await self._writer.audit_deletions(unaudited)
+            return int(count)
+
+        expired: list[sweeping.Expired] = []
+        listed: Counter[str] = Counter()
+        offset = None
+        while offset != 0:
+            found, offset, unaudited = await run(
+                "expired_items", offset=offset or 0, page=_STEP, limit=limit, listed=listed
+            )
+            await self._writer.audit_deletions(unaudited)
+            for listing, items in found:
+                scope = encoding.scope_of(listing)
+                expired += (sweeping.Expired(scope, id.decode(), terms) for id, terms in items)
+                listed[encoding.tag(scope.org)] += len(items)
+        swept = await sweeping.in_turns(expired, expire)
+        others, overdue = await run(
+            "sweep_receipts_and_removals", limit=limit, page=_STEP, audit_within=_AUDIT_WITHIN
         )
-        return max(counts)
+        for entry in overdue:
+            await self._writer.audit_deletions(entry)
+        return swept + int(others)
 
     async def sizes(self, memories: Sequence[str]) -> dict[str, int]:
         counts = await self._server.read("sizes", memories=list(memories))
@@ -81,13 +108,14 @@ class RedisEraser:
         async for scope in self._scopes(subject.org, subject.execution_id):
             swept = _STEP if subject.owns(scope) else 0
             while swept == _STEP:
-                swept = await self._server.run(
+                swept, unaudited = await self._server.run(
                     Effect.SHRINKS,
-                    "sweep_scope",
+                    "expire",
                     scope=encoding.scope_entry(scope),
                     limit=_STEP,
                     removals_kept=REMOVALS_KEPT,
                 )
+                await self._writer.audit_deletions(unaudited)
 
     async def _scopes(self, org: str, run: str | None) -> AsyncIterator[Scope]:
         prefix = "" if run is None else encoding.tag(run)

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
-from uuid import uuid4
 
 import orjson
 
 from memwarden.adapters.stores import postings
+from memwarden.adapters.stores.deletions import MADE_BY, Cause, Deletion, audit_records
 from memwarden.adapters.stores.redis import encoding
 from memwarden.adapters.stores.redis.server import Effect, Server
 from memwarden.domain.decision import AuditRecord
@@ -54,25 +54,41 @@ class Writer:
             # Asked first, so that only a lost race leaves the record of a write that wasn't made.
             _heed(await self._server.run(effect, "rehearse", changes=outlines, **request), scopes)
             await self._audit.append_audit(work.audit)
+            request["write"] = _attribution(work.audit[-1])
         changes = [
             outline | _substance(*each)
             for outline, each in zip(outlines, work.changes, strict=True)
         ]
         answer = await self._server.run(effect, "commit", changes=changes, **request)
-        versions, evicted = _heed(answer, scopes)
-        if evicted and work.audit:
-            await self._record_eviction(work.audit[-1], [each.decode() for each in evicted])
-        return [int(version) for version in versions]
-
-    async def _record_eviction(self, cause: AuditRecord, ids: Sequence[str]) -> None:
-        details = {**cause.details, "operation": "evict", "caused_by": cause.id, "evicted": ids}
+        versions, unaudited = _heed(answer, scopes)
         try:
-            await self._audit.append_audit(
-                [AuditRecord(str(uuid4()), cause.org, cause.time, details)]
-            )
+            await self.audit_deletions(unaudited)
         except Unavailable:
             # The write is made and audited. To refuse it now would only have it made twice.
-            log.error("can't audit that decision %s evicted %s", cause.id, ", ".join(ids))
+            log.warning("what a write evicted is left for a sweep to audit")
+        return [int(version) for version in versions]
+
+    async def audit_deletions(self, entry: bytes | None) -> None:
+        """Turns a script's list of what it expired or evicted into records, and removes it."""
+        if entry is None:
+            return
+        listed = orjson.loads(entry)
+        now, write = int(listed["time"]), []
+        if "write" in listed:
+            write_id, details = orjson.loads(listed["write"])
+            write.append(AuditRecord(write_id, "", now, details))
+        deleted = [
+            Deletion(Cause(cause), encoding.scope_of(listing.encode()), item_id)
+            for cause, listing, item_id in listed["deleted"]
+        ]
+        await self._audit.append_audit(audit_records(deleted, now, write))
+        await self._server.run(Effect.SHRINKS, "audited", entry=entry.decode())
+
+
+def _attribution(record: AuditRecord) -> str:
+    """What an eviction's record takes from its write's. Lua keeps a string intact."""
+    details = {key: value for key, value in record.details.items() if key in MADE_BY}
+    return orjson.dumps([record.id, details]).decode()
 
 
 def _heed(answer: Sequence[Any], scopes: Mapping[str, Scope]) -> Sequence[Any]:

@@ -36,6 +36,8 @@ class Database:
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         self._locked_at = 0.0
+        self._files: dict[str, os.stat_result] = {}
+        """The database, its log and the log's index, as they were opened."""
 
     async def prepare(self, *, migrate: bool) -> list[str]:
         """Returns the migrations that it applied."""
@@ -99,7 +101,7 @@ class Database:
         try:
             async with asyncio.timeout(self._timeout * _PATIENCE if bounded else None):
                 return await asyncio.wrap_future(threads.submit(self._run, job, time.monotonic()))
-        except (sqlite3.Error, TimeoutError) as error:
+        except (sqlite3.Error, OSError) as error:
             cause = getattr(error, "sqlite_errorname", type(error).__name__)
             log.error("%s failed: %s", self.path, cause)
             raise Unavailable("the store can't answer", reason="STORE_UNAVAILABLE") from None
@@ -109,11 +111,30 @@ class Database:
         if queued_at + self._timeout < self._locked_at:
             raise TimeoutError
         try:
-            return job()
+            self._require_same_files()
+            result = job()
+            self._require_same_files()  # or what was just written is in a file that nobody has
+            return result
         except sqlite3.OperationalError as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 self._locked_at = time.monotonic()
             raise
+
+    def _require_same_files(self) -> None:
+        """SQLite goes on using a file that was deleted, and all that it writes there is lost."""
+        for name, opened in self._files.items():
+            try:
+                if os.path.samestat(os.stat(name), opened):  # noqa: PTH116
+                    continue
+                fate = "replaced"
+            except (FileNotFoundError, NotADirectoryError):
+                fate = "deleted or moved"
+            advice = "Put it back, or stop the sidecar and start it again."
+            log.error("%s was %s while in use, so calls are refused. %s", name, fate, advice)
+            raise Unavailable(
+                f"a file of the SQLite database was {fate} while the sidecar was using it",
+                reason="STORE_UNAVAILABLE",
+            )
 
     def _connection(self) -> sqlite3.Connection:
         connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
@@ -144,11 +165,16 @@ class Database:
         while True:
             try:  # this doesn't wait for another process by itself
                 self._connection().execute("PRAGMA journal_mode = WAL")
-                return applied
+                break
             except sqlite3.OperationalError:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.02)
+        self._connection().execute("PRAGMA user_version")  # the first read creates the log
+        beside = self.path.resolve()
+        names = [str(self.path.absolute()), f"{beside}-wal", f"{beside}-shm"]
+        self._files = {name: Path(name).stat() for name in names}
+        return applied
 
     def _migrate(self, connection: sqlite3.Connection, migrate: bool) -> list[str]:
         [(application,)] = connection.execute("PRAGMA application_id")

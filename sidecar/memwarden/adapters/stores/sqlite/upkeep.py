@@ -5,18 +5,28 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import Any
 
-from memwarden.adapters.stores import rows
+from memwarden.adapters.stores import rows, sweeping
+from memwarden.adapters.stores.deletions import Cause, Deletion, audit_records
 from memwarden.adapters.stores.sqlite import reads, writes
 from memwarden.adapters.stores.sqlite.database import Database
 from memwarden.adapters.stores.sqlite.records import SqliteRecords
+from memwarden.domain.decision import AuditRecord
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.items import Item
 from memwarden.domain.records import REMOVALS_KEPT
+from memwarden.domain.scope import Scope
 from memwarden.domain.upkeep import ModelState
 from memwarden.domain.values import Micros
 
 _SET = "INSERT OR REPLACE INTO settings VALUES (?, ?)"
 _RETIRE_FEEDS = "UPDATE feeds SET stage = 'retired'"
+_EXPIRED = f"""
+SELECT e.seq, e.term_count, {", ".join(rows.SCOPE_COLUMNS)} FROM (
+    SELECT i.seq, i.term_count, {", ".join(f"s.{column}" for column in rows.SCOPE_COLUMNS)},
+        row_number() OVER (PARTITION BY s.org ORDER BY i.expire_time) AS turn
+    FROM items i INDEXED BY items_by_expiry CROSS JOIN scopes s
+    WHERE i.expire_time <= ? AND s.id = i.scope
+) e WHERE e.turn <= ? ORDER BY e.turn"""
 _SETTLE = "DELETE FROM settings WHERE name = 'moving_from'"
 
 
@@ -33,27 +43,47 @@ class SqliteUpkeep:
 
         return await self._database.write(claim)
 
-    async def sweep(self, now: Micros, limit: int) -> int:
-        def sweep(db: sqlite3.Connection) -> int:
-            due = "WHERE expire_time <= ? ORDER BY expire_time LIMIT ?"
-            expired = db.execute(f"SELECT scope, seq FROM items {due}", (now, limit)).fetchall()
-            for scope, seq in expired:
-                writes.forget(db, scope, seq, now)
-            sql = "SELECT scope, version FROM removals WHERE time <= ? ORDER BY time LIMIT ?"
-            old = db.execute(sql, (now - REMOVALS_KEPT, limit)).fetchall()
-            db.executemany("DELETE FROM removals WHERE scope = ? AND version = ?", old)
-            for scope in {scope for scope, _ in expired + old}:
-                writes.drop_if_empty(db, scope)
-            sql = f"DELETE FROM receipts WHERE id IN (SELECT id FROM receipts {due})"
-            return max(len(expired), len(old), db.execute(sql, (now, limit)).rowcount)
+    async def read_clock(self) -> tuple[Micros | None, str]:
+        sql = "SELECT coalesce(max(value), '') FROM settings WHERE name = 'clock'"
+        return None, str(await self._database.read(lambda db: db.execute(sql).fetchone()[0]))
 
-        swept = await self._database.write(sweep)
+    async def save_clock(self, old: str, new: str) -> None:
+        sql = "INSERT INTO settings VALUES ('clock', ?) "
+        sql += "ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE value = ?"
+        await self._database.write(lambda db: db.execute(sql, (new, old)).rowcount)
+
+    async def sweep(self, now: Micros, limit: int) -> int:
+        found = await self._database.read(lambda db: db.execute(_EXPIRED, (now, limit)).fetchall())
+        expired = [sweeping.Expired(rows.scope_of(row), row[0], row[1]) for row in found]
+        swept = await sweeping.in_turns(expired, partial(self._expire, now))
+        swept += await self._database.write(partial(_sweep_receipts_and_removals, now, limit))
         await self._database.read(self._records.vectors.forget_deleted)
         if swept or self._records.log_holds_old_text:
             self._records.log_holds_old_text = False
             if not await self._database.empty_log():
                 self._records.log_holds_old_text = True
         return swept
+
+    async def _expire(self, now: Micros, scope: Scope, seqs: Sequence[int]) -> int:
+        notary, place = self._records.notary, scope.id.bytes
+
+        def expire(db: sqlite3.Connection) -> tuple[int, Sequence[AuditRecord]]:
+            # Since it was listed, an item may have gone, or been given longer to live.
+            sql = "SELECT 1 FROM items WHERE scope = ? AND seq = ? AND expire_time <= ?"
+            deleted = [
+                Deletion(Cause.EXPIRE, scope, writes.forget(db, place, seq, now))
+                for seq in seqs
+                if db.execute(sql, (place, seq, now)).fetchall()
+            ]
+            writes.drop_if_empty(db, place)
+            records = audit_records(deleted, now)
+            writes.append_audit(db, notary.sealed(records))
+            return len(deleted), records
+
+        self._records.log_holds_old_text = True
+        count, records = await self._database.write(expire)
+        notary.stored(records)
+        return count
 
     async def sizes(self, memories: Sequence[str]) -> dict[str, int]:
         sql = "SELECT memory, sum(item_count) FROM scopes GROUP BY memory"
@@ -127,3 +157,13 @@ class SqliteUpkeep:
             db.execute(_SETTLE)
 
         await self._database.write(finish)
+
+
+def _sweep_receipts_and_removals(now: Micros, limit: int, db: sqlite3.Connection) -> int:
+    sql = "SELECT scope, version FROM removals WHERE time <= ? ORDER BY time LIMIT ?"
+    old = db.execute(sql, (now - REMOVALS_KEPT, limit)).fetchall()
+    db.executemany("DELETE FROM removals WHERE scope = ? AND version = ?", old)
+    for scope in {scope for scope, _ in old}:
+        writes.drop_if_empty(db, scope)
+    due = "SELECT id FROM receipts WHERE expire_time <= ? ORDER BY expire_time LIMIT ?"
+    return len(old) + db.execute(f"DELETE FROM receipts WHERE id IN ({due})", (now, limit)).rowcount

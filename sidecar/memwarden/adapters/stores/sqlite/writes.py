@@ -8,6 +8,7 @@ from dataclasses import replace
 import orjson
 
 from memwarden.adapters.stores import postings, rows
+from memwarden.adapters.stores.deletions import Cause, Deletion, audit_records
 from memwarden.adapters.stores.sqlite.shelves import shelve
 from memwarden.adapters.stores.sqlite.vectors import STORED
 from memwarden.domain.audit_seal import Notary
@@ -60,15 +61,17 @@ def check_model(connection: sqlite3.Connection, model: Model) -> None:
 def audited_commit(
     connection: sqlite3.Connection, permit: Permit, work: Commit, notary: Notary
 ) -> tuple[list[int], Sequence[AuditRecord]]:
-    """The new versions, and the records that it stored."""
-    sealed = replace(work, audit=notary.sealed(work.audit))
-    return commit(connection, permit.now, sealed, permit.memory), work.audit
+    """The new versions, and the records that it stored: the commit's own, then its deletions'."""
+    versions, deleted = commit(connection, permit.now, replace(work, audit=()), permit.memory)
+    records = [*work.audit, *audit_records(deleted, permit.now, work.audit)]
+    append_audit(connection, notary.sealed(records))
+    return versions, records
 
 
 def commit(
     connection: sqlite3.Connection, now: Micros, work: Commit, memory: Memory | None
-) -> list[int]:
-    """Removing needs no Memory."""
+) -> tuple[list[int], list[Deletion]]:
+    """The new versions, and what was deleted to make room. Removing needs no Memory."""
     for model in {index.model for _, index in work.changes if index and index.model}:
         check_model(connection, model)
     if work.pack:
@@ -83,41 +86,40 @@ def commit(
         ):
             raise Conflict
     watched = memory is not None and memory.type.is_watched
-    versions = [_apply(connection, now, *each, watched) for each in work.changes]
+    deleted: list[Deletion] = []
+    versions = [_apply(connection, now, *each, watched, deleted) for each in work.changes]
     for scope in {change.item.scope for change, _ in work.changes if change.writes_card}:
         connection.execute("UPDATE scopes SET card_clock = clock WHERE id = ?", [scope.id.bytes])
-    evicted: list[str] = []
     if memory and memory.max_items is not None:
         added = Counter(change.item.scope for change, _ in work.changes if change.expected == 0)
         for scope, count in added.items():
-            excess = _excess(connection, now, scope, memory.max_items)
-            if excess and not memory.type.evicts:
-                raise Full(scope, max(count - excess, 0))
-            evicted += _evict(connection, now, scope, excess)
-    records = list(work.audit)
-    if evicted and records:
-        records[-1] = replace(records[-1], details={**records[-1].details, "evicted": evicted})
-    append_audit(connection, records)
-    return versions
+            deleted += _keep_within(connection, now, scope, memory, count)
+    append_audit(connection, work.audit)
+    return versions, deleted
 
 
-def _excess(connection: sqlite3.Connection, now: Micros, scope: Scope, most: int) -> int:
-    """By how many the scope is over `most`, once expired items have made what room they can."""
+def _keep_within(
+    connection: sqlite3.Connection, now: Micros, scope: Scope, memory: Memory, added: int
+) -> list[Deletion]:
+    """Makes room for the `added` items: expired items go first, and then the oldest."""
+    place = scope.id.bytes
     sql = "SELECT max(item_count - ?, 0) FROM scopes WHERE id = ?"
-    [(excess,)] = connection.execute(sql, (most, scope.id.bytes))
+    [(excess,)] = connection.execute(sql, (memory.max_items, place))
+    if memory.type.evicts:
+        excess = min(excess, added)
     sql = "SELECT seq FROM items WHERE expire_time <= ? AND +scope = ? LIMIT ?"
-    expired = connection.execute(sql, (now, scope.id.bytes, excess)).fetchall()
-    for (seq,) in expired:
-        forget(connection, scope.id.bytes, seq, now)
-    return int(excess) - len(expired)
-
-
-def _evict(connection: sqlite3.Connection, now: Micros, scope: Scope, count: int) -> list[str]:
-    sql = "SELECT seq, id FROM items WHERE scope = ? ORDER BY create_time, id LIMIT ?"
-    oldest = connection.execute(sql, (scope.id.bytes, count)).fetchall()
-    for seq, _ in oldest:
-        forget(connection, scope.id.bytes, seq, now)
-    return [item_id for _, item_id in oldest]
+    deleted = [
+        Deletion(Cause.EXPIRE, scope, forget(connection, place, seq, now))
+        for (seq,) in connection.execute(sql, (now, place, excess)).fetchall()
+    ]
+    excess -= len(deleted)
+    if excess and not memory.type.evicts:
+        raise Full(scope, max(added - excess, 0))
+    sql = "SELECT seq FROM items WHERE scope = ? ORDER BY create_time, id LIMIT ?"
+    return deleted + [
+        Deletion(Cause.EVICT, scope, forget(connection, place, seq, now))
+        for (seq,) in connection.execute(sql, (place, excess)).fetchall()
+    ]
 
 
 def append_audit(connection: sqlite3.Connection, records: Sequence[AuditRecord]) -> None:
@@ -130,8 +132,11 @@ def append_audit(connection: sqlite3.Connection, records: Sequence[AuditRecord])
 
 def forget(
     connection: sqlite3.Connection, scope: bytes, seq: int, now: Micros, *, replaced: bool = False
-) -> None:
-    """Removes an item with its postings and vectors. One `replaced` is about to be rewritten."""
+) -> str:
+    """Removes an item with its postings and vectors, and returns its id.
+
+    One that is `replaced` is about to be rewritten.
+    """
     place = (scope, seq)
     [(item_id, watched, terms, term_count, passage_count)] = connection.execute(
         "SELECT id, watched, terms, term_count, passage_count FROM items "
@@ -157,6 +162,7 @@ def forget(
             connection.execute(sql, (left, scope, term, last))
         else:
             connection.execute(f"DELETE FROM postings WHERE {_BLOCK}", (scope, term, last))
+    return str(item_id)
 
 
 def drop_if_empty(connection: sqlite3.Connection, scope: bytes) -> None:
@@ -210,7 +216,12 @@ def _tick(connection: sqlite3.Connection, scope: Scope) -> int:
 
 
 def _apply(
-    connection: sqlite3.Connection, now: Micros, change: Change, index: Index | None, watched: bool
+    connection: sqlite3.Connection,
+    now: Micros,
+    change: Change,
+    index: Index | None,
+    watched: bool,
+    deleted: list[Deletion],
 ) -> int:
     item, scope = change.item, change.item.scope.id.bytes
     version = _tick(connection, item.scope)
@@ -228,7 +239,7 @@ def _apply(
     if index is None:
         connection.execute(_UPDATE, row)
         return version
-    _make_room(connection, now, item)
+    _make_room(connection, now, item, deleted)
     length = postings.length_of(index.terms)
     passages = add_vectors(connection, scope, version, index.vectors)
     _enqueue(connection, scope, version, passages, now, gone=False)
@@ -241,7 +252,9 @@ def _apply(
     return version
 
 
-def _make_room(connection: sqlite3.Connection, now: Micros, item: Item) -> None:
+def _make_room(
+    connection: sqlite3.Connection, now: Micros, item: Item, deleted: list[Deletion]
+) -> None:
     """Frees the item's key and fingerprint of expired holders. A live one is a conflict."""
     for column, name in (("key", item.key), ("fingerprint", item.fingerprint)):
         held = f"scope = ? AND {column} = ? AND {column} <> ''"
@@ -249,7 +262,8 @@ def _make_room(connection: sqlite3.Connection, now: Micros, item: Item) -> None:
         for seq, expiry in connection.execute(sql, (item.scope.id.bytes, name)).fetchall():
             if expiry is None or expiry > now:
                 raise Conflict
-            forget(connection, item.scope.id.bytes, seq, now)
+            item_id = forget(connection, item.scope.id.bytes, seq, now)
+            deleted.append(Deletion(Cause.EXPIRE, item.scope, item_id))
 
 
 def _post(connection: sqlite3.Connection, scope: bytes, term: str, seq: int, entry: bytes) -> None:

@@ -84,19 +84,17 @@ local function objection()
   end
 end
 
-local function trim(scope, evicted)
-  local order = scope.key .. ':order'
-  while scope.items > request.max_items do
+-- Makes room for the new items: expired items go first, and then the oldest.
+local function trim(scope)
+  local order, excess = scope.key .. ':order', scope.items - request.max_items
+  for _ = 1, request.evicts and math.min(excess, scope.paper.added) or excess do
     local expired = expired_in(scope, 1)[1]
     local oldest = request.evicts and call('ZRANGE', order, 0, 0)[1]
     if expired then
-      remove(scope, expired)
+      displace(scope, expired, 'expire')
     elseif oldest then
-      local id = string.match(oldest, '^%x+:(.*)$')
       call('ZREM', order, oldest)
-      evicted[#evicted + 1] = remove(scope, id) and id
-    else
-      return
+      displace(scope, string.match(oldest, '^%x+:(.*)$'), 'evict')
     end
   end
 end
@@ -118,7 +116,7 @@ function operations.commit()
       scope.watched = request.watched
     end
   end
-  local versions, evicted, receipt = {}, {}, request.receipt
+  local versions, receipt = {}, request.receipt
   for n, change in ipairs(request.changes) do
     local scope = scope_of(change.scope)
     versions[n] = change.stub and put(scope, change) or remove(scope, change.id) or tick(scope)
@@ -128,15 +126,14 @@ function operations.commit()
   end
   if request.max_items then
     for _, scope in ipairs(growing) do
-      trim(scope, evicted)
+      trim(scope)
     end
   end
   if receipt then
     set_until(receipt.deadline, RECEIPTS, receipt.id, receipt.body)
     call('ZADD', RECEIPTS_DUE, receipt.expiry, receipt.id)
   end
-  settle()
-  return { 'fine', versions, evicted }
+  return { 'fine', versions, settle() }
 end
 
 function operations.claim()

@@ -29,6 +29,7 @@ local DUE = 'memwarden:due' -- zset: scopes by their first expiry
 local REMOVALS = 'memwarden:removals' -- zset: SCOPE and log entry, by when it may go
 local RECEIPTS = 'memwarden:receipts' -- hash: * id, to the receipt
 local RECEIPTS_DUE = 'memwarden:receipts:due'
+local UNAUDITED = 'memwarden:unaudited' -- zset: what a script expired or evicted, by when
 local TAG_LENGTH = 32
 
 local call = redis.call

@@ -77,13 +77,22 @@ local function remove(scope, id)
   return version
 end
 
+local deleted = {}
+
+-- Removes an item that no caller asked to, and lists it for the audit log.
+local function displace(scope, id, cause)
+  if remove(scope, id) and scope.listing then
+    deleted[#deleted + 1] = { cause, scope.listing, id }
+  end
+end
+
 local function put(scope, change)
   local key, id, stub = scope.key, change.id, change.stub
   local old, old_links = unlist(scope, id)
   for _, name in ipairs(change.names) do
     local expired_holder = field(scope, name)
     if expired_holder then
-      remove(scope, expired_holder)
+      displace(scope, expired_holder, 'expire')
     end
   end
 
@@ -144,6 +153,8 @@ local function settle_scope(scope)
   end
 end
 
+-- Returns the entry in UNAUDITED that it made, or false. That stays until the home database has
+-- its audit records.
 local function settle()
   for _, scope in pairs(scopes) do
     if scope.touched then
@@ -153,4 +164,10 @@ local function settle()
   if last_version then
     call('SET', CLOCK, digits(last_version))
   end
+  if #deleted == 0 then
+    return false
+  end
+  local entry = cjson.encode({ time = digits(now), write = request.write, deleted = deleted })
+  call('ZADD', UNAUDITED, digits(now), entry)
+  return entry
 end
