@@ -75,7 +75,14 @@ async def assembled(
         time = Clock(home.upkeep, clock)
         await time.read()
         backends = Backends(
-            config, secrets, home, master_keys.keyring, indexer, time.now, serving=serving
+            config,
+            secrets,
+            home,
+            master_keys.keyring,
+            indexer,
+            time.now,
+            serving=serving,
+            sweep_clock=time.last_read,
         )
         stack.push_async_callback(backends.close)
         following = partial(time.follow, partial(_sweep_all, backends))

@@ -12,6 +12,7 @@ from memwarden.adapters.stores.postgres import facets
 from memwarden.domain.decision import AuditRecord
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.memory import Memory
+from memwarden.domain.priority import give_way_in_thread
 from memwarden.domain.records import Change, Commit, Index, Permit, Receipt
 from memwarden.domain.scope import Scope
 from memwarden.domain.values import rfc3339
@@ -66,6 +67,7 @@ class Work:
         size = 0
         watched = memory is not None and memory.type.is_watched
         for change, index in (changes[n] for n in self._order):
+            give_way_in_thread()
             self._by_scope.setdefault(change.item.scope, []).append(_change(change, index, watched))
             size += len(index.terms) if index else len(change.item.content) // 8
             if index:

@@ -1,5 +1,6 @@
 """Commits, with the audit records of whatever they delete to make room."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,10 +11,12 @@ from memwarden.adapters.stores.postgres.database import Database, NeedsTransacti
 from memwarden.adapters.stores.postgres.work import APPEND_AUDIT, Work, audit_json
 from memwarden.domain.audit_seal import Notary
 from memwarden.domain.decision import AuditRecord
+from memwarden.domain.priority import large_write
 from memwarden.domain.records import Commit, Full, Permit
 from memwarden.domain.scope import Scope
 
 _MOST_FULL_SCOPES = 10_000
+_LARGE_ROWS = 2000  # building the arguments for more would hold up the event loop
 
 
 class Writer:
@@ -29,9 +32,17 @@ class Writer:
         """Where the last commit evicted, so that the next one likely will."""
 
     async def commit(self, permit: Permit, commit: Commit) -> list[int]:
+        rows = sum(20 + (len(index.terms) if index else 0) for _, index in commit.changes)
+        if rows < _LARGE_ROWS:
+            return await self._commit(permit, commit, large=False)
+        async with large_write():
+            return await self._commit(permit, commit, large=True)
+
+    async def _commit(self, permit: Permit, commit: Commit, *, large: bool) -> list[int]:
         scopes = {change.item.scope for change, _ in commit.changes}
         with self._notary.storing(commit.audit) as sealed:
-            work = Work(replace(commit, audit=sealed), permit.memory)
+            given = replace(commit, audit=sealed), permit.memory
+            work = await asyncio.to_thread(Work, *given) if large else Work(*given)
             try:
                 versions, records = await self._write(permit, work, scopes, commit.audit)
             except ScopeFull as full:
