@@ -12,6 +12,7 @@ from memwarden.app.doctor.round import examine
 from memwarden.app.scan import scanner_for
 from memwarden.domain.errors import SetupError
 from memwarden.v1 import audit_pb2, audit_pb2_grpc
+from tests.support.raw_calls import LEAD, MATE, Raw, card
 from tests.support.sidecars import eventually, manifest
 
 HOLD = {
@@ -184,6 +185,42 @@ async def test_a_renamed_secret_is_the_same_backend_and_a_repointed_one_is_not(s
     served = await site.start(memories=memories)
     assert await stranded(served) == [("cases", "backend", None)]
     assert await erase(served) == (False, 0, 0)
+
+
+async def test_a_database_that_a_secret_left_empty_is_forgotten(sqlite_site, file):
+    site, memories = sqlite_site, [manifest("cases", backend=backend())]
+    served = await site.start(memories=memories)
+    sql = "SELECT database_id FROM memories WHERE backend_secret = 'db'"
+    [mistaken] = await site.query(sql)
+    site.environ["MEMWARDEN_SECRET_DB"] += ".meant"
+
+    async def forgotten():
+        return mistaken not in await site.query(sql)
+
+    await eventually(forgotten)
+    assert await erase(served) == (True, 0, 0)
+
+
+@pytest.mark.parametrize("remembered", [True, False])
+async def test_a_shared_card_without_a_manifest_is_rewritten_encrypted(sqlite_site, remembered):
+    site = sqlite_site
+    served = await site.start(memories=[manifest("cases", privacy={"encryption": "required"})])
+    people = (Raw(served, each, memory="cases") for each in (MATE | {"user": "u"}, MATE, LEAD))
+    *authors, lead = people
+    into = ""
+    for author, step in zip(authors, ("Feed the wombat", "Page the numbat"), strict=True):
+        shared = await author.publish(await author.store(card=card(step)))
+        into = (await lead.promote(shared.item, merge_into=into)).item.id
+    await served.stop()
+    if not remembered:
+        await site.query("DELETE FROM memories")
+    served = await site.start()
+    assert (await served.caller(user="u").erase(user="u", include_authored=True)).complete
+    assert b"numbat" not in site.dump()
+    await served.stop()
+    served = await site.start(memories=[manifest("cases", privacy={"encryption": "required"})])
+    left = (await served.caller(user="v").get(into, memory="cases")).item.content
+    assert ("wombat" in left, "numbat" in left) == (False, True)
 
 
 async def test_an_emptied_former_backends_audit_records_are_still_read(sqlite_site, file):

@@ -61,6 +61,7 @@ class Backends:
             home=home,
             model=indexer.model,
             clock=sweep_clock or clock,
+            replaced=self._replaced,
         )
         self._keyring = keyring
         self._seals = Seals(keyring)
@@ -143,10 +144,18 @@ class Backends:
         await self.remembered.lease(lambda: (self._catalog, list(self.links.values())))
 
     async def _forget_emptied(self) -> None:
-        forget = self.remembered.forget_emptied
-        await asyncio.gather(
-            *(chores.attempt(f"counting {k.name}", partial(forget, k)) for k in self.links.values())
-        )
+        forget, turns = self.remembered.forget_emptied, []
+        for link in self.links.values():
+            if link.store and link.location:
+                turn = partial(forget, link.store.inventory, link.location)
+                turns.append(chores.attempt(f"counting what {link.name} holds", turn))
+        await asyncio.gather(*turns)
+
+    async def _replaced(self, store: OpenBackend, location: Location) -> None:
+        """The last chance to find that a database is empty, as no secret leads to it any more."""
+        if self._serving:
+            await self._lease()
+            await self.remembered.forget_emptied(store.inventory, location)
 
     def standing(self, memory: Memory) -> Standing:
         if memory.needs_keys and self._keyring.problem:

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 from memwarden.adapters.stores.opened import OpenBackend, OpenStore
@@ -40,7 +41,10 @@ class Link:
         home: OpenStore,
         model: Model,
         clock: Callable[[], Micros],
+        replaced: Callable[[OpenBackend, Location], Awaitable[None]],
     ) -> None:
+        """`replaced` is given the store that a changed secret led to, before that is closed."""
+        self._replaced = replaced
         self.name = str(backend) if backend else "home"
         self.store: OpenBackend | None = None if backend else home
         self.memories: list[Memory] = []
@@ -49,7 +53,7 @@ class Link:
         self.location: Location | None = None
         """Once its store has answered."""
         self.found: frozenset[str] = frozenset()
-        """The Memories that held something here when it was last asked."""
+        """The Memories that held something here when it was opened."""
         self._config = config
         self._secrets = secrets
         self._home = home
@@ -118,11 +122,15 @@ class Link:
             self._complain(error, _SILENT)
         else:
             self._checked = {_form(m): await _check(store, m) for m in self.memories}
-            self.location, self.found = location, found
+            was_at, self.location, self.found = self.location, location, found
             old, self.store, self._url, self._logged = self.store, store, url, ""
             log.info("%s is connected to %s", self.name, store.name)
             if old:
                 await asyncio.sleep(_TEND_SECONDS)  # for the calls that are using it
+                if was_at and not was_at.matches(location):
+                    await chores.attempt(
+                        f"leaving {old.name}", partial(self._replaced, old, was_at)
+                    )
                 await old.close()
 
     async def _open(self, backend: Backend, url: str) -> tuple[OpenBackend, _Identity]:

@@ -18,7 +18,7 @@ from memwarden.app.catalog import LoadedCatalog
 from memwarden.app.links import Link
 from memwarden.app.manifests import Manifest
 from memwarden.domain.memory import Memory, PolicyRef
-from memwarden.domain.remembered import Entry, Location, Registry, Version
+from memwarden.domain.remembered import Entry, Inventory, Location, Registry, Version
 from memwarden.domain.scope import Tier
 
 _LEASE_SECONDS = 30.0
@@ -83,18 +83,15 @@ class Remembered:
         async with self._leasing:
             await self._lease([])
 
-    async def forget_emptied(self, link: Link) -> None:
+    async def forget_emptied(self, inventory: Inventory, location: Location) -> None:
         """Forgets the Memories that nobody serves in that store, and that hold nothing there."""
-        store, location = link.store, link.location
-        if store is None or location is None:
-            return
         unserved = [v.entry for v in self.versions if v.is_in(location) and not v.entry.served]
         kept_for_audit = list(filter(location.matches, self.audit_backends))
         if not unserved and not kept_for_audit:
             return
-        link.found = await store.inventory.memories()
-        emptied = [each.digest for each in unserved if each.memory not in link.found]
-        if location.backend and await store.inventory.has_audit_records():
+        found = await inventory.memories()
+        emptied = [each.digest for each in unserved if each.memory not in found]
+        if location.backend and await inventory.has_audit_records():
             if emptied:
                 await self._registry.add_audit_backend(location)
         else:

@@ -59,8 +59,10 @@ class Version:
 
     @property
     def outlasts_built_in(self) -> bool:
-        """Removing a manifest mustn't lift its policies, though a built-in Memory replaces it."""
-        return self.entry.location.backend is None and bool(self.memory.policies)
+        """A built-in Memory that replaces a manifest mustn't silently lift its restrictions."""
+        memory = self.memory
+        has_access_list = memory.readable_by is not None or memory.writable_by is not None
+        return self.entry.location.backend is None and (bool(memory.policies) or has_access_list)
 
     def is_in(self, location: Location | None) -> bool:
         return self.entry.location.matches(location)

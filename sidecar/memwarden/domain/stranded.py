@@ -75,8 +75,8 @@ def stranded_items(
 
 
 _BUILT_IN = (
-    "its manifest is gone, so the built-in Memory serves its items, under their last policies. "
-    "Declare it again to choose its policies and access lists"
+    "its manifest is gone, so the built-in Memory serves them, with its last policies and no "
+    "access lists. Declare it again to choose those"
 )
 
 
