@@ -30,6 +30,15 @@ def receipt(given: Receipt) -> None:
     rows = ((s.name, f"{s.erased:,}", f"{s.retained:,}", s.pending) for s in given.stores)
     table(("Store", "Erased", "Retained", "Pending"), rows, numbers={"Erased", "Retained"})
     print()
+    left = [each for store in given.stores for each in store.remaining]
+    if left:
+        places = (
+            (r.memory, f"{r.tier} {r.owner}".strip(), r.id, r.reason, r.revision[:12]) for r in left
+        )
+        table(("Remains in", "Tier", "Id", "Reason", "Commit"), places, numbers=set())
+        print()
+    if unlisted := sum(store.remaining_count for store in given.stores) - len(left):
+        print(f"{unlisted:,} more remain.")
     for reason in given.decision.reasons:
         said = f"{reason.source} ({reason.code}): {reason.message}".removesuffix(": ")
         print(line(f"Kept by {said}"))
