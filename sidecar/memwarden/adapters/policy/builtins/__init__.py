@@ -1,14 +1,25 @@
-"""The builtins that OPA's WebAssembly leaves to its host, each agreeing with OPA's own.
+"""The builtins that OPA's WebAssembly leaves to its host or gets wrong, each as OPA's own.
 
 A builtin raises Undefined where OPA's is undefined. Any other exception means that it can't match
 OPA for those arguments, and the policy then gives no answer.
 """
 
+import operator
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from memwarden.adapters.policy.builtins import clock, layouts, patterns, sprintf, strings
+from memwarden.adapters.policy.builtins import (
+    arguments,
+    clock,
+    encodings,
+    layouts,
+    networks,
+    numbers,
+    patterns,
+    sprintf,
+    strings,
+)
 
 _HASHES = ("md5", "sha1", "sha256")
 
@@ -36,4 +47,43 @@ BUILTINS: Mapping[str, Callable[..., Any]] = {
     "base64url.encode_no_pad": strings.base64url_encode_no_pad,
     **{f"crypto.{name}": partial(strings.digest, name) for name in _HASHES},
     **{f"crypto.hmac.{name}": partial(strings.keyed_digest, name) for name in (*_HASHES, "sha512")},
+    # wasm/replacements.py asks for the rest, in place of the compiled ones.
+    "plus": partial(numbers.binary, operator.add),
+    "minus": partial(numbers.binary, operator.sub),
+    "mul": numbers.multiply,
+    "div": partial(numbers.binary, operator.truediv),
+    "rem": numbers.remainder,
+    "abs": numbers.absolute,
+    "ceil": numbers.ceil,
+    "floor": numbers.floor,
+    "round": numbers.nearest,
+    "sum": numbers.total,
+    "product": numbers.product,
+    "bits.and": partial(numbers.bitwise, operator.and_),
+    "bits.or": partial(numbers.bitwise, operator.or_),
+    "bits.xor": partial(numbers.bitwise, operator.xor),
+    "bits.negate": partial(numbers.bitwise, operator.invert),
+    "bits.lsh": partial(numbers.shift, operator.lshift),
+    "bits.rsh": partial(numbers.shift, operator.rshift),
+    "format_int": numbers.format_int,
+    "to_number": numbers.to_number,
+    "base64.decode": encodings.base64_decode,
+    "base64.is_valid": encodings.base64_is_valid,
+    "base64url.decode": encodings.base64url_decode,
+    "json.is_valid": encodings.json_is_valid,
+    "json.marshal": encodings.json_marshal,
+    "json.unmarshal": encodings.json_unmarshal,
+    "net.cidr_contains": networks.contains,
+    "net.cidr_intersects": networks.intersects,
+    "regex.find_all_string_submatch_n": patterns.find_groups,
+    "regex.is_valid": patterns.is_valid,
+    "regex.match": patterns.has_match,
+    "strings.replace_n": strings.replace_n,
+    "internal.template_string": sprintf.template_string,
+    "sort": arguments.in_order,
+    "data key": arguments.data_key,
+    "data index": arguments.data_index,
+    "a lookup under `with data`": arguments.unknown,
+    "glob pattern": arguments.glob_pattern,
+    "glob delimiters": arguments.glob_delimiters,
 }

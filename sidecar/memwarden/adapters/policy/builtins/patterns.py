@@ -11,6 +11,8 @@ from memwarden.adapters.policy.builtins.values import Undefined, integer, string
 
 _GROUP = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)\})")
 _TOKEN = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\(\?<", re.DOTALL)
+# Go allows larger patterns, more names of classes, and two groups of one name.
+_GO_MAY_ALLOW = re.compile(rb"pattern too large|invalid character class.*\\[pP]|invalid named")
 
 
 def problem(pattern: str) -> str | None:
@@ -26,10 +28,31 @@ def problem(pattern: str) -> str | None:
     return "\\C is not supported" if "\\C" in tokens else None
 
 
-def find_n(pattern: Any, text: Any, most: Any) -> list[str]:
+def is_valid(pattern: Any) -> bool:
+    try:
+        _compile(pattern)
+    except Undefined:
+        return False
+    return True
+
+
+def has_match(pattern: Any, text: Any) -> bool:
+    return any(True for _ in _matches(_compile(pattern), string(text).encode()))
+
+
+def find_groups(pattern: Any, text: Any, most: Any) -> list[list[str]]:
     limit = integer(most)
+    if not most.text.lstrip("-").isdigit():
+        raise Undefined
     found = _matches(_compile(pattern), string(text).encode())
-    return [match[0].decode() for match in islice(found, None if limit < 0 else limit)]
+    return [
+        [(group or b"").decode() for group in (match[0], *match.groups())]
+        for match in islice(found, None if limit < 0 else limit)
+    ]
+
+
+def find_n(pattern: Any, text: Any, most: Any) -> list[str]:
+    return [groups[0] for groups in find_groups(pattern, text, most)]
 
 
 def split(pattern: Any, text: Any) -> list[str]:
@@ -79,9 +102,13 @@ def _matches(compiled: Any, text: bytes) -> Iterator[Any]:
 
 
 def _compile(pattern: Any) -> Any:
+    if "\\C" in string(pattern) and "\\C" in _TOKEN.findall(pattern):
+        raise Undefined
     try:
-        return re2.compile(string(pattern).encode(), _quiet())
-    except re2.error:
+        return re2.compile(pattern.encode(), _quiet())
+    except re2.error as error:
+        if _GO_MAY_ALLOW.match(error.args[0]):
+            raise NotImplementedError from None
         raise Undefined from None
 
 

@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from memwarden.adapters.policy.builtins.values import Number, Object, Set, Undefined, string
+from memwarden.adapters.policy.builtins.values import Number, Object, Set, Undefined, order, string
 
 _DIRECTIVE = re.compile(r"%([-+# 0]*)(?:\[(\d)\])?(\d{0,4})(?:\.(\d{0,4}))?(.?)", re.DOTALL | re.A)
 _ESCAPES = dict(zip("\a\b\f\n\r\t\v\\", "abfnrtv\\", strict=True))
@@ -40,6 +40,17 @@ def sprintf(template: Any, values: Any) -> str:
     if extra := [] if reordered else operands[position:]:
         text += f"%!(EXTRA {', '.join(_typed(operand, '', 0, None) for operand in extra)})"
     return text
+
+
+def template_string(parts: list[Any]) -> str:
+    """Each expression comes as the set of its values."""
+    values = []
+    for part in parts:
+        if isinstance(part, Set):
+            # More than one is an error in OPA too.
+            [part] = part.members or ["<undefined>"]
+        values.append(part if isinstance(part, str) else _written(part))
+    return "".join(values)
 
 
 def _operand(value: Any) -> int | float | str:
@@ -137,27 +148,9 @@ def _written(value: Any) -> str:
         case list():
             return f"[{', '.join(map(_written, value))}]"
         case Set(members):
-            written = map(_written, sorted(members, key=_order))
+            written = map(_written, sorted(members, key=order))
             return f"{{{', '.join(written)}}}" if members else "set()"
         case Object(pairs):
-            pairs = sorted(pairs, key=lambda pair: _order(pair[0]))
+            pairs = sorted(pairs, key=lambda pair: order(pair[0]))
             return f"{{{', '.join(f'{_written(k)}: {_written(v)}' for k, v in pairs)}}}"
     return "null" if value is None else str(value).lower()
-
-
-def _order(value: Any) -> tuple[int, Any]:
-    """Rego's order of values."""
-    match value:
-        case bool():
-            return 1, value
-        case Number(text):
-            return 2, Decimal(text)
-        case str():
-            return 3, value
-        case list():
-            return 4, [_order(member) for member in value]
-        case Object(pairs):
-            return 5, sorted((_order(key), _order(member)) for key, member in pairs)
-        case Set(members):
-            return 6, sorted(map(_order, members))
-    return 0, 0

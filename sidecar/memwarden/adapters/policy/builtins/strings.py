@@ -3,11 +3,12 @@
 import base64
 import hashlib
 import hmac
+import re
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote_plus
 
-from memwarden.adapters.policy.builtins.values import Set, Undefined, string
+from memwarden.adapters.policy.builtins.values import Object, Set, Undefined, string
 
 
 def any_match(test: Callable[[str, tuple[str, ...]], bool], texts: Any, affixes: Any) -> bool:
@@ -33,6 +34,18 @@ def indexof_n(text: Any, part: Any) -> list[int]:
         found.append(position)
         position = text.find(part, position + 1)
     return found
+
+
+def replace_n(replacements: Any, text: Any) -> str:
+    if not isinstance(replacements, Object):
+        raise Undefined
+    new = {string(key).encode(): string(value).encode() for key, value in replacements.pairs}
+    encoded = string(text).encode()
+    if b"" in new and len(new) > 1:
+        raise NotImplementedError
+    pattern = b"|".join(map(re.escape, sorted(new))) if new else b"(?!)"
+    # An empty key matches inside a character too, and what is then no text gives no answer.
+    return re.sub(pattern, lambda match: new[match[0]], encoded).decode()
 
 
 def hex_encode(text: Any) -> str:

@@ -59,6 +59,16 @@ def _value(token: str, rest: Iterator[str]) -> Any:
 
 
 def encode(value: Any) -> bytes:
+    """A value as `opa_value_parse` reads it."""
+    match value:
+        case Number(text):
+            return text.encode()
+        case list() | tuple():
+            return b"[%b]" % b",".join(map(encode, value))
+        case Set(members):
+            return b"{%b}" % b",".join(map(encode, members)) if members else b"set()"
+        case Object(pairs):
+            return b"{%b}" % b",".join(encode(key) + b":" + encode(each) for key, each in pairs)
     return json.dumps(value, ensure_ascii=False).encode()
 
 
@@ -76,3 +86,30 @@ def integer(value: Any) -> int:
     if not -(2**63) <= number < 2**63 or number != int(number):
         raise Undefined
     return int(number)
+
+
+def members(value: Any) -> list[Any]:
+    """Of an array or a set, in the order in which OPA goes through them."""
+    if isinstance(value, Set):
+        return sorted(value.members, key=order)
+    if not isinstance(value, list):
+        raise Undefined
+    return value
+
+
+def order(value: Any) -> tuple[int, Any]:
+    """Rego's order of values."""
+    match value:
+        case bool():
+            return 1, value
+        case Number(text):
+            return 2, Decimal(text)
+        case str():
+            return 3, value
+        case list():
+            return 4, [order(member) for member in value]
+        case Object(pairs):
+            return 5, sorted((order(key), order(member)) for key, member in pairs)
+        case Set(members):
+            return 6, sorted(map(order, members))
+    return 0, 0

@@ -16,6 +16,7 @@ from memwarden.adapters.policy.bundle import precompiled
 from memwarden.adapters.policy.loaded import Evaluation, Fault, Runner, allowance
 from memwarden.adapters.policy.modules import Module, effects_by_policy, references
 from memwarden.adapters.policy.program import Program
+from memwarden.adapters.policy.wasm.corrections import corrected
 from memwarden.adapters.policy.wasm.instance import TICK, Instance
 from memwarden.domain.errors import SetupError
 
@@ -94,7 +95,8 @@ class WasmBackend:
 
     def _compile(self, program: Program, part: bytes | tuple[str, ...]) -> wasmtime.Module:
         wasm = part if isinstance(part, bytes) else opa.build(program.modules)
-        return wasmtime.Module(self.engine, wasm)
+        wasmtime.Module.validate(self.engine, wasm)
+        return wasmtime.Module(self.engine, corrected(wasm))
 
     def _tick(self) -> None:
         start, ticks = time.monotonic(), 0

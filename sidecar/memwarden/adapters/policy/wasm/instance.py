@@ -13,6 +13,7 @@ from memwarden.adapters.policy import entry
 from memwarden.adapters.policy.builtins import BUILTINS, values
 from memwarden.adapters.policy.loaded import Evaluation, Fault
 from memwarden.adapters.policy.wasm.ffi import Export, Import, Overtime, Trapped
+from memwarden.adapters.policy.wasm.replacements import HOST_NUMBERS
 from memwarden.domain.limits import MIB
 
 TICK = 0.01
@@ -131,7 +132,7 @@ class Instance:
             self._cause = _OUT_OF_MEMORY if b"opa_malloc" in text else "it was aborted"
 
     def _builtin(self, number: int, _context: int, *addresses: int) -> int | None:
-        name = self.builtins[number]
+        name = HOST_NUMBERS.get(number) or self.builtins[number]
         try:
             dumped = [self._read(self._dump(address)) for address in addresses]
             if name.startswith("regex.") and sum(map(len, dumped)) > _SHORT_TEXT:
