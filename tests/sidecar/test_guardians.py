@@ -49,8 +49,8 @@ async def test_the_deny_rules_judge_what_a_guardian_wrote(sqlite_site):
 
 async def test_a_blanked_result_is_nowhere_in_the_reply(sqlite_site):
     served = await sqlite_site.start(guardians=[swap("narwhal", "", READ)])
-    await served.caller(user="u").store("narwhal")
-    request = pb.MemoryContextRetrievalRequest(query="narwhal")
+    await served.caller(user="u").store("narwhal", key="whale")
+    request = pb.MemoryContextRetrievalRequest(query="whale")
     reply = await served.stub.MemoryContextRetrieval(request, metadata=served.metadata(user="u"))
     assert len(reply.hits) == 1
     assert b"narwhal" not in reply.SerializeToString()

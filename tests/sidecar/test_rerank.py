@@ -100,7 +100,7 @@ async def test_scores_do_not_show_that_a_guardian_dropped_something(sqlite_site,
         remote.answer = editing(lambda memory: [m for m in memory if m != ANSWER])
         read.clear()
         shown = await scored(with_it, limit=2)
-        assert len(read) == 3
+        assert len(read) == 2
         assert [text for text, _ in shown] == others
         assert shown == await scored(without, limit=2)
 

@@ -1,6 +1,6 @@
 """Weighted reciprocal rank fusion of the search legs and the tiers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple, TypeAlias
@@ -97,7 +97,7 @@ def fuse(vector: Sequence[Match], keyword: Sequence[Match], ranking: Ranking) ->
         for item_id, item in items.items()
     ]
     hits.sort(key=lambda hit: order(hit.item, hit.score))
-    by_text: dict[tuple[str, str], Hit] = {}
+    by_text: dict[Hashable, Hit] = {}
     for hit in hits:
         by_text.setdefault(text_of(hit.item), hit)
     if not ranking.explains:
@@ -125,9 +125,14 @@ def order(item: Item, score: float) -> tuple[float, int, int, str]:
     return (-score, BREADTH[item.scope.tier], -item.update_time, item.id)
 
 
-def text_of(item: Item) -> tuple[str, str]:
-    """Equal for items that count as one hit. Items that hold only fields are all distinct."""
-    return (item.content, "" if item.content else item.id)
+def text_of(item: Item) -> Hashable:
+    """Equal for items that count as one hit. Items that hold only fields are all distinct.
+
+    Untrusted text never stands in for trusted text.
+    """
+    if not item.content:
+        return item.id
+    return (item.content, item.key, item.origin.is_untrusted)
 
 
 def _ranks(scores: Mapping[str, float]) -> dict[str, int]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
+from memwarden.domain.bm25 import Statistics
 from memwarden.domain.decision import AuditRecord
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.filters import Filter
@@ -129,6 +130,8 @@ class Keywords:
     weights: Mapping[str, float]
     spell: Callable[[Scope, str], str] | None = None
     """How a term is stored in a scope, where that isn't as it is."""
+    statistics: Statistics | None = None
+    """To score by, in place of those of all the scopes' items."""
 
     def stored_in(self, scope: Scope) -> dict[str, str]:
         """Each term as the scope stores it, with the term that it stands for."""
@@ -163,6 +166,23 @@ class Match(NamedTuple):
     score: float
 
 
+class Holder(NamedTuple):
+    """An item that holds a term."""
+
+    item: Item
+    draw: float
+    """Above 0 and at most 1, and spread evenly. It doesn't depend on any item's text."""
+    length: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    statistics: Statistics
+    """Of all the scopes' items."""
+    holders: Mapping[str, Sequence[Holder]]
+    """For each term, the lowest draw first."""
+
+
 @dataclass(frozen=True, slots=True)
 class Span:
     """A stretch of items in the order of their positions."""
@@ -190,6 +210,9 @@ class RecordStore(Protocol):
 
     async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
         """Each tier's best by BM25, best first within the tier."""
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        """Of each term's holders, as many as its weight: those with the lowest draws, if live."""
 
     async def by_vector(
         self, permit: Permit, probe: Probe, vector: Vectors, model: Model, floor: float

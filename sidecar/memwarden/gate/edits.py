@@ -8,6 +8,7 @@ import orjson
 from memwarden.domain.decision import Path, Reason, Redaction
 from memwarden.domain.errors import Invalid
 from memwarden.domain.items import Item
+from memwarden.domain.langgraph import is_from_langgraph, without_stale_copies
 from memwarden.domain.limits import Limits
 from memwarden.domain.memory import PiiHandling
 from memwarden.domain.validation import check_fields, check_text
@@ -99,6 +100,8 @@ class Editor:
             return
         await self._pii.refuse_in_names(call, "", "", new_fields, frozenset(passing.redact))
         passing.item = replace(item, content=new_content, fields=new_fields)
+        if is_from_langgraph(item) and not _same(new_fields, item.fields):
+            passing.item = without_stale_copies(passing.item)
         passing.rewritten = True
         passing.reasons += why
         await self.scan(call, passing)

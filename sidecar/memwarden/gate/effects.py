@@ -52,11 +52,15 @@ class Effects:
     drops: dict[int, str] = field(default_factory=dict)
     redact: dict[str, str] = field(default_factory=dict)
     patches: dict[int, Patch] = field(default_factory=dict)
+    can_hide: bool = False
+    """Some policy has a `drop`, `redact` or `patch` rule, whether or not it named anything."""
 
     def add(
         self, source: str, answer: Answer, subject: Subject, count: int, entities: frozenset[str]
     ) -> None:
         self.denials += sorted(_denial(source, each) for each in answer.deny)
+        # A rule that names nothing gives an empty list. The empty tuple stands for no rule.
+        self.can_hide |= (answer.drop, answer.redact, answer.patch) != ((), (), ())
         for entity in answer.redact:
             if not isinstance(entity, str) or entity not in entities:
                 raise Nonsense("`redact` names no entity that the PII guardian knows")

@@ -1,7 +1,7 @@
 """The gate's side of a read: redact, Rego on the request, Rego on the results, guardians, audit."""
 
-import asyncio
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import orjson
@@ -9,18 +9,23 @@ import orjson
 from memwarden.domain.decision import Decision, Hook, Path, Reason
 from memwarden.domain.filters import Filter
 from memwarden.domain.items import Item
+from memwarden.domain.langgraph import is_from_langgraph, without_stale_copies
 from memwarden.domain.limits import MIB
+from memwarden.domain.priority import give_way
 from memwarden.domain.scope import Scope
 from memwarden.gate import document
 from memwarden.gate.call import Call, Docket, permit_for
 from memwarden.gate.document import ReadRequest
 from memwarden.gate.edits import Passing
-from memwarden.gate.effects import Subject
+from memwarden.gate.effects import Effects, Subject
 from memwarden.gate.steps import Steps
 
 _SLICE_BYTES = 4 * MIB
 _TURN = 16  # items scanned before other calls get a turn
 _NOTHING_IN_REACH = Reason("memwarden", "out_of_reach", "no tier asked for is within reach")
+
+Revision = tuple[str, int]
+"""An item's id and version."""
 
 
 class Reading:
@@ -32,19 +37,23 @@ class Reading:
         call: Call,
         docket: Docket,
         request: ReadRequest,
-        redact: Mapping[str, str],
+        effects: Effects,
     ) -> None:
         self._steps = steps
         self._docket = docket
-        self._redact = redact
-        self._sifted: dict[tuple[str, int], Passing | None] = {}
-        self._reviewed: set[tuple[str, int]] = set()
+        self._redact = effects.redact
+        self._sifted: dict[Revision, Passing | None] = {}
+        self._reviewed: set[Revision] = set()
         self._evaluated = self._guardians_asked = False
         self.call = call
         self.request = request
         """With PII redacted."""
         self.filter = Filter(request.filter)
         self.permit = permit_for(call)
+        self.can_hide = effects.can_hide or any(
+            link.covers(call.memory.id, Hook.RETRIEVAL) for link in steps.chain.links
+        )
+        """Whether a policy or a guardian that applies is able to drop or mask a result."""
 
     @staticmethod
     async def open(steps: Steps, call: Call, docket: Docket, request: ReadRequest) -> "Reading":
@@ -57,7 +66,7 @@ class Reading:
             request = await _cleaned(steps, docket, request, frozenset(effects.redact))
         if request.query and not call.memory.encrypted:  # the hash's key is in the database
             docket.note("query", steps.keys.hash("query", [call.principal.org, request.query]))
-        return Reading(steps, call, docket, request, effects.redact)
+        return Reading(steps, call, docket, request, effects)
 
     def scopes(self) -> list[Scope]:
         """What a search or a listing covers. If that's nothing, the Decision says so."""
@@ -65,6 +74,10 @@ class Reading:
         if not scopes:
             self._docket.reasons.append(_NOTHING_IN_REACH)
         return scopes
+
+    def secret_number(self) -> int:
+        """The same for the same query, and not for a caller to work out."""
+        return int(self._steps.keys.hash("secret number", self.request.query), 16)
 
     async def scanned(self, item: Item) -> Item:
         """With the PII that it holds noted, for `sift`. For text that no write has scanned."""
@@ -84,25 +97,40 @@ class Reading:
                     continue
                 passing.append(await self._steps.editor.stored(self.call, item))
                 if len(passing) % _TURN == 0:
-                    await asyncio.sleep(0)
+                    await give_way()
             for part in _slices(passing):
                 await self._judge(part)
         return [each for revision in revisions if (each := sifted[revision])]
 
     async def review(self, passing: list[Passing]) -> list[Passing]:
-        """Those that the guardians let through, and of which the filter still holds.
+        """Those that the guardians let through, and of which the filter still holds."""
+        return [each for each in await self._reviewed_once(passing) if self.matches(each)]
 
-        Each version is reviewed only once, and `sift` no longer passes one that fails here.
-        """
-        fresh = [each for each in passing if _revision(each.original) not in self._reviewed]
+    async def shown(self, items: Sequence[Item]) -> dict[Revision, Passing]:
+        """Those that the policies and the guardians let through, whatever the filter says."""
+        # Guardians tell entries apart by their ids, so they get one version of an item at a time.
+        rounds, seen = dict[int, list[Passing]](), Counter[str]()
+        for each in dict.fromkeys(await self.sift(items)):
+            seen[each.item.id] += 1
+            rounds.setdefault(seen[each.item.id], []).append(each)
+        return {
+            revision_of(each.original): each
+            for some in rounds.values() or [[]]
+            for part in _slices(some)
+            for each in await self._reviewed_once(part)
+        }
+
+    async def _reviewed_once(self, passing: list[Passing]) -> list[Passing]:
+        """`sift` no longer passes a version that fails here."""
+        fresh = [each for each in passing if revision_of(each.original) not in self._reviewed]
         if fresh or not self._guardians_asked:
             self._guardians_asked = True
-            kept = {_revision(each.original) for each in await self._guarded(fresh)}
-            for revision in (_revision(each.original) for each in fresh):
+            kept = {revision_of(each.original) for each in await self._guarded(fresh)}
+            for revision in (revision_of(each.original) for each in fresh):
                 self._reviewed.add(revision)
                 if revision not in kept:
                     self._sifted[revision] = None
-        return [each for each in passing if self._sifted[_revision(each.original)]]
+        return [each for each in passing if self._sifted[revision_of(each.original)]]
 
     async def _guarded(self, passing: list[Passing]) -> list[Passing]:
         call, steps, docket = self.call, self._steps, self._docket
@@ -114,7 +142,6 @@ class Reading:
                 effects = await steps.rego.enforce(call, docket, asked, Subject.REQUEST, ())
                 for each in part:
                     await steps.editor.redact(call, each, effects.redact)
-        passing = [each for each in passing if self.matches(each)]
         for each in passing:
             each.item = each.item.as_seen_by(call.principal)
         return passing
@@ -146,13 +173,16 @@ class Reading:
         for index, each in enumerate(passing):
             if index in effects.drops:
                 self._docket.note_drop(each.item, effects.drops[index])
-                self._sifted[_revision(each.original)] = None
+                self._sifted[revision_of(each.original)] = None
                 continue
-            if redact or index in effects.patches:
-                await editor.apply(call, each, effects.patches.get(index), redact)
+            if (patch := effects.patches.get(index)) or redact:
+                await editor.apply(call, each, patch, redact)
                 if index % _TURN == _TURN - 1:
-                    await asyncio.sleep(0)
-            self._sifted[_revision(each.original)] = each
+                    await give_way()
+            # A field may have been masked or changed before its copy was kept in step.
+            if is_from_langgraph(each.item) and not (patch and patch.content is not None):
+                each.item = without_stale_copies(each.item)
+            self._sifted[revision_of(each.original)] = each
 
 
 async def _cleaned(
@@ -167,7 +197,7 @@ async def _cleaned(
     return replace(request, query=query, filter=conditions) if redactions else request
 
 
-def _revision(item: Item) -> tuple[str, int]:
+def revision_of(item: Item) -> Revision:
     return (item.id, item.version)
 
 

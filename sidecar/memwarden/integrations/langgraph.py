@@ -18,6 +18,7 @@ from memwarden.integrations.langgraph_text import paths_of, text_of
 __all__ = ["MemwardenStore"]
 
 _NARROWEST_FIRST = get_args(Tier)
+_UNTRUSTED = ("tool_output", "external")
 _KEYS_PER_CALL = 25
 
 
@@ -25,7 +26,8 @@ class MemwardenStore(base.BaseStore):
     """Namespaces organise the items in the caller's reach. Only the token says what that is.
 
     Without `tier`, a put goes to the Memory's narrowest tier and reads cover them all, the
-    narrowest winning. `index` has the paths of the text to search, as in LangGraph's own stores.
+    narrowest trusted item winning.
+    `index` has the paths of the text to search, as in LangGraph's own stores.
     `token_provider` is called for each operation, in the graph's context, to give its user's token.
     """
 
@@ -131,21 +133,21 @@ class _Run:
         return list(islice(found, op.offset, end))
 
     def _unshadowed(self, filter: list[Condition]) -> Iterator[Item]:
-        """A listing shows a key in every tier that has it, and a get only in the narrowest."""
+        """A listing shows a key in every tier that has it. A trusted item hides broader ones."""
         listed = self._client.list_all(filter=filter, **self._many)
         if self._one["tier"]:
             yield from listed
             return
         while page := list(islice(listed, _KEYS_PER_CALL)):
             same = Condition(f"{items.FIELD}.key", "in", [item.key for item in page])
-            narrowest = {item.key: _breadth(item) for item in page}
+            narrowest = {item.key: len(_NARROWEST_FIRST) for item in page}
             # Not their own tier, or each page would scan all that is being listed.
             narrower = _NARROWEST_FIRST[: max(map(_breadth, page))]
             among: dict[str, Any] = self._many | {"tiers": narrower}
             for copy in self._client.list_all(filter=same, **among) if narrower else ():
-                if copy.key in narrowest:
+                if copy.key in narrowest and copy.origin not in _UNTRUSTED:
                     narrowest[copy.key] = min(narrowest[copy.key], _breadth(copy))
-            yield from (item for item in page if _breadth(item) == narrowest[item.key])
+            yield from (item for item in page if _breadth(item) <= narrowest[item.key])
 
     def _namespaces(self, op: base.ListNamespacesOp) -> list[Namespace]:
         wanted = op.match_conditions or ()

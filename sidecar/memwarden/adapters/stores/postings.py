@@ -7,14 +7,16 @@ postings exceeds; the one that is still filling has the key OPEN. The SQL functi
 PostgreSQL write the same format.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memwarden.adapters.stores.ranked import Scored
+from memwarden.domain.bm25 import K1, MOST_RELATIVE_LENGTH, B, Statistics
+from memwarden.domain.records import Holder, Keywords, Match, Sample
 
 OPEN = 2**63 - 1
 BLOCK_BYTES = 1920
@@ -22,11 +24,8 @@ POSTING_BYTES = 8
 MOST_FREQUENCY = 255
 MOST_LENGTH = 65535
 
-K1 = 0.9
-B = 0.4
-# Plain BM25 scores a 100 KB item so low that any short item with "the" in it beats a rare match.
-MOST_RELATIVE_LENGTH = 4.0
 _DENSE = 32
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, whose multiples spread evenly
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,17 +50,61 @@ def without(block: bytes, seq: int) -> bytes:
     return bytes(postings[postings >> 24 != seq].tobytes())
 
 
-def bm25(scopes: Sequence[ScopePostings], query: Mapping[str, float]) -> list[Scored]:
-    """Scores every item that holds any term, by the statistics of these scopes together."""
+def statistics_of(scopes: Sequence[ScopePostings], terms: Iterable[str]) -> Statistics:
     items = sum(scope.item_count for scope in scopes)
     average = max(sum(scope.term_count for scope in scopes), 1) / max(items, 1)
-    holding: dict[str, int] = {}
-    for scope in scopes:
-        for term, data in scope.postings.items():
-            holding[term] = holding.get(term, 0) + len(data) // POSTING_BYTES
-    # The counts were read a moment apart, so a term can seem to be in more items than there are.
-    rarity = {t: math.log1p((max(items - n, 0) + 0.5) / (n + 0.5)) for t, n in holding.items()}
+    sizes = {term: sum(len(scope.postings.get(term, b"")) for scope in scopes) for term in terms}
+    return Statistics(items, average, {term: size // POSTING_BYTES for term, size in sizes.items()})
 
+
+class Drawing:
+    """Picks the items of a Sample. Each is scored by its draw, to be loaded as any match is."""
+
+    def __init__(self, scopes: Sequence[ScopePostings], counts: Mapping[str, float]) -> None:
+        self._statistics = statistics_of(scopes, counts)
+        self._picked: dict[str, list[tuple[float, int, int]]] = {}
+        for term, count in counts.items():
+            held = (_lowest(s.place, s.postings.get(term, b""), int(count)) for s in scopes)
+            self._picked[term] = sorted(chain.from_iterable(held))[: int(count)]
+        by_place: dict[int, dict[int, float]] = {}
+        for draw, place, posting in chain.from_iterable(self._picked.values()):
+            by_place.setdefault(place, {})[posting >> 24] = draw
+        self.size = sum(map(len, by_place.values()))
+        self.scored = [
+            Scored(place, np.array(list(draws)), np.array(list(draws.values())))
+            for place, draws in by_place.items()
+        ]
+
+    def sample(self, loaded: Iterable[Match]) -> Sample:
+        items = {draw: item for item, draw in loaded}
+        holders = {
+            term: [
+                Holder(items[d], d, posting & MOST_LENGTH) for d, _, posting in picked if d in items
+            ]
+            for term, picked in self._picked.items()
+        }
+        return Sample(self._statistics, holders)
+
+
+def _lowest(place: int, block: bytes, count: int) -> list[tuple[float, int, int]]:
+    """The postings with the lowest draws, each after its draw and its place."""
+    if not block:
+        return []
+    postings = np.frombuffer(block, ">u8").astype(np.uint64)
+    draws = _draws(place, postings >> np.uint64(24))
+    first = draws.argpartition(count)[:count] if count < len(draws) else slice(None)
+    return list(zip(draws[first].tolist(), repeat(place), postings[first].tolist()))
+
+
+def _draws(place: int, seqs: NDArray[np.uint64]) -> NDArray[np.float64]:
+    return 1 - ((seqs + np.uint64(place << 40)) * _GOLDEN >> np.uint64(11)) / 2.0**53
+
+
+def bm25(scopes: Sequence[ScopePostings], keywords: Keywords) -> list[Scored]:
+    """Scores every item that holds any term."""
+    query = keywords.weights
+    statistics = keywords.statistics or statistics_of(scopes, query)
+    average, rarity = statistics.average_length, {term: statistics.rarity(term) for term in query}
     scored = []
     for scope in scopes:
         terms = sorted(scope.postings)  # one order of addition, so that equal items score alike

@@ -15,6 +15,7 @@ from memwarden.domain.records import (
     Receipt,
     RecordStore,
     Removal,
+    Sample,
     Span,
 )
 from memwarden.domain.scope import Scope
@@ -49,6 +50,12 @@ class RoutedRecords:
     async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
         with timed(Stage.KEYWORD):
             return _plain(await (await self._of(permit)).by_keyword(permit, probe, keywords))
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        with timed(Stage.KEYWORD):
+            sample = await (await self._of(permit)).sample(permit, scopes, counts)
+            _plain([each.item for holders in sample.holders.values() for each in holders])
+            return sample
 
     async def by_vector(
         self, permit: Permit, probe: Probe, vector: Vectors, model: Model, floor: float

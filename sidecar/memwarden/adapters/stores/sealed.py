@@ -3,7 +3,6 @@
 Nothing of an item's fields stays comparable, so a filter on them is applied here.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -11,6 +10,7 @@ from functools import lru_cache
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.filters import ID, Condition, Filter, Operator
 from memwarden.domain.items import Item
+from memwarden.domain.priority import give_way
 from memwarden.domain.records import (
     Commit,
     Index,
@@ -21,6 +21,7 @@ from memwarden.domain.records import (
     Receipt,
     RecordStore,
     Removal,
+    Sample,
     Span,
 )
 from memwarden.domain.scope import Scope, Tier
@@ -46,7 +47,7 @@ class Seals:
         for count, item in enumerate(items, 1):
             opened.append(item if mixed and not item.sealed else keys[item.scope].open(item))
             if count % _PAGE == 0:
-                await asyncio.sleep(0)
+                await give_way()
         return opened
 
 
@@ -85,11 +86,20 @@ class SealedRecords:
             below, step = replace(below, after=found[-1].position), _PAGE
 
     async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
-        keys = await self._seals.keys(probe.scopes)
-        hashed = Keywords(keywords.weights, lambda scope, term: keys[scope].term(term))
+        hashed = await self._spelt(keywords, probe.scopes)
         return await self._best(
             permit, probe, lambda each: self._inner.by_keyword(permit, each, hashed)
         )
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        sample = await self._inner.sample(permit, scopes, await self._spelt(counts, scopes))
+        sealed = {each.draw: each.item for holders in sample.holders.values() for each in holders}
+        items = dict(zip(sealed, await self._seals.opened(list(sealed.values())), strict=True))
+        opened = {
+            term: [each._replace(item=items[each.draw]) for each in holders]
+            for term, holders in sample.holders.items()
+        }
+        return replace(sample, holders=opened)
 
     async def by_vector(
         self, permit: Permit, probe: Probe, vector: Vectors, model: Model, floor: float
@@ -107,7 +117,7 @@ class SealedRecords:
         for change, index in commit.changes:
             key = keys[change.item.scope]
             changes.append((replace(change, item=key.seal(change.item)), _hashed(index, key)))
-            await asyncio.sleep(0)
+            await give_way()
         return await self._inner.commit(permit, replace(commit, changes=changes))
 
     async def count(self, permit: Permit) -> int:
@@ -122,6 +132,10 @@ class SealedRecords:
         key = (await self._seals.keys([scope]))[scope]
         found = await self._inner.changes(permit, scope, after, limit)
         return [key.open(each) if isinstance(each, Item) else each for each in found]
+
+    async def _spelt(self, keywords: Keywords, scopes: Sequence[Scope]) -> Keywords:
+        keys = await self._seals.keys(scopes)
+        return replace(keywords, spell=lambda scope, term: keys[scope].term(term))
 
     async def _hashed(self, names: Sequence[tuple[Scope, str]]) -> list[tuple[Scope, str]]:
         keys = await self._seals.keys(scope for scope, _ in names)

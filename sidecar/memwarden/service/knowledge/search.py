@@ -19,14 +19,16 @@ from memwarden.domain.scope import Scope, Tier
 from memwarden.gate.call import Call
 from memwarden.gate.document import ReadRequest
 from memwarden.gate.edits import Passing
-from memwarden.gate.reading import Reading
+from memwarden.gate.reading import Reading, Revision, revision_of
+from memwarden.service.candidates import Candidates
 from memwarden.service.knowledge.base import Knowledge
 from memwarden.service.knowledge.index import path_of
 from memwarden.service.knowledge.tree import Resolved, Tree
-from memwarden.service.legs import Found, Legs, Options, checked
+from memwarden.service.legs import Legs, Options, checked
 from memwarden.service.replies import ITEM_BUDGET
 
 _BESIDES_TEXT = 8192  # the most that a hit's path and headings take
+_TRIES = 3
 
 Places = dict[str, tuple[Resolved, tuple[int, int]]]
 
@@ -54,8 +56,13 @@ async def search(
         reading = await knowledge.gate.reading(docket, request)
         files = _Files(knowledge, reading, await _mounts(knowledge, reading))
         scopes = [scope for scope in files.mounts if _is_asked_for(scope, request)]
-        legs = Legs(knowledge.records, knowledge.indexer, reading, options)
-        hits = await legs.ranked(scopes, knowledge.ranking, limit, files.standing)
+        for _ in range(_TRIES):
+            files.outdated = False
+            legs = Legs(knowledge.records, knowledge.indexer, reading, options)
+            candidates = Candidates(files.shown, knowledge.indexer)
+            hits = await legs.ranked(scopes, knowledge.ranking, limit, candidates)
+            if not files.outdated:
+                break
         passages, shown, room = [], list[tuple[Path, Passing]](), ITEM_BUDGET
         for hit in hits[:limit]:
             if (room := room - len(hit.item.content.encode()) - _BESIDES_TEXT) < 0:
@@ -77,17 +84,34 @@ class _Files:
         self._reading = reading
         self.mounts: dict[Scope, Mount] = {each.scope: each for each in mounts}
         self.places: Places = {}
+        self.outdated = False
+        """A file was written after the index gave one of its sections."""
+        self._earlier: Tree | None = None
 
-    async def standing(self, found: Found) -> dict[str, int]:
-        items = {match.item.id: match.item for leg in found for match in leg if path_of(match.item)}
+    async def shown(self, sections: Sequence[Item]) -> dict[Revision, Passing]:
+        items = {each.id: each for each in sections if path_of(each)}
         paths = {n: self.mounts[i.scope].prefix + path_of(i) for n, i in items.items()}
         reach = self._reading.call.reach
         clients = filter(None, (client_mount_of(reach, path) for path in paths.values()))
         mounts = list(dict.fromkeys([*root_mounts(reach), *clients]))
         tree = await Tree.open(self._library, self._reading, mounts)
         files = await tree.resolve(paths.values())
-        self.places = await asyncio.to_thread(_places, items, paths, files)
-        return {name: items[name].version for name in self.places}
+        places = await asyncio.to_thread(_places, items, paths, files)
+        moved = {
+            n: i for n, i in items.items() if n not in places and _shows(files.get(paths[n]), i)
+        }
+        if moved and self._earlier:
+            files = await self._earlier.resolve(paths[name] for name in moved)
+            places |= await asyncio.to_thread(_places, moved, paths, files)
+        self.outdated |= not moved.keys() <= places.keys()
+        self.places |= places
+        self._earlier = tree
+        return {revision_of(items[name]): Passing(items[name], items[name]) for name in places}
+
+
+def _shows(file: Resolved | None, section: Item) -> bool:
+    """Whether it's the section's own file, and whole."""
+    return bool(file and file.shown.snapshot.scope == section.scope and not file.shown.is_masked)
 
 
 def _places(

@@ -7,8 +7,8 @@ from typing import Any
 from memwarden.adapters.stores import ranked, rows
 from memwarden.adapters.stores.matrix import EXACT_PASSAGES, with_margin
 from memwarden.adapters.stores.postgres import facets
-from memwarden.adapters.stores.postgres.database import Database
 from memwarden.adapters.stores.postgres.look import Look
+from memwarden.adapters.stores.postgres.snapshot import Source
 from memwarden.domain.items import Item
 from memwarden.domain.records import Match, Permit, Probe
 from memwarden.domain.scope import Tier
@@ -29,7 +29,7 @@ _Loaded = dict[tuple[int, int], Item]
 class Loader:
     def __init__(
         self,
-        database: Database,
+        database: Source,
         permit: Permit,
         probe: Probe,
         look: Look,
@@ -40,7 +40,7 @@ class Loader:
         self._estimated = estimated
         self.vectors: dict[str, bytes] = {}
         self.missed = False
-        """One of the best was gone. Under a filter, that can't be told from its not passing."""
+        """One of the best was gone, or didn't pass the filter."""
 
     async def best(self, scored: Sequence[ranked.Scored]) -> list[Match]:
         """Each tier's best that are live and pass the filter."""
@@ -59,7 +59,8 @@ class Loader:
                 loaded = {(r[PLACE], r[SEQ]): rows.item_of(r, scopes[r[PLACE]]) for r in found}
             for tier, run in runs.items():
                 best = [Match(item, score) for p, n, score in run if (item := loaded.get((p, n)))]
-                self.missed |= times == 1 and len(best) < len(run)
+                reached = run[: needs[tier]]
+                self.missed |= any(slot[:2] not in loaded for slot in reached)
                 needs[tier] -= len(best)
                 matches += best
             times *= 8

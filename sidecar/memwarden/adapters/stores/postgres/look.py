@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from memwarden.adapters.stores.postgres.database import Database
 from memwarden.adapters.stores.postgres.mirror import Mirror, Standing
 from memwarden.adapters.stores.postgres.recent import Recent, Shelf
+from memwarden.adapters.stores.postgres.snapshot import Source
 from memwarden.adapters.stores.postgres.work import who
 from memwarden.adapters.stores.postings import OPEN, ScopePostings
 from memwarden.domain.records import Keywords, Permit, Probe
@@ -30,6 +31,8 @@ class Look:
     model: str | None
     recent: Recent
     mirror: Mirror
+    prunings: int
+    """The mirror's, from before the look."""
 
     def churns(self) -> dict[int, int]:
         return {place: standing.churn for place, standing in self.standings.items()}
@@ -45,15 +48,17 @@ class Lookout:
         self.recent = Recent()
         self.mirror = Mirror(database, vector_cache)
 
-    async def look(self, permit: Permit, probe: Probe, keywords: Keywords) -> Look:
-        caller, scopes = who(permit), probe.scopes
+    async def look(
+        self, permit: Permit, probe: Probe, keywords: Keywords, snapshot: Source | None = None
+    ) -> Look:
+        caller, scopes, prunings = who(permit), probe.scopes, self.mirror.prunings
         spellings = [keywords.stored_in(scope) for scope in scopes]
         before = [self.recent.last_of(scope) for scope in scopes]
         known = [
             {term: shelf.postings.get(term, _NOTHING) if shelf else _NOTHING for term in spelling}
             for shelf, spelling in zip(before, spellings, strict=True)
         ]
-        found = await self._database.fetch(
+        found = await (snapshot or self._database).fetch(
             _POSTINGS,
             caller,
             [scope.id for scope in scopes],
@@ -65,7 +70,7 @@ class Lookout:
         if found and found[0]["era"] != self._era:
             self._begin(found[0]["era"])
         model = found[0]["model"] if found else None
-        look = Look(caller, {}, {}, [], model, self.recent, self.mirror)
+        look = Look(caller, {}, {}, [], model, self.recent, self.mirror, prunings)
         for place, clock, items, length, passages, confirmed, terms, lasts, blocks, _, _ in found:
             look.standings[place] = Standing(clock, clock - items, items, passages)
             shelf = look.shelves[place] = self.recent.of(scopes[place], clock - items)

@@ -15,6 +15,7 @@ import numpy as np
 
 from memwarden.adapters.stores.matrix import EXACT_PASSAGES, Halves, Matrices, Matrix
 from memwarden.adapters.stores.postgres.database import Database
+from memwarden.adapters.stores.postgres.snapshot import Source
 from memwarden.domain.errors import Refusal
 from memwarden.domain.scope import Scope
 
@@ -43,6 +44,8 @@ class Mirror:
         self._database = database
         self._matrices = Matrices(budget)
         self._loading: asyncio.Task[None] | None = None
+        self.prunings = 0
+        """How often it has taken deleted items out of a matrix."""
 
     async def current(
         self,
@@ -106,6 +109,7 @@ class Mirror:
             live = await connection.fetchval(_LIVE, scope.org, scope.id)
         if matrix := self._matrices.get(scope):
             self._matrices.update(scope, matrix.keeping(live, standing.clock, standing.churn))
+            self.prunings += 1
 
     def close(self) -> None:
         if self._loading:
@@ -135,14 +139,19 @@ class Mirror:
     async def _grown(
         self, caller: str, matrices: Mapping[Scope, Matrix], model: str
     ) -> dict[Scope, Matrix]:
-        """Each with its next slab, but for a scope that is gone."""
-        scopes, clocks = list(matrices), [matrix.clock for matrix in matrices.values()]
-        ids = [scope.id for scope in scopes]
-        found = await self._database.fetch(_SINCE, caller, ids, model, clocks, _SLAB)
-        return {
-            scopes[place]: matrices[scopes[place]].extended(clock, seqs, halves_of(data))
-            for place, clock, seqs, data in found
-        }
+        return await with_next_slab(self._database, caller, matrices, model)
+
+
+async def with_next_slab(
+    source: Source, caller: str, matrices: Mapping[Scope, Matrix], model: str
+) -> dict[Scope, Matrix]:
+    """Without the scopes that are gone."""
+    scopes, clocks = list(matrices), [matrix.clock for matrix in matrices.values()]
+    found = await source.fetch(_SINCE, caller, [scope.id for scope in scopes], model, clocks, _SLAB)
+    return {
+        scopes[place]: matrices[scopes[place]].extended(clock, seqs, halves_of(data))
+        for place, clock, seqs, data in found
+    }
 
 
 def halfvec_bytes(dimensions: int) -> int:

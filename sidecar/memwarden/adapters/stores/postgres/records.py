@@ -23,6 +23,7 @@ from memwarden.domain.records import (
     Probe,
     Receipt,
     Removal,
+    Sample,
     Span,
 )
 from memwarden.domain.scope import Scope
@@ -86,6 +87,9 @@ class PostgresRecords:
 
     async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
         return await self.searches.by_keyword(permit, probe, keywords)
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        return await self.searches.sample(permit, scopes, counts)
 
     async def by_vector(
         self, permit: Permit, probe: Probe, vector: Vectors, model: Model, floor: float

@@ -1,8 +1,13 @@
-"""The two legs of a search. Each ranks sequence numbers first, and then loads the best."""
+"""The two legs of a search. Each ranks sequence numbers first, and then loads the best.
+
+An item that is replaced between the two steps has a new number. So a leg that passed over a number
+while its scopes changed is run once more, in a snapshot.
+"""
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import orjson
 
@@ -12,18 +17,18 @@ from memwarden.adapters.stores.postgres import facets
 from memwarden.adapters.stores.postgres.database import Database
 from memwarden.adapters.stores.postgres.loading import PLACE, SCORE, SEQ, Loader
 from memwarden.adapters.stores.postgres.look import Look, Lookout
-from memwarden.adapters.stores.postgres.mirror import halfvec_bytes, halves_of
+from memwarden.adapters.stores.postgres.mirror import halfvec_bytes, halves_of, with_next_slab
+from memwarden.adapters.stores.postgres.snapshot import Source, snapshot_of
 from memwarden.adapters.stores.postgres.work import who
-from memwarden.adapters.stores.ranked import Scored
 from memwarden.domain.embedding import Model, Vectors
-from memwarden.domain.records import Keywords, Match, Permit, Probe
-from memwarden.domain.scope import Tier
+from memwarden.domain.records import Keywords, Match, Permit, Probe, Sample
+from memwarden.domain.scope import Scope, Tier
 from memwarden.domain.upkeep import ModelChanged
 
 _NEAREST = "SELECT * FROM memwarden.nearest($1, $2, $3, $4, $5, $6, $7, $8, $9)"
 _LONG = 250_000  # postings or passages, whose scoring would hold up other calls
-_RETRIES = 2
 
+T = TypeVar("T")
 _Ranked = tuple[list[Match], bool]
 """The matches, and whether one of the best was gone when it came to be loaded."""
 
@@ -43,57 +48,57 @@ class Searches:
             if not shared.done():
                 shared.set_result(look)
 
-        async def rank(look: Look) -> _Ranked:
-            size = sum(len(data) for each in look.posted for data in each.postings.values())
-            count = size // postings.POSTING_BYTES
-            scored = await _scoring(count, lambda: postings.bm25(look.posted, keywords.weights))
-            loader = Loader(self._database, permit, probe, look)
+        async def rank(source: Source, look: Look) -> _Ranked:
+            scored = await _scoring(_posted(look), lambda: postings.bm25(look.posted, keywords))
+            loader = Loader(source, permit, probe, look)
             return await loader.best(scored), loader.missed
 
-        return await self._settled(permit, probe, keywords, look, rank)
+        matches, missed = await rank(self._database, look)
+        if missed and await self._has_changed(permit, probe, look):
+            async with snapshot_of(self._database) as snapshot:
+                look = await self.lookout.look(permit, probe, keywords, snapshot)
+                matches, _ = await rank(snapshot, look)
+        return matches
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        look = await self.lookout.look(permit, Probe(scopes, 0), counts)
+        drawn = await _scoring(_posted(look), lambda: postings.Drawing(look.posted, counts.weights))
+        loader = Loader(self._database, permit, Probe(scopes, drawn.size), look)
+        return drawn.sample(await loader.best(drawn.scored))
 
     async def by_vector(
         self, permit: Permit, probe: Probe, vector: Vectors, model: Model, floor: float
     ) -> list[Match]:
         shared = probe.notes.get(self)
         look = (shared and await shared) or await self.lookout.look(permit, probe, Keywords({}))
+        if not look.standings:
+            return []
+        if look.model != str(model):
+            raise ModelChanged
         query = Query(vector)
+        held = await look.mirror.current(
+            look.caller, probe.scopes, look.standings, look.model, len(vector)
+        )
+        if held is None:
+            return await self._nearest(permit, probe, query, look.model, floor)
+        # Pruning may have taken out an item that was replaced after the look.
+        pruned = look.mirror.prunings != look.prunings
+        matches, missed = await self._scan(self._database, permit, probe, look, held, query, floor)
+        if not (missed or pruned) or not await self._has_changed(permit, probe, look):
+            return matches
+        async with snapshot_of(self._database) as snapshot:
+            later = await self.lookout.look(permit, probe, Keywords({}), snapshot)
+            if later.mirror is look.mirror:  # otherwise the numbers mean other items now
+                held = await _caught_up(snapshot, probe.scopes, later, held)
+                return (await self._scan(snapshot, permit, probe, later, held, query, floor))[0]
+        return await self._nearest(permit, probe, query, look.model, floor)
 
-        async def rank(look: Look) -> _Ranked:
-            if not look.standings:
-                return [], False
-            if look.model != str(model):
-                raise ModelChanged
-            held = await look.mirror.current(
-                look.caller, probe.scopes, look.standings, look.model, len(vector)
-            )
-            if held is None:
-                return await self._nearest(permit, probe, query, look.model, floor), False
-            return await self._scan(permit, probe, look, held, query, floor)
-
-        return await self._settled(permit, probe, Keywords({}), look, rank)
-
-    async def _settled(
-        self,
-        permit: Permit,
-        probe: Probe,
-        keywords: Keywords,
-        look: Look,
-        rank: Callable[[Look], Awaitable[_Ranked]],
-    ) -> list[Match]:
-        """An item that is replaced after the look has a new number, which only a new look finds."""
-        matches, missed = await rank(look)
-        for _ in range(_RETRIES):
-            if not missed:
-                break
-            before, look = look, await self.lookout.look(permit, probe, keywords)
-            if look.churns() == before.churns():
-                break
-            matches, missed = await rank(look)
-        return matches
+    async def _has_changed(self, permit: Permit, probe: Probe, look: Look) -> bool:
+        return (await self.lookout.look(permit, probe, Keywords({}))).churns() != look.churns()
 
     async def _scan(
         self,
+        source: Source,
         permit: Permit,
         probe: Probe,
         look: Look,
@@ -106,7 +111,7 @@ class Searches:
             lambda: [part for place in held for part in held[place].scored(place, query, floor)],
         )
         estimated = {probe.scopes[place].tier for place in held if not held[place].exact}
-        loader = Loader(self._database, permit, probe, look, estimated)
+        loader = Loader(source, permit, probe, look, estimated)
         matches = await loader.best(scored)
         if not estimated:
             return matches, loader.missed
@@ -142,5 +147,24 @@ class Searches:
         return best
 
 
-async def _scoring(count: int, score: Callable[[], list[Scored]]) -> list[Scored]:
+async def _caught_up(
+    snapshot: Source, scopes: Sequence[Scope], look: Look, held: Mapping[int, Matrix]
+) -> dict[int, Matrix]:
+    """With the vectors that were written up to the look."""
+    matrices = {}
+    for place, standing in look.standings.items():
+        scope, matrix = scopes[place], held.get(place, Matrix(exact=True))
+        while matrix.clock < standing.clock:
+            grown = await with_next_slab(snapshot, look.caller, {scope: matrix}, look.model or "")
+            matrix = grown[scope]
+        matrices[place] = matrix
+    return matrices
+
+
+def _posted(look: Look) -> int:
+    size = sum(len(data) for each in look.posted for data in each.postings.values())
+    return size // postings.POSTING_BYTES
+
+
+async def _scoring(count: int, score: Callable[[], T]) -> T:
     return await asyncio.to_thread(score) if count > _LONG else score()

@@ -11,7 +11,17 @@ from memwarden.adapters.stores.redis.writes import Writer
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.errors import Incapable
 from memwarden.domain.items import Item
-from memwarden.domain.records import Commit, Keywords, Match, Permit, Probe, Receipt, Removal, Span
+from memwarden.domain.records import (
+    Commit,
+    Keywords,
+    Match,
+    Permit,
+    Probe,
+    Receipt,
+    Removal,
+    Sample,
+    Span,
+)
 from memwarden.domain.scope import Scope
 
 
@@ -40,6 +50,9 @@ class RedisRecords:
 
     async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
         return await reads.by_keyword(self._server, permit.now, probe, keywords)
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        return await reads.sample(self._server, permit.now, scopes, counts)
 
     async def by_vector(
         self, permit: Permit, probe: Probe, vector: Vectors, model: Model, floor: float

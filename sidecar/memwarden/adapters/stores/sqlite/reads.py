@@ -73,9 +73,9 @@ def page(connection: sqlite3.Connection, now: Micros, span: Span, limit: int) ->
             cursor.close()
 
 
-def keyword_scores(
+def postings_of(
     connection: sqlite3.Connection, scopes: Sequence[Scope], keywords: Keywords
-) -> list[ranked.Scored]:
+) -> list[postings.ScopePostings]:
     def joined(scope: Scope, spelt: str) -> bytes:
         sql = "SELECT entries FROM postings WHERE scope = ? AND term = ?"
         return b"".join(row[0] for row in connection.execute(sql, [scope.id.bytes, spelt]))
@@ -87,7 +87,7 @@ def keyword_scores(
             terms = keywords.stored_in(scope).items()
             blocks = {term: data for spelt, term in terms if (data := joined(scope, spelt))}
             found.append(postings.ScopePostings(place, item_count, term_count, blocks))
-    return postings.bm25(found, keywords.weights)
+    return found
 
 
 def best(

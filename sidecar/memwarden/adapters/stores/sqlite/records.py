@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 
+from memwarden.adapters.stores import postings
 from memwarden.adapters.stores.matrix import Query
 from memwarden.adapters.stores.sqlite import reads, writes
 from memwarden.adapters.stores.sqlite.database import Database
@@ -11,7 +12,17 @@ from memwarden.domain.audit_seal import Notary
 from memwarden.domain.decision import AuditRecord
 from memwarden.domain.embedding import Model, Vectors
 from memwarden.domain.items import Item
-from memwarden.domain.records import Commit, Keywords, Match, Permit, Probe, Receipt, Removal, Span
+from memwarden.domain.records import (
+    Commit,
+    Keywords,
+    Match,
+    Permit,
+    Probe,
+    Receipt,
+    Removal,
+    Sample,
+    Span,
+)
 from memwarden.domain.scope import Scope
 from memwarden.domain.upkeep import ModelChanged, ModelState
 
@@ -41,18 +52,28 @@ class SqliteRecords:
 
     async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
         def search(db: sqlite3.Connection) -> list[Match]:
-            scored = reads.keyword_scores(db, probe.scopes, keywords)
+            scored = postings.bm25(reads.postings_of(db, probe.scopes, keywords), keywords)
             return reads.best(db, permit.now, probe, scored)
 
         return await self._database.read(search)
 
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        def draw(db: sqlite3.Connection) -> Sample:
+            drawing = postings.Drawing(reads.postings_of(db, scopes, counts), counts.weights)
+            probe = Probe(scopes, drawing.size)
+            return drawing.sample(reads.best(db, permit.now, probe, drawing.scored))
+
+        return await self._database.read(draw)
+
     async def by_vector(
         self, permit: Permit, probe: Probe, vector: Vectors, model: Model, floor: float
     ) -> list[Match]:
+        earlier = self.vectors.held(probe.scopes)
+
         def search(db: sqlite3.Connection) -> list[Match]:
             if writes.model_state(db) != ModelState(str(model)):
                 raise ModelChanged
-            return self.vectors.search(db, permit.now, probe, Query(vector), floor)
+            return self.vectors.search(db, permit.now, probe, Query(vector), floor, earlier)
 
         return await self._database.read(search)
 

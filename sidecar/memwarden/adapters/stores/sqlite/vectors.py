@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +27,9 @@ _OF_ITEM = (
     "JOIN vectors v ON v.scope = i.scope AND v.seq = i.seq WHERE i.id = ? AND i.scope = ?"
 )
 
+Held = tuple[Matrices, Sequence[Matrix | None]]
+"""The cache, and what it had of each scope."""
+
 
 class VectorLeg:
     """Safe to call from several threads."""
@@ -35,11 +39,26 @@ class VectorLeg:
         self._era: object = None
         self._lock = threading.Lock()
 
+    def held(self, scopes: Sequence[Scope]) -> Held:
+        """Taken before a search's snapshot. A later matrix may lack an item that it still has."""
+        with self._lock:
+            return self._matrices, [self._matrices.get(scope) for scope in scopes]
+
     def search(
-        self, db: sqlite3.Connection, now: Micros, probe: Probe, query: Query, floor: float
+        self,
+        db: sqlite3.Connection,
+        now: Micros,
+        probe: Probe,
+        query: Query,
+        floor: float,
+        earlier: Held,
     ) -> list[Match]:
         matrices = self._confirmed(db)
-        held = [self._current(db, matrices, scope, query.halves.size) for scope in probe.scopes]
+        starts = earlier[1] if earlier[0] is matrices else [None] * len(probe.scopes)
+        held = [
+            self._current(db, matrices, scope, start, query.halves.size)
+            for scope, start in zip(probe.scopes, starts, strict=True)
+        ]
         scored = [part for at, each in enumerate(held) for part in each.scored(at, query, floor)]
         if all(matrix.exact for matrix in held):
             return reads.best(db, now, probe, scored)
@@ -86,13 +105,15 @@ class VectorLeg:
             return self._matrices
 
     def _current(
-        self, db: sqlite3.Connection, matrices: Matrices, scope: Scope, dimensions: int
+        self,
+        db: sqlite3.Connection,
+        matrices: Matrices,
+        scope: Scope,
+        start: Matrix | None,
+        dimensions: int,
     ) -> Matrix:
         clock, churn, passages = db.execute(_STANDING, [scope.id.bytes]).fetchone() or (0, 0, 0)
-        with self._lock:
-            matrix = matrices.get(scope)
-        if matrix is None or not matrix.suits(passages):
-            matrix = Matrix.empty(passages, churn)
+        matrix = start if start and start.suits(passages) else Matrix.empty(passages, churn)
         if matrix.clock < clock:
             cursor = db.execute(_SINCE, [scope.id.bytes, matrix.clock])
             while found := cursor.fetchmany(_SLAB):

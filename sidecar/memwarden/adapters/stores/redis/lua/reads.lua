@@ -43,6 +43,21 @@ function operations.positions()
   return found
 end
 
+-- The items that hold any of the terms and were indexed after a version, each after its seq.
+local function holders_since(scope, terms, version)
+  local found, seen, past = {}, {}, tonumber(version)
+  for _, term in ipairs(terms) do
+    for _, seq in ipairs(call('HKEYS', scope.key .. ':term:' .. term)) do
+      if tonumber(seq) > past and not seen[seq] then
+        seen[seq] = true
+        found[#found + 1] = { seq, item_in(scope, field(scope, 'seq:' .. seq)) }
+      end
+    end
+  end
+  return found
+end
+
+-- A scope that is asked for with a version is also answered with the holders written since.
 function operations.postings()
   local found = {}
   for n, asked in ipairs(request.asked) do
@@ -52,7 +67,8 @@ function operations.postings()
         postings[t] = table.concat(call('HVALS', scope.key .. ':term:' .. term))
       end
     end
-    found[n] = { scope.items, scope.length, postings }
+    local later = asked[3] and holders_since(scope, asked[2], asked[3]) or {}
+    found[n] = { scope.items, scope.length, postings, scope.clock, later }
   end
   return found
 end
