@@ -158,6 +158,13 @@ async def test_every_store_is_covered_and_one_out_of_reach_is_named(site):
     last, findings = await auditor.verify()
     assert ([head.store for head in last.heads], findings) == (["home", "sqlite:far"], set())
 
+    await served.stop()
+    restarted = await site.start()
+    verified, findings = await Auditor(restarted).verify(heads=last.heads)
+    assert ([head.store for head in verified.heads], findings) == (["home", "sqlite:far"], set())
+    await restarted.stop()
+
+    await site.query("DELETE FROM memories")
     without = Auditor(await site.start())
     stream = without.stub.VerifyAudit(
         VerifyAuditRequest(heads=last.heads), metadata=without.metadata

@@ -237,7 +237,7 @@ async def test_an_emptied_former_backends_audit_records_are_still_read(sqlite_si
         reply = await stub.ListAuditRecords(audit_pb2.ListAuditRecordsRequest(), metadata=metadata)
         assert (await erase(served))[0]
         await served.stop()
-        return stored.decision.id in [each.id for each in reply.records], len(reply.gaps)
+        return stored.decision.id in [each.decision_id for each in reply.records], len(reply.gaps)
 
     assert await listed() == (True, 0)
     del site.environ["MEMWARDEN_SECRET_DB"]
