@@ -84,7 +84,6 @@ class Admission:
         caller: Principal,
         size: int = 0,
         time_left: float | None = None,
-        *,
         drafts: int = 1,
         heavy: bool = False,
     ) -> AsyncIterator[None]:

@@ -91,7 +91,7 @@ class Dispatcher:
             elif paged and not heavy:
                 heavy = getattr(self._peek(request_type, data), paged) > _LIGHT_RESULTS
             async with self._admission.turn(
-                caller, len(data), context.time_remaining(), drafts=drafts, heavy=heavy
+                caller, len(data), context.time_remaining(), drafts, heavy
             ):
                 await give_way_if_heavy()
                 seen.request = self._parse(request_type, data)

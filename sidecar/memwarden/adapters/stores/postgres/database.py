@@ -122,7 +122,6 @@ class Database:
         """One statement in a transaction of its own. `patience` multiplies the timeout."""
         await give_way_if_heavy()
         timeout = self.timeout * patience
-        found: list[Any]
         if self._switches_role:
             async with self._transaction(self._begin) as held:
                 found = await held.fetch(sql, *arguments, timeout=timeout)
@@ -137,7 +136,7 @@ class Database:
                 self._pool.give(held)
         if len(found) > 1:  # so never between a commit and its caller
             await give_way_if_heavy()
-        return found
+        return list(found)
 
     def transaction(self) -> AbstractAsyncContextManager[Connection]:
         """For several statements of a call, under row-level security."""
