@@ -219,3 +219,19 @@ async def test_a_confirmation_and_a_recommendation_take_effect_once_for_a_reques
     )
     reused = member.apply(merging | {"kind": "KIND_CLEAR_SOURCES"}, request_id="tidy")
     assert (await refusal(reused))[0] == "INVALID_ARGUMENT"
+
+
+async def test_tidying_asks_before_it_takes_text_from_a_tier_that_a_policy_hides(sqlite_site):
+    served = await sqlite_site.start(rego=hiding('r.tier == "team"'))
+    lead, boss = callers(served, HR_LEAD, HR_BOSS)
+    ours = await boss.store(card=card(), **ORG)
+    source = await lead.store(card=card("Ask Narwhal"), **TEAM, owner="sre")
+    [advice] = await lead.advice()
+    assert set(offered(await lead.apply(advice, preview=True))["tier"]) == {"org"}
+    assert (await lead.promote(source)).item.id == ours.id
+
+
+async def test_publishing_replaces_no_item_that_is_hidden_from_its_author(site):
+    member = Raw(await site.start(rego=hiding('r.tier == "team"')), MEMBER)
+    await member.publish(await member.store("one", key="k"))
+    assert (await refusal(member.publish(await member.store("two", key="k"))))[1] == "OUT_OF_REACH"

@@ -66,7 +66,11 @@ async def test_a_contributors_marker_is_nowhere_and_the_others_parts_stay(
     into = ""
     for author, draft in drafts if first else reversed(drafts):
         shared = await author.publish(await author.store(**draft))
-        merged = (await lead.promote(shared.item, merge_into=into)).item
+        preview = await lead.promote(shared.item, merge_into=into, preview=True)
+        picks = [
+            o.id for each in preview.disagreements for o in each.options if o.HasField("value")
+        ]
+        merged = (await lead.promote(shared.item, merge_into=into, picks=picks)).item
         into = merged.id
     merged = await boss.confirm(merged, note="Ran on Monday")
     edit = merged.content.replace("Page the owner", "Page the owner twice")

@@ -10,7 +10,7 @@ BASELINE = "baseline"
 
 RESULT_PARTS = frozenset(
     {"id", "key", "content", "fields", "origin", "author", "editor"}
-    | {"version", "create_time", "ttl_seconds"}
+    | {"tier", "owner", "version", "create_time", "ttl_seconds"}
 )
 """What a policy sees of an item, and a merge can change."""
 

@@ -1,8 +1,9 @@
 """The RPCs of LearningService, each named as in the proto. Their caller is already identified."""
 
 from dataclasses import replace
+from typing import Any
 
-from google.protobuf.json_format import ParseDict
+from google.protobuf.struct_pb2 import Struct
 
 from memwarden.domain.cards.disagreements import Disagreement
 from memwarden.domain.cards.items import card_of
@@ -125,7 +126,10 @@ def _disagreement(value: Disagreement) -> pb.Disagreement:
     for each in value.options:
         option = message.options.add(id=each.id, item_ids=each.items)
         if each.value:
-            ParseDict(each.value[0], option.value)
+            holder = Struct()
+            plain: Any = each.value[0]
+            holder["value"] = plain
+            option.value.CopyFrom(holder.fields["value"])
     return message
 
 

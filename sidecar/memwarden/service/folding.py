@@ -214,6 +214,8 @@ class Folding:
             _check_merged(writing.call, plan, screened, change.item)
         if plan.replaced and _is_repeat(plan.replaced, change.item):
             return None, await writing.reveal(docket, plan.replaced, ("item",))
+        if plan.replaced and await writing.is_dropped(docket, plan.replaced):
+            raise Forbidden("the item there isn't the caller's to replace", reason="OUT_OF_REACH")
         check_replaceable(memory, plan.replaced, None)
         parents = [*plan.sources, *filter(None, [plan.replaced])]
         shown = await shown_unless_unmasked(writing, docket, change.item, parents)

@@ -11,7 +11,11 @@ from memwarden.gate.call import Call
 def hides_by(call: Call) -> frozenset[str]:
     """The names by which the enforced policies may hide an item from any reader."""
     words = call.policy_set.hides_by
-    return frozenset().union(*(words.get(p.package, ()) for p in call.policies if not p.shadow))
+    names = frozenset[str]().union(
+        *(words.get(p.package, ()) for p in call.policies if not p.shadow)
+    )
+    # To publish or promote is to choose the text's scope already.
+    return names - {"tier", "owner"} if call.operation in ("publish", "promote") else names
 
 
 def check_unmasked(

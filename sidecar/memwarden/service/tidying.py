@@ -25,7 +25,7 @@ from memwarden.domain.items import Item
 from memwarden.domain.reach import Reach
 from memwarden.domain.records import Commit, RecordStore
 from memwarden.domain.scope import BREADTH, Scope, Tier
-from memwarden.domain.values import Fields
+from memwarden.domain.values import Fields, Json
 from memwarden.gate.call import Call, Docket
 from memwarden.gate.gate import Gate
 from memwarden.gate.writing import Writing
@@ -156,7 +156,7 @@ class Tidying:
     ) -> Plan:
         """The notes stay as they are, so only a fingerprint keeps a retry from making another."""
         notes = sorted(notes, key=lambda note: note.position)
-        versions = [[note.id, note.version] for note in notes]
+        versions: Json = [[note.id, note.version] for note in notes]
         mark = self._gate.keys.hash("made", [str(target.id), versions, *sorted(set(picks))])
         if made := await self._records.by_fingerprint(writing.permit, [(target, mark)]):
             return Plan(Action.CREATED, notes, [], made[0], made[0])
@@ -208,9 +208,9 @@ def _target(call: Call, tidy: Tidy, items: Sequence[Item]) -> Scope:
 
 
 def planned(remedy: Remedy, items: Sequence[Item], target: Scope) -> Item:
-    """With the key, author and origin that the result has unless a person picks others."""
+    """With the key, scope, author and origin that the result has unless a person picks others."""
     into = None if remedy is Remedy.MAKE_CARD else _survivor(items, target)
-    return labelled(into or replace(items[0], key=""), items)
+    return labelled(into or replace(items[0], key="", scope=target), items)
 
 
 def _survivor(cards: Sequence[Item], target: Scope) -> Item | None:

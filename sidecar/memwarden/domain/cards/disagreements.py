@@ -17,8 +17,15 @@ from memwarden.domain.policy import RESULT_PARTS
 from memwarden.domain.values import Json
 
 _FIELD = "fields."
-# The result has its own of these, whatever its parts had.
-_REPLACED = sorted(RESULT_PARTS - {"key", "fields", "author", "origin"})
+# The result has these from one of its parts, or from its scope.
+_INHERITED: dict[str, Callable[[Item], Json]] = {
+    "tier": lambda item: item.scope.tier.value,
+    "owner": lambda item: item.scope.owner,
+    "author": lambda item: {"user": item.author.user, "agent": item.author.agent},
+    "origin": lambda item: item.origin.value,
+}
+# It has its own of these, whatever its parts had.
+_REPLACED = sorted(RESULT_PARTS - {"key", "fields", *_INHERITED})
 _DETAILS = {
     "fields": "a field has another value, or only one has it",
     "key": "a key would be dropped, or would cover other text",
@@ -47,16 +54,16 @@ def disagreements(
     parts: Sequence[Item], result: Item, hides_by: Collection[str], taken: Collection[str] = ()
 ) -> list[Disagreement]:
     """`result` is what they would become. `taken` are the keys that it can't have."""
-    found = []
-    if "author" in hides_by and len({_written(_author(each)) for each in parts}) > 1:
-        found.append(_between(parts, "author", _author, lambda value: value == _author(result)))
-    if "origin" in hides_by and len({each.origin for each in parts}) > 1:
-        found.append(_between(parts, "origin", _origin, lambda value: value == _origin(result)))
+    found = [
+        _inherited(parts, result, name)
+        for name, read in _INHERITED.items()
+        if name in hides_by and any(read(each) != read(result) for each in parts)
+    ]
     if len({each.content for each in parts}) > 1:
-        found += (_between([], name, _key, none=True) for name in _REPLACED if name in hides_by)
+        found += (_between([], name, _key, also=()) for name in _REPLACED if name in hides_by)
     if any(each.key != result.key and (each.key or "key" in hides_by) for each in parts):
         unfit = [(key,) for key in taken]
-        found.append(_between(parts, "key", _key, lambda value: value not in unfit, none=True))
+        found.append(_between(parts, "key", _key, lambda value: value not in unfit, also=()))
     return [*found, *_in_fields(parts)]
 
 
@@ -109,6 +116,12 @@ def has_masked_field(stored: Item, shown: Item) -> bool:
     return not changed_fields(stored, shown).isdisjoint(stored.fields)
 
 
+def _inherited(parts: Sequence[Item], result: Item, name: str) -> Disagreement:
+    read = _INHERITED[name]
+    only = (read(result),)
+    return _between(parts, name, lambda item: (read(item),), only.__eq__, also=only)
+
+
 def _in_fields(parts: Sequence[Item]) -> Iterator[Disagreement]:
     for name in sorted({name for each in parts for name in each.fields}):
 
@@ -125,16 +138,16 @@ def _between(
     value_of: Callable[[Item], _Value],
     fits: Callable[[_Value], bool] = lambda _: True,
     *,
-    none: bool = False,
+    also: _Value | None = None,
 ) -> Disagreement:
-    """With `none`, no value at all is an option too."""
+    """`also` is an option even if no part has it."""
     options: dict[bytes, Option] = {}
     for item in parts:
         value = value_of(item)
         option = options.get(_written(value), Option("", value, ()))
         options[_written(value)] = replace(option, items=(*option.items, item.id))
-    if none:
-        options.setdefault(_written(()), Option("", (), ()))
+    if also is not None:
+        options.setdefault(_written(also), Option("", also, ()))
     # An id covers the values that it was picked from, so it's void once one of them changes.
     among = hashlib.sha256(b"\0".join([_written((name,)), *sorted(options)])).digest()
     ids = {written: hashlib.sha256(among + written).hexdigest()[:12] for written in options}
@@ -150,11 +163,3 @@ def _written(value: _Value) -> bytes:
 
 def _key(item: Item) -> _Value:
     return (item.key,) if item.key else ()
-
-
-def _origin(item: Item) -> _Value:
-    return (item.origin.value,)
-
-
-def _author(item: Item) -> _Value:
-    return ({"user": item.author.user, "agent": item.author.agent},)

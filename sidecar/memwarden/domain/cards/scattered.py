@@ -1,6 +1,5 @@
 """Finds notes on one scenario that together would make a card."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -51,17 +50,16 @@ def scattered(notes: Mapping[str, str], vocabulary: Vocabulary, reader: Terms) -
 
 def _groups(read: Mapping[str, _Note]) -> list[tuple[str, ...]]:
     blocks = Blocks(each.terms for each in read.values())
-    # Any two long notes share common words, so one that more than a group has counts for less.
-    weights = {
-        term: math.log1p(len(read) / max(count, GROUP)) for term, count in blocks.frequency.items()
-    }
-    totals: dict[str, float] = {}
+    # Any two long notes share common words. How many notes have each, beyond one group's worth:
+    spread = {term: max(count - GROUP, 0) for term, count in blocks.frequency.items()}
+    by_chance: dict[str, float] = {}
     group_of: dict[str, list[str]] = {}
     for name, note in read.items():
         stop_if_cancelled()
-        labels, totals[name] = blocks.rarest(note.terms), _weight(note.terms, weights)
+        labels = blocks.rarest(note.terms)
+        by_chance[name] = sum(map(spread.__getitem__, note.terms)) / len(read)
         near = {
-            each: _related(note, read[each], weights, min(totals[name], totals[each]))
+            each: _related(note, read[each], min(by_chance[name], by_chance[each]))
             for each in blocks.near(labels, _COMPARED)
         }
         best = (group_of[each] for each in sorted(near, key=lambda n: -near[n]) if near[each])
@@ -84,11 +82,6 @@ def _overlap(group: tuple[str, ...], read: Mapping[str, _Note]) -> tuple[list[st
     return shared, len(shared) / len(counts)
 
 
-def _weight(terms: frozenset[str], weights: Mapping[str, float]) -> float:
-    """An exact sum, which the order of a set doesn't change."""
-    return math.fsum(map(weights.__getitem__, terms))
-
-
 def _read(text: str, vocabulary: Vocabulary, reader: Terms) -> _Note:
     stop_if_cancelled()
     words = reader.words(text[:_READ_CHARACTERS])
@@ -105,12 +98,12 @@ def _read(text: str, vocabulary: Vocabulary, reader: Terms) -> _Note:
     return _Note(terms, names, anchors)
 
 
-def _related(one: _Note, other: _Note, weights: Mapping[str, float], least: float) -> float:
-    """`least` is the weight of the lighter note."""
+def _related(one: _Note, other: _Note, by_chance: float) -> float:
+    """`by_chance` is how many terms they would share if they had nothing to do with each other."""
     shared = one.terms & other.terms
     if len(shared) < 2 or shared <= _VAGUE:
         return 0
-    share = round(_weight(shared, weights) / least, 9)
+    share = (len(shared) - by_chance) / max(min(len(one.terms), len(other.terms)) - by_chance, 1)
     return share if share >= _RELATED else 0
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress, count
 from typing import NamedTuple
 
 import Stemmer
@@ -89,9 +90,9 @@ class Phrases:
     def find(self, stems: tuple[str, ...]) -> Iterator[tuple[int, int, str]]:
         """The start, end and name of each, longest first where two overlap."""
         done = 0
-        for start, stem in enumerate(stems):
-            if stem in self._longest and start >= done:
-                for end in range(min(start + self._longest[stem], len(stems)), start, -1):
+        for start in compress(count(), map(self._longest.__contains__, stems)):
+            if start >= done:
+                for end in range(min(start + self._longest[stems[start]], len(stems)), start, -1):
                     if name := self._names.get(stems[start:end]):
                         yield start, (done := end), name
                         break
