@@ -160,7 +160,7 @@ deny contains "a" if { input.item.key in denied; level > 1; kind(count(by_owner)
 deny contains "b" if input.item.fields.x.y[0].z == input.principal.claims.realm_access.roles[_]
 deny contains "c" if input.memory.labels["app.kubernetes.io/name"] == input.memory.labels.env
 deny contains "d" if { some f in input.request.filter; f.value.deep == 1; f.operator == "in" }
-deny contains "e" if input.operation in {"publish", "promote", "read_file", "listen"}
+deny contains "e" if input.operation in {"publish", "promote", "read_file"}
 deny contains "f" if object.get(data.limits, "optional", false)
 deny contains "g" if data.users[who.user].not_set_for_anyone_yet
 deny contains "h" if label_of(input.item) == label_of(input.memory)

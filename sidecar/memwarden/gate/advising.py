@@ -1,6 +1,5 @@
 """The gate's judgement of text that an agent keeps in a store of its own."""
 
-import asyncio
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from dataclasses import replace
 from memwarden.domain.decision import Decision
 from memwarden.domain.errors import Forbidden
 from memwarden.domain.items import Author, Item, Origin
+from memwarden.domain.priority import give_way
 from memwarden.domain.schema import Schema
 from memwarden.domain.scope import Scope, Tier
 from memwarden.gate.call import Call, Docket
@@ -71,7 +71,7 @@ class Advising:
 
 async def _take_turns(index: int) -> None:
     if index % _TURN == _TURN - 1:
-        await asyncio.sleep(0)
+        await give_way()
 
 
 def _own_scope(call: Call) -> Scope:

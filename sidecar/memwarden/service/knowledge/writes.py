@@ -81,7 +81,7 @@ def _asked(edits: Sequence[tuple[str, Body | None]], origin: Origin | None) -> A
     for path, body in edits:
         text = text_if_any(body.data) if body else None
         asset = hashlib.sha256(body.data).hexdigest() if body and text is None else None
-        kinds.append([path, body and body.executable, asset])
+        kinds.append([path, body.executable if body else None, asset])
         texts.append(text)
     return Asked({"origin": origin, "edits": kinds}, {"texts": texts})
 
@@ -119,7 +119,7 @@ async def revert(knowledge: Knowledge, call: Call, order: Order, name: str, path
         if not all(same(snapshot.files.get(each.path), each.after) for each in undone):
             message = "a file has changed since that commit; revert the later commits first"
             raise Stale(message, reason="CHANGED_SINCE")
-        edits = {each.path: each.before and _restored(snapshot, each.before) for each in undone}
+        edits = {d.path: _restored(snapshot, d.before) if d.before else None for d in undone}
         verb = f"Revert {revision.id[:12]} in"
         return await _proposal(work, edits, order.message, verb, work.stamp())
 
@@ -203,7 +203,7 @@ async def _proposal(
 def _is_stored(snapshot: Snapshot, file: File | None, body: Body | None) -> bool:
     """The same text is a change if it gains or loses trust."""
     if file is None or body is None:
-        return file is body
+        return file is None and body is None
     is_untrusted = body.origin is not None and body.origin.is_untrusted
     stored = snapshot.data(file), file.executable, file.stamp.origin.is_untrusted
     return stored == (body.data, body.executable, is_untrusted)

@@ -2,7 +2,7 @@
 
 from memwarden.client import Conflict, MemwardenError
 from memwarden.client.errors import invalid
-from memwarden.client.exporting import json_lines
+from memwarden.client.exporting import json_lines, within_reach
 from memwarden.studio.visit import Answer, Download, Routes, View, Visit
 
 
@@ -13,6 +13,7 @@ def overview(visit: Visit, problem: MemwardenError | None = None) -> Answer:
 
 def export(visit: Visit) -> Answer:
     memory = visit.client.get_memory(visit.get("memory") or None)
+    within_reach(visit.client.list(memory=memory.id, tiers="personal", page_size=1))
     items = visit.client.list_all(memory=memory.id, tiers="personal", oldest_first=True)
     return Download(f"{memory.name}.jsonl", json_lines(items))
 

@@ -43,7 +43,7 @@ def inspect(
     refuse([*errors, *flow.mistakes, *_forbidden(own)])
     if own and types:
         opa.check(modules, schema)
-    return warnings
+    return warnings + flow.missing_keys.warnings(own)
 
 
 def _forbidden(modules: Sequence[Module]) -> Iterator[str]:

@@ -5,7 +5,7 @@ OPA's type checker loses track of the input at a function's argument, and accept
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from memwarden.adapters.policy.modules import (
@@ -18,10 +18,13 @@ from memwarden.adapters.policy.modules import (
     overlap,
     references,
 )
-from memwarden.adapters.policy.strict import literals, shapes
+from memwarden.adapters.policy.strict import literals, missing_keys, shapes
+from memwarden.adapters.policy.strict.operations import Operations
 from memwarden.adapters.policy.strict.shapes import UNKNOWN, Collection, Missing, Shape, Shapes
 
 _MOST_CALLS = 20_000
+# Each is undefined without its first argument, and gives much the same text or number.
+_CONVERSIONS = {"lower", "upper", "trim", "trim_space", "to_number", "count"}
 
 
 class Flow:
@@ -33,6 +36,9 @@ class Flow:
         self.locals: dict[Ref, set[str]] = {}
         """The names that each package's rules define."""
         self.mocked: set[Ref] = set()
+        operation = shapes.Input("", schema["properties"]["operation"], {})
+        self.operations = Operations(operation.words)
+        self.missing_keys = missing_keys.MissingKeys()
         self.roots: dict[str, Shapes] = {
             "input": frozenset([shapes.Input("input", schema, schema["definitions"])]),
             "data": frozenset([_Document((), data, self)]),
@@ -49,7 +55,7 @@ class Flow:
 
     @property
     def mistakes(self) -> list[str]:
-        return sorted(verdict for verdict in self._verdicts.values() if verdict)
+        return sorted(filter(None, self._verdicts.values())) + self.operations.mistakes
 
     def judge(self, module: Module, node: Node, about: str, mistake: str | None) -> None:
         """A function is followed once for each caller, and is right if it suits one of them."""
@@ -65,7 +71,8 @@ class Flow:
             # Recursion ends here. The compiler reports it.
             self._values[path, arguments] = UNKNOWN
             self._values[path, arguments] = shapes.union(
-                _Scope(self, module, {}).rule(rule, arguments) for module, rule in self.rules[path]
+                _Scope(self, module, path, {}).rule(rule, arguments)
+                for module, rule in self.rules[path]
             )
         return self._values[path, arguments]
 
@@ -111,7 +118,21 @@ class _Document(Shape):
 
     def members(self) -> Shapes:
         self.use()
+        if isinstance(self.value, dict) and self.path not in self.flow.children:
+            return shapes.table(list(self.value.values()))
         return shapes.literals(self.value) if isinstance(self.value, list) else UNKNOWN
+
+    def keys(self) -> Shapes:
+        stored = self.value if isinstance(self.value, dict) else ()
+        is_package = self.path in self.flow.locals
+        return shapes.table(
+            [*stored, *(() if is_package else self.flow.children.get(self.path, ()))]
+        )
+
+    def optional(self, name: str) -> Shape:
+        """As an object that has at most this key."""
+        stored = self.value if isinstance(self.value, dict) else {}
+        return shapes.Record(((name, shapes.literals([stored.get(name)])),))
 
     def use(self) -> None:
         """It is read as a whole, and so is every rule in it."""
@@ -125,27 +146,48 @@ class _Document(Shape):
 class _Scope:
     flow: Flow
     module: Module
+    path: Ref
+    """Of the rule."""
     variables: dict[str, Shapes]
+    negated: bool = False
+    hoisting: bool = False
+    """Under a `not` whose arguments OPA reads first: if one is missing, the whole is undefined."""
 
     def rule(self, rule: Node, arguments: Sequence[Shapes]) -> Shapes:
         head, scope = rule["head"], self._inner()
         for i, parameter in enumerate(head.get("args", ())):
-            scope._bind(parameter, arguments[i] if i < len(arguments) else UNKNOWN)
+            argument = arguments[i] if i < len(arguments) else UNKNOWN
+            if parameter["type"] != "var":
+                scope._compare(parameter, scope._term(parameter), argument)
+            scope._bind(parameter, argument)
         scope._body(rule["body"])
         for term in head["ref"][1:]:
             scope._term(term)
         if "value" in head:
             value = scope._term(head["value"])
         else:
-            value = frozenset([Collection(scope._term(head["key"]))])
+            value = frozenset([shapes.Set(scope._term(head["key"]))])
         if len(name_of(rule)) < len(head["ref"]):
             value = frozenset([Collection(value)]) if len(head["ref"]) == 2 else UNKNOWN
         return value | self.rule(rule["else"], arguments) if "else" in rule else value
 
     def _inner(self) -> "_Scope":
-        return _Scope(self.flow, self.module, dict(self.variables))
+        return replace(self, variables=dict(self.variables), hoisting=False)
+
+    def _negation(self, *, hoisting: bool) -> "_Scope":
+        return replace(self._inner(), negated=not self.negated, hoisting=hoisting)
+
+    def _compare(self, node: Node, one: Shapes, other: Shapes) -> None:
+        self.flow.operations.compared(self.module.at(node), one, other)
+
+    def _needs(self, node: Node, value: Shapes) -> None:
+        self.flow.missing_keys.note_needed(self.path, self.module, node, value)
 
     def _bind(self, pattern: Node | None, value: Shapes) -> None:
+        if pattern and pattern.get("type") == "array":
+            for i, element in enumerate(pattern["value"]):
+                self._bind(element, shapes.at(value, i))
+            return
         for node in nodes(pattern):
             if node.get("type") == "var":
                 self.variables[node["value"]] = value if node is pattern else UNKNOWN
@@ -154,31 +196,34 @@ class _Scope:
         for expression in body:
             for modifier in expression.get("with", ()):
                 self._term(modifier["value"])
-            terms = expression["terms"]
-            if isinstance(terms, list):
-                self._call(terms)
-            elif "symbols" in terms:
-                for symbol in terms["symbols"]:
-                    self._declare(symbol)
-            elif "domain" in terms:
-                scope = self._inner()
-                scope._bind(terms["key"], UNKNOWN)
-                scope._bind(terms["value"], shapes.members(self._term(terms["domain"])))
-                scope._body(terms["body"])
-            elif "body" in terms:
-                self._inner()._body(terms["body"])
-            else:
-                self._term(terms)
+            scope = self._negation(hoisting=not self.negated) if expression.get("negated") else self
+            scope._expression(expression["terms"])
+
+    def _expression(self, terms: Any) -> None:
+        if isinstance(terms, list):
+            self._call(terms)
+        elif "symbols" in terms:
+            for symbol in terms["symbols"]:
+                self._declare(symbol)
+        elif "domain" in terms:
+            scope, domain = self._inner(), self._term(terms["domain"])
+            scope._bind(terms["key"], shapes.keys(domain))
+            scope._bind(terms["value"], shapes.members(domain))
+            scope._body(terms["body"])
+        elif "body" in terms:  # `not`, as future.keywords has it
+            self._negation(hoisting=False)._body(terms["body"])
+        else:
+            self.flow.missing_keys.note_presence_test(self.module, self._term(terms))
 
     def _declare(self, symbol: Node) -> None:
         if symbol["type"] != "call":
             self._bind(symbol, UNKNOWN)
             return
         _, *keys, value, domain = symbol["value"]
-        member = shapes.members(self._term(domain))
+        collection = self._term(domain)
         for key in keys:
-            self._bind(key, UNKNOWN)
-        self._bind(value, member)
+            self._bind(key, shapes.keys(collection))
+        self._bind(value, shapes.members(collection))
 
     def _term(self, term: Node) -> Shapes:
         value: Any = term.get("value")
@@ -191,17 +236,21 @@ class _Scope:
                 return self._reference(value)
             case "call":
                 return self._call(value)
-            case "array" | "set":
-                return frozenset([Collection(shapes.union(map(self._term, value)))])
+            case "array":
+                return frozenset([shapes.Array(tuple(map(self._term, value)))])
+            case "set":
+                return frozenset([shapes.Set(shapes.union(map(self._term, value)))])
             case "object":
-                for key, member in value:
-                    self._term(key)
-                    self._term(member)
+                pairs = [(key, self._term(key), self._term(member)) for key, member in value]
+                if all(key["type"] == "string" for key, _, _ in pairs):
+                    entries = tuple((key["value"], member) for key, _, member in pairs)
+                    return frozenset([shapes.Record(entries)])
             case "arraycomprehension" | "setcomprehension" | "objectcomprehension":
                 scope = self._inner()
                 scope._body(value["body"])
                 parts = [scope._term(value[k]) for k in ("key", "value", "term") if k in value]
-                return frozenset([Collection(parts[-1])])
+                kind = shapes.Set if term["type"] == "setcomprehension" else Collection
+                return frozenset([kind(parts[-1])])
             case "templatestring":
                 self._body([p if "terms" in p else {"terms": p} for p in value["parts"] or ()])
         return UNKNOWN
@@ -224,21 +273,41 @@ class _Scope:
         if head["type"] != "var":
             value = self._term(head)
         elif path := self._global(head["value"]):
+            self._note_use((*path, *ground(list(terms))[1:]))
             value = self.flow.roots[path[0]]
             for name in path[1:]:
                 value = self._key(value, name, head)
         else:
             value = self.variables.get(head["value"], UNKNOWN)
         for term in terms[1:]:
-            if term["type"] == "string":
-                value = self._key(value, term["value"], term)
-            else:
-                self._term(term)
-                value = shapes.members(value)
+            value = self._step(value, term)
         for shape in value:
             if isinstance(shape, _Document):
                 shape.use()
         return value
+
+    def _note_use(self, path: Ref) -> None:
+        for length in range(len(path), 1, -1):
+            if path[0] == "data" and path[1:length] in self.flow.rules:
+                self.flow.missing_keys.note_use(self.path, path[1:length], negated=self.negated)
+
+    def _step(self, value: Shapes, term: Node) -> Shapes:
+        """`value[term]`."""
+        key, keys = self._term(term), shapes.keys(value)
+        self._compare(term, key, keys)
+        if term["type"] == "string":
+            return self._key(value, term["value"], term)
+        if self.hoisting:
+            self._needs(term, key)
+        if self._is_free(term):
+            self._bind(term, keys)
+        index = term.get("value")
+        return shapes.at(value, index) if isinstance(index, int) else shapes.members(value)
+
+    def _is_free(self, term: Node) -> bool:
+        """Whether it is a variable of which nothing is known."""
+        local = term["type"] == "var" and self._global(term["value"]) is None
+        return local and self.variables.get(term["value"], UNKNOWN) == UNKNOWN
 
     def _key(self, value: Shapes, name: str, node: Node) -> Shapes:
         found, missing = [], []
@@ -257,9 +326,14 @@ class _Scope:
             self._bind(operands[0], self._term(operands[1]))
             return UNKNOWN
         arguments = tuple(map(self._term, operands))
+        if self.hoisting:
+            for operand, argument in zip(operands, arguments, strict=True):
+                if name not in (("equal",), ("eq",)) or operand["type"] != "ref":
+                    self._needs(operator, argument)
         start = self._global(name[0]) if name else None
         if start and (path := (*start, *name[1:])[1:]) in self.flow.rules:
             self.flow.used.add(path)
+            self._note_use(("data", *path))
             return self.flow.value(path, arguments)
         return self._builtin(".".join(name), operator, operands, arguments)
 
@@ -269,16 +343,39 @@ class _Scope:
         if not (name.startswith("regex.") and "regex.is_valid" in self.module.text):
             mistake = next(literals.mistakes(name, operands, arguments), None)
             self.flow.judge(self.module, operator, name, mistake)
+        self.flow.operations.called(self.module.at(operator), name, arguments)
+        if not self.negated:
+            for argument in missing_keys.needed(name, operands, arguments):
+                self._needs(operator, argument)
         if name == "eq" and len(operands) == 2:
             for side, value in zip(operands, reversed(arguments), strict=True):
-                free = side["type"] == "var" and self._global(side["value"]) is None
-                if free and self.variables.get(side["value"], UNKNOWN) == UNKNOWN:
+                if self._is_free(side):
                     self._bind(side, value)
         elif name == "object.get" and len(operands) > 2:
-            # With a default, absent data is expected. A key that the input never has is not.
-            value = frozenset(s if isinstance(s, shapes.Input) else Shape() for s in arguments[0])
-            keys = operands[1]["value"] if operands[1]["type"] == "array" else operands[1:2]
-            for key in keys:
-                value = self._key(value, key["value"], key) if key["type"] == "string" else UNKNOWN
+            value = self._object_get(arguments[0], operands[1])
             return value | arguments[2] if operands[2].get("value") else value
-        return UNKNOWN
+        return _result(name, arguments)
+
+    def _object_get(self, value: Shapes, path: Node) -> Shapes:
+        """With a default, absent data is expected. A key that the input never has is not."""
+        for key in path["value"] if path["type"] == "array" else [path]:
+            self._compare(key, self._term(key), shapes.keys(value))
+            if key["type"] != "string":
+                value = UNKNOWN
+                continue
+            name = key["value"]
+            value = frozenset(s.optional(name) if isinstance(s, _Document) else s for s in value)
+            value = self._key(value, name, key)
+        return frozenset(Shape() if isinstance(s, shapes.Open) else s for s in value)
+
+
+def _result(builtin: str, arguments: Sequence[Shapes]) -> Shapes:
+    match builtin, arguments:
+        case "or" | "array.concat", [one, other]:
+            return frozenset([shapes.Set(shapes.members(one) | shapes.members(other))])
+        case "object.keys", [value]:
+            return frozenset([shapes.Set(shapes.keys(value))])
+        case _, [value, *_] if builtin in _CONVERSIONS:
+            kept = (shapes.Open, shapes.Input) if builtin == "lower" else (shapes.Open,)
+            return frozenset(shape if isinstance(shape, kept) else Shape() for shape in value)
+    return UNKNOWN

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from memwarden.adapters.policy.builtins import clock, patterns
 from memwarden.adapters.policy.builtins.values import Undefined
 from memwarden.adapters.policy.modules import Node
+from memwarden.adapters.policy.strict.operations import OPERATION
 from memwarden.adapters.policy.strict.shapes import Input, Shapes, members, texts
 
 _PATTERN_ARGUMENT = {
@@ -52,7 +53,7 @@ def _zone_mistakes(term: Node) -> Iterator[str]:
 def _near_misses(subject: Shapes, compared: Shapes) -> Iterator[str]:
     """Only slips count: any other word may be one that a later version sends."""
     part = next(iter(subject))
-    if len(subject) == 1 and isinstance(part, Input):
+    if len(subject) == 1 and isinstance(part, Input) and part.path != OPERATION:
         candidates = texts(compared)
         for text in candidates:
             nearest = get_close_matches(text.lower(), part.words, n=1, cutoff=0.85)

@@ -1,7 +1,7 @@
 """What is known, before any call, about the value of an expression."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, TypeAlias
 
@@ -25,6 +25,10 @@ class Shape:
     def members(self) -> Shapes:
         return UNKNOWN
 
+    def keys(self) -> Shapes:
+        """What it can be looked up by."""
+        return UNKNOWN
+
 
 UNKNOWN: Shapes = frozenset([Shape()])
 
@@ -32,6 +36,8 @@ UNKNOWN: Shapes = frozenset([Shape()])
 @dataclass(frozen=True)
 class Text(Shape):
     value: str
+    tabled: bool = False
+    """It is from an object, where what it is for may depend on the keys beside it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,46 @@ class Collection(Shape):
 
 
 @dataclass(frozen=True)
+class Set(Collection):
+    def keys(self) -> Shapes:
+        return self.of
+
+
+@dataclass(frozen=True)
+class Array(Shape):
+    elements: tuple[Shapes, ...]
+
+    def members(self) -> Shapes:
+        return union(self.elements)
+
+
+@dataclass(frozen=True)
+class Record(Shape):
+    """An object that is written out."""
+
+    entries: tuple[tuple[str, Shapes], ...]
+
+    def key(self, name: str) -> Shapes:
+        return _tabled(dict(self.entries).get(name, UNKNOWN))
+
+    def members(self) -> Shapes:
+        return _tabled(union(value for _, value in self.entries))
+
+    def keys(self) -> Shapes:
+        return table([name for name, _ in self.entries])
+
+
+@dataclass(frozen=True)
+class Open(Shape):
+    """A part of the input that may be missing, as a claim, a field or a label may."""
+
+    path: str
+
+    def key(self, name: str) -> Shapes:
+        return frozenset([Open(f"{self.path}.{name}")])
+
+
+@dataclass(frozen=True)
 class Input(Shape):
     """A part of the input, by its JSON Schema."""
 
@@ -56,7 +102,7 @@ class Input(Shape):
     def key(self, name: str) -> Shapes:
         properties = self.schema.get("properties")
         if properties is None:
-            return UNKNOWN
+            return Open(self.path).key(name) if self.schema.get("type") == "object" else UNKNOWN
         if name not in properties:
             hint = suggestion(name, properties)
             raise Missing(f"{self.path}.{name} is not in the input schema; {hint}")
@@ -85,14 +131,54 @@ def members(shapes: Shapes) -> Shapes:
     return union(shape.members() for shape in shapes)
 
 
+def keys(shapes: Shapes) -> Shapes:
+    return union(shape.keys() for shape in shapes)
+
+
+def at(shapes: Shapes, index: int) -> Shapes:
+    return union(
+        union(shape.elements[index : index + 1]) if isinstance(shape, Array) else shape.members()
+        for shape in shapes
+    )
+
+
 def texts(shapes: Shapes) -> list[str]:
-    return sorted(shape.value for shape in shapes if isinstance(shape, Text))
+    return sorted(shape.value for shape in shapes if isinstance(shape, Text) and not shape.tabled)
 
 
 def literals(values: Sequence[Any]) -> Shapes:
+    """Any one of these JSON values."""
     if len(values) > _MOST_LITERALS:
         return UNKNOWN
-    return union(frozenset([Text(v)]) if isinstance(v, str) else UNKNOWN for v in values)
+    return union(frozenset([_literal(value)]) for value in values)
+
+
+def table(values: Sequence[Any]) -> Shapes:
+    return _tabled(literals(values))
+
+
+def _literal(value: Any) -> Shape:
+    if isinstance(value, str):
+        return Text(value)
+    if not isinstance(value, list | dict) or len(value) > _MOST_LITERALS:
+        return Shape()
+    if isinstance(value, list):
+        return Array(tuple(table([member]) for member in value))
+    return Record(tuple((key, literals([member])) for key, member in value.items()))
+
+
+def _tabled(shapes: Shapes) -> Shapes:
+    def mark(shape: Shape) -> Shape:
+        match shape:
+            case Text(value):
+                return Text(value, tabled=True)
+            case Collection(of):
+                return replace(shape, of=_tabled(of))
+            case Array(elements):
+                return Array(tuple(map(_tabled, elements)))
+        return shape
+
+    return frozenset(map(mark, shapes))
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:
