@@ -64,12 +64,13 @@ GROUPS = {
     ),
     "patterns": (
         """regex.match(a, b); regex.is_valid(a); regex.find_all_string_submatch_n(a, b, -2)
-        strings.replace_n({"a": "é", "aé": "b", "é": a}, b)""",
+        strings.replace_n({"a": "é", "aé": "b", "é": a}, b); replace(b, a, "-")
+        strings.replace_n({"": "-"}, b)""",
         ["", "aéa", "a*", "(a)|(é)", "(?<n>a)", r"\B", r"\C", r"\\C", "^a", "(", 1],
     ),
     "globs": (
         'glob.match(a, ["/", "-", "."], b)',
-        ["(a)", "a", "a$", "$*", "*", "a-b", "a.b", r"\(a\)", "[(]a)", "{(a),b}"],
+        ["(a)", "a", "a$", "$*", "*", "a-b", "a.b", r"\(a\)", "[(]a)", "{(a),b}", "[a", "{a", "[]"],
     ),
 }
 

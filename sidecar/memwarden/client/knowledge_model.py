@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from memwarden.client.model import Decision, Tier
+from memwarden.client.model import Decision, Origin, Tier
 
 Change: TypeAlias = Literal["added", "modified", "deleted"]
 
@@ -26,6 +26,7 @@ class File:
     update_time: datetime
     author_user: str
     author_agent: str
+    origin: Origin = "agent_generated"
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from memwarden.v1 import knowledge_pb2 as pb
 from memwarden.v1 import memory_pb2
 
 _TIERS, _CHANGES = names(memory_pb2.Tier), names(pb.DiffFilesResponse.Diff.Kind)
+_ORIGINS = names(memory_pb2.Origin)
 
 _Wrote = pb.WriteFilesResponse | pb.DeleteFileResponse | pb.RevertCommitResponse
 
@@ -89,6 +90,7 @@ def _file(file: pb.File) -> model.File:
         update_time=file.update_time.ToDatetime(UTC),
         author_user=file.author_user,
         author_agent=file.author_agent,
+        origin=_ORIGINS.get(file.origin, NEWER),
     )
 
 

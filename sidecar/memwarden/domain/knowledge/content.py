@@ -12,10 +12,6 @@ _WORDS = re.compile(rb"[\x20-\x7e]{6,}|(?:[\x20-\x7e]\x00){6,}")
 _LEGIBLE = r"[^\x00-\x08\x0e-\x1f\x7f\ufeff\ufffd]"
 _RUN = re.compile(f"{_LEGIBLE}+")
 _LONG_RUN = re.compile(f"{_LEGIBLE}{{8,}}")  # an image is full of shorter ones
-_SIGN_OFF = re.compile(
-    r"^(?:signed-off|co-authored|reviewed|acked|tested)-by: [^<>\n]{1,100} <[^<>\s]{1,254}>$",
-    re.IGNORECASE | re.MULTILINE,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +73,3 @@ def check_attributes(field: str, path: str, data: bytes) -> None:
         if len(line) > (most := _ATTRIBUTE_LINE_BYTES):
             problem = f"is over git's limit of {most} bytes on line {number}"
             raise Invalid(field, problem, limit=most)
-
-
-def without_sign_offs(message: str) -> str:
-    """They name people on purpose, as author lines do. Each leaves an empty line in its place."""
-    return _SIGN_OFF.sub("", normalised(message))
