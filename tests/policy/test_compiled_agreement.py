@@ -64,7 +64,7 @@ GROUPS = {
     ),
     "patterns": (
         """regex.match(a, b); regex.is_valid(a); regex.find_all_string_submatch_n(a, b, -2)
-        strings.replace_n({"a": "é", "aé": "b", "é": a}, b); replace(b, a, "-")""",
+        strings.replace_n({"a": "é", "aé": "b", "é": a}, b)""",
         ["", "aéa", "a*", "(a)|(é)", "(?<n>a)", r"\B", r"\C", r"\\C", "^a", "(", 1],
     ),
     "globs": (
@@ -119,6 +119,7 @@ def words(expression):
     [
         'x := base64.decode("/w==")',
         'x := to_number("1_000")',
+        'x := replace("é", "", "-")',
         'x := strings.replace_n({"": "-"}, "é")',
         "x := sum([9223372036854775807, 1])",
         'x := to_number("1e-999999999") + 1',

@@ -65,7 +65,7 @@ class Changing:
                 [item_id] = outcomes_of(receipt, digest)
                 return await self._replay(writing, docket, str(item_id))
 
-        subjects = filter(None, [asked.item_id, retry and retry.id])
+        subjects = filter(None, [asked.item_id, retry.id if retry else None])
         return await self._attempts.run(call, subjects, attempt)
 
     async def _commit(

@@ -78,6 +78,7 @@ BUILTINS: Mapping[str, Callable[..., Any]] = {
     "regex.find_all_string_submatch_n": patterns.find_groups,
     "regex.is_valid": patterns.is_valid,
     "regex.match": patterns.has_match,
+    "replace": strings.replace,
     "strings.replace_n": strings.replace_n,
     "internal.template_string": sprintf.template_string,
     "sort": arguments.in_order,

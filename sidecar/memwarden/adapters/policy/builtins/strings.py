@@ -36,6 +36,10 @@ def indexof_n(text: Any, part: Any) -> list[int]:
     return found
 
 
+def replace(text: Any, old: Any, new: Any) -> str:
+    return string(text).encode().replace(string(old).encode(), string(new).encode()).decode()
+
+
 def replace_n(replacements: Any, text: Any) -> str:
     if not isinstance(replacements, Object):
         raise Undefined

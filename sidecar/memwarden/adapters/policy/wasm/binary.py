@@ -32,8 +32,8 @@ class Instruction(NamedTuple):
         return cls(opcode, b"".join(map(_encoded, operands)))
 
     @property
-    def index(self) -> int:
-        """Of the function or local that it names."""
+    def target(self) -> int:
+        """The index of the function or local that it names."""
         return _number(BytesIO(self.operands))
 
 

@@ -37,7 +37,7 @@ def corrected(wasm: bytes) -> bytes:
         for opcode, operands in function.code
     )
     for index, function in functions.items():
-        calls = {at: names[i.index] for at, i in enumerate(function.code) if i.opcode == CALL}
+        calls = {at: names[i.target] for at, i in enumerate(function.code) if i.opcode == CALL}
         changes = {at: REPLACED[name] for at, name in calls.items() if name in REPLACED}
         lookup = "replaced_data_get" if replaces_data else "data_get"
         changes |= dict.fromkeys(_data_lookups(function, calls), lookup)
@@ -61,9 +61,9 @@ def _data_lookups(function: Function, calls: dict[int, str]) -> Iterator[int]:
     stored = {_DATA}
     for at, name in calls.items():
         if name == "opa_value_get":
-            source, _key, _call, target = function.code[at - 2 : at + 2]
-            if source.opcode == LOCAL_GET and source.index in stored:
-                stored.add(target.index)
+            source, _key, _call, result = function.code[at - 2 : at + 2]
+            if source.opcode == LOCAL_GET and source.target in stored:
+                stored.add(result.target)
                 yield at
 
 
@@ -72,9 +72,9 @@ def _in_array_comprehensions(function: Function, calls: dict[int, str]) -> Itera
     made: dict[int, int] = {}
     for at, name in calls.items():
         if name == "opa_array_with_cap":
-            made[function.code[at + 1].index] = at
+            made[function.code[at + 1].target] = at
         elif name == "opa_array_append":
-            start = made.get(function.code[at - 2].index, at)
+            start = made.get(function.code[at - 2].target, at)
             yield from (inner for inner in range(start, at) if inner in calls)
 
 

@@ -126,6 +126,14 @@ _GUARDED = {
             (then {_host("to_number", "a")})
             (else (call $opa_to_number (local.get $a))))""",
     ),
+    # OPA finds an empty string between any two bytes, also inside a character.
+    "opa_strings_replace": _function(
+        "text old new",
+        f"""(if {_is("old", _STRING)} (then
+            (if (i32.eqz (call $opa_value_length (local.get $old)))
+                (then (return {_host("replace", "text old new")})))))
+        (call $opa_strings_replace {_pass("text old new")})""",
+    ),
     "opa_strings_concat": _function(
         "separator parts",
         f"""(if {_is("parts", _SET)} (then (local.set $parts {_host("sort", "parts")})))
