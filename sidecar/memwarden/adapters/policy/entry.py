@@ -22,13 +22,6 @@ NAME(pattern, stops, text) := glob.match(flat(pattern), flat_stops(stops), flat(
 flat(text) := replace(text, "\n", "\ufdd0")
 flat_stops(stops) := [flat(stop) | some stop in stops] if is_array(stops) else := stops""",
     "indexof": 'NAME(text, part) := indexof(text, part) if part != ""',
-    "to_number": """
-NAME(value) := to_number(value) if not is_string(value)
-NAME(value) := to_number(value) if trim(value, "+-.eE") != ""
-""",
-    "replace": """
-NAME(text, old, new) := replace(text, old, new) if old != ""
-NAME(text, "", new) := concat(new, array.concat(array.concat([""], split(text, "")), [""]))""",
 }
 
 
