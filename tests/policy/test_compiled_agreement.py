@@ -16,17 +16,17 @@ DATA = {
     "lib": {"3": "beside rules"},
 }
 LIBRARY = """package lib
-made := {"3": "by a rule"}
-copy := data.levels
+made := {"x": "by a rule", 7: "a number"}
 keyed[k] := v if some k, v in data.levels
-by_key(k) := data.levels[k]
+restricted contains k if data.levels[k] == "restricted"
+by_key(_, k) := data.levels[k] # OPA's cache would answer for 3.0 as it did for 3
 from(table, k) := table[k]"""
 LOOKUPS = """data.levels[a]; levels[a]; data.levels[3]; data.levels[3.0]; data.levels[a * 1]
     data.levels[a + 0.0]; data.levels[abs(a)]; data.levels[to_number(a)]; data.levels[a / 2]
     data.list[a]; data.list[lower("1")][a]; data.list[1][a]; data.deep[a][a]; data.deep[_][a]
     data.deep[{"a", "3"}[_]][a]; data.lib[a]; count(data.levels[a]); [1 | not data.levels[a]]
-    data.lib.by_key(a); [v | t := data.levels; v := t[a]]; [v | some t in data.deep; v := t[a]]
-    data.lib.from(data.levels, a); data.lib.made[a]; data.lib.copy[a]; data.lib.keyed[a]
+    data.lib.by_key(j, a); [v | t := data.levels; v := t[a]]; [v | some t in data.deep; v := t[a]]
+    data.lib.from(data.levels, a); data.lib.made[a]; (a in data.lib.restricted)
     object.get(data.levels, a, 0); object.get(data.deep, ["a", a], 0); (a, "half" in data.levels)
     input.item.fields.levels[a]; [k | data.levels[k]]; [1 | every k in [a] { data.levels[k] }]
     [1 | some k; [a][_] = k; data.levels[k]]; [v | count(data.list); v := data.list[a]]"""
@@ -119,6 +119,8 @@ def words(expression):
     [
         'x := base64.decode("/w==")',
         'x := to_number("1_000")',
+        "x := data.lib.keyed[3]",
+        "x := data.lib.restricted[3]",
         'x := replace("é", "", "-")',
         'x := strings.replace_n({"": "-"}, "é")',
         "x := sum([9223372036854775807, 1])",
@@ -128,8 +130,8 @@ def words(expression):
     ],
 )
 async def test_what_cannot_be_matched_gives_no_answer(start, body):
-    files = {"a.rego": policy(f"deny contains x if {body}"), "data.json": json.dumps(DATA)}
-    policies = await start(files)
+    rego = policy(f"deny contains x if {body}")
+    policies = await start({"a.rego": rego, "lib.rego": LIBRARY, "data.json": json.dumps(DATA)})
     answer = (await policies.current.evaluate(["mine"], write()))["mine"]
     assert isinstance(answer, NoAnswer)
     assert "can't compute" in answer.cause

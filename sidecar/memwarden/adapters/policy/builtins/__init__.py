@@ -84,7 +84,7 @@ BUILTINS: Mapping[str, Callable[..., Any]] = {
     "sort": arguments.in_order,
     "data key": arguments.data_key,
     "data index": arguments.data_index,
-    "a lookup under `with data`": arguments.unknown,
+    "a number in place of a key": arguments.unknown,
     "glob pattern": arguments.glob_pattern,
     "glob delimiters": arguments.glob_delimiters,
 }

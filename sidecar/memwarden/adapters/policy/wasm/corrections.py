@@ -39,8 +39,8 @@ def corrected(wasm: bytes) -> bytes:
     for index, function in functions.items():
         calls = {at: names[i.target] for at, i in enumerate(function.code) if i.opcode == CALL}
         changes = {at: REPLACED[name] for at, name in calls.items() if name in REPLACED}
-        lookup = "replaced_data_get" if replaces_data else "data_get"
-        changes |= dict.fromkeys(_data_lookups(function, calls), lookup)
+        lookup = "uncertain_data_get" if replaces_data else "data_get"
+        changes |= _data_lookups(function, calls, lookup)
         for at in _in_array_comprehensions(function, calls):
             if calls[at] == "opa_value_iter":
                 changes[at] = "advance"
@@ -52,19 +52,27 @@ def corrected(wasm: bytes) -> bytes:
     return binary.encode()
 
 
-def _data_lookups(function: Function, calls: dict[int, str]) -> Iterator[int]:
-    """The steps of each reference that starts at `data`.
+def _data_lookups(function: Function, calls: dict[int, str], stored: str) -> dict[int, str]:
+    """The steps of each reference that starts at `data`, with the function that takes each.
 
     OPA reads those as a path in its store, where 3 and "3" are one key. A part of `data` that was
     first put in a variable is an ordinary value, and the compiler copies it to another local.
+    A key that is looked up in a rule's value may or may not reach the store, through the rule.
     """
-    stored = {_DATA}
-    for at, name in calls.items():
-        if name == "opa_value_get":
-            source, _key, _call, result = function.code[at - 2 : at + 2]
-            if source.opcode == LOCAL_GET and source.target in stored:
-                stored.add(result.target)
-                yield at
+    found: dict[int, str] = {}
+    lookups = {_DATA: stored}
+    for at, instruction in enumerate(function.code):
+        if instruction.opcode not in (LOCAL_SET, LOCAL_TEE) or instruction.target == _DATA:
+            continue
+        called = calls.get(at - 1, "")
+        source = function.code[at - 3] if called == "opa_value_get" else None
+        if source and source.opcode == LOCAL_GET and source.target in lookups:
+            found[at - 1] = lookups[instruction.target] = lookups[source.target]
+        elif _FROM_REGO.match(called):
+            lookups[instruction.target] = "uncertain_data_get"
+        else:
+            lookups.pop(instruction.target, None)  # a function's rules reuse each other's locals
+    return found
 
 
 def _in_array_comprehensions(function: Function, calls: dict[int, str]) -> Iterator[int]:

@@ -73,7 +73,7 @@ def _data_get(on_hit: str) -> str:
     body = f"""
         (if (local.tee $found (call $opa_value_get (local.get $node) (local.get $key)))
             (then (return (local.get $found))))
-        (if (i32.and {_is("node", _OBJECT)} {_is("key", _NUMBER)})
+        (if (i32.and (i32.or {_is("node", _OBJECT)} {_is("node", _SET)}) {_is("key", _NUMBER)})
             (then (local.set $other {_host("data key", "key")})))
         (if (i32.and {_is("node", _ARRAY)} {_is("key", _STRING)})
             (then (local.set $other {_host("data index", "key")})))
@@ -169,8 +169,8 @@ REPLACED: Mapping[str, str] = {name: f"corrected.{name}" for name in _REPLACEMEN
 FUNCTIONS: Mapping[str, str] = {
     **{REPLACED[name]: text for name, text in _REPLACEMENTS.items()},
     "data_get": _data_get(""),
-    # OPA doesn't take 3 for "3" in what `with` has replaced, and which part that is isn't known.
-    "replaced_data_get": _data_get(f"(drop {_host('a lookup under `with data`', '')})"),
+    # In a rule's value, or where `with` replaces some data, OPA only sometimes takes 3 for "3".
+    "uncertain_data_get": _data_get(f"(drop {_host('a number in place of a key', '')})"),
     # A cursor is three words: the present key, the sorted keys, and the position among them.
     "advance": _function(
         "collection key cursor",
