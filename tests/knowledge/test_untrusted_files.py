@@ -57,6 +57,7 @@ async def test_it_replaces_nothing_of_a_persons_and_keeps_its_label(sqlite_site)
     theirs = await person.put("old.md", "Checked")
     assert "what a person wrote" in await refused(agent.put("old.md", "x", **OUTSIDE))
     assert "what a person wrote" in await refused(agent.revert(theirs.revision))
+    assert "what a person wrote" in await refused(agent.write({"old.md": None}, **OUTSIDE))
     for label in ("ORIGIN_USER_INPUT", "ORIGIN_AGENT_GENERATED"):
         assert "in person" in await refused(agent.put("page.md", "fetched!", origin=label))
 
@@ -71,7 +72,14 @@ async def test_an_agents_push_launders_none(sqlite_site):
     served = await sqlite_site.start(**LISTENING)
     await Files(served, COPY).put("page.md", "fetched", **OUTSIDE)
     editor = await Editor(served, "client", **COPY).clone()
-    for edits in ({"page.md": "fetched!"}, {"page.md": None, "always/a.md": "fetched"}):
+    for edits in (
+        {"page.md": "fetched!"},
+        {"always/a.md": "fetched"},
+        {"page.md": None, "always/a.md": "fetched, and more"},
+    ):
+        assert "only a user in person" in await refused(
+            Files(served, COPY).write(edits, origin="ORIGIN_AGENT_GENERATED")
+        )
         editor.commit(edits)
         assert "only a user in person" in await editor.refused("push")
         editor.git("reset", "-q", "--hard", "origin/main")

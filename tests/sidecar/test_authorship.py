@@ -51,6 +51,25 @@ async def test_a_card_stored_over_anothers_key_is_the_storers_words(served):
     assert (list(left.card.steps), left.editor_user) == (["Clear the logs"], "writer")
 
 
+@pytest.mark.parametrize("how", ["update", "store"])
+async def test_a_reworded_card_stays_its_authors(served, how):
+    writer, admin = served.caller(**WRITER), served.caller(**ADMIN)
+    card = Card("Disk is ful", ["Vacuum as I do on Fridays", "Run `df -h`"])
+    card = (await writer.store(card=card, key="k", tier="team")).item
+    if how == "update":
+        text = card.content.replace("Fridays", "Mondays").replace("ful", "full")
+        mended = (await admin.update(card.id, text)).item
+    else:
+        again = Card("Disk is full", ["Vacuum as I do on Mondays", "Run `df -h`"])
+        mended = (await admin.store(card=again, key="k", tier="team")).item
+
+    receipt = await admin.erase(user="admin", include_authored=True)
+    assert [(each.id, each.reason) for each in receipt.stores[0].remaining] == [(card.id, "shared")]
+    assert (await writer.get(card.id)).item.content == mended.content
+    assert (await admin.erase(user="writer", include_authored=True)).complete
+    assert not (await admin.list()).items
+
+
 async def test_a_blackboards_post_is_its_posters_and_another_clients_editor_is_hidden(sqlite_site):
     memories = [manifest("board", type="blackboard"), manifest("default", tiers=["worker"])]
     served = await sqlite_site.start(memories=memories)
@@ -100,9 +119,11 @@ async def test_only_a_person_raises_an_origin(served):
             agent.update(page.id, origin=origin),
             agent.update(page.id, "From a page.", origin=origin),
             agent.store("From a page", key="page", origin=origin),
+            agent.store("From a page.", key="page", origin=origin),
         ):
             assert await refused(attempt) == "UNTRUSTED_ORIGIN"
     assert (await agent.update(page.id, "Edited")).item.origin == "external"
+    assert (await agent.store("Edited again", key="page")).item.origin == "external"
     assert (await writer.update(page.id, origin="user_input")).item.origin == "user_input"
 
 

@@ -69,7 +69,7 @@ async def test_a_renamed_memory_keeps_its_hold_and_is_shown_to_its_org_alone(sit
     with pytest.raises(NotFound):
         await served.caller(org="rival").get_memory(memory="cases")
     [note] = await doctor(site, memories=[manifest("renamed")], **HOLD)
-    assert note.startswith("warn default/cases: 2 items stranded by a changed name")
+    assert note.startswith("warn default/cases: 2 items stranded by a changed or removed name")
     assert await erase(served) == (False, 1, 1)
 
 

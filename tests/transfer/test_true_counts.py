@@ -60,8 +60,8 @@ async def test_a_row_that_a_later_one_replaces_is_named_and_not_counted(site):
     assert (result.exit_code, result.stdout) == (3, "2 stored, 1 replaced.\n")
     assert "line 2: was replaced by line 4" in result.stderr
     assert await contents(served) == ["c", "b"]
-    result = await imported(served, "key,content\nk,d\n")
-    assert (result.exit_code, result.stdout) == (0, "1 stored.\n")
+    result = await imported(served, "key,content\nk,d\nnew,e\nnewer,f\n")
+    assert (result.exit_code, result.stdout) == (0, "3 stored.\n")
     assert "1 row took the place of an item with the same key" in result.stderr
 
 
@@ -139,7 +139,7 @@ async def test_an_export_or_a_listing_of_what_is_out_of_reach_is_refused(sqlite_
     empty = await run(served, "export", "--tier", "team", "--owner", "web", caller=ADMIN)
     assert (empty.exit_code, empty.stdout) == (0, "")
     by_name = await run(served, "export", "--owner", "u1", caller=ADMIN)
-    assert "never a user" in by_name.stderr
+    assert (by_name.exit_code, "another's personal tier" in by_name.stderr) == (1, True)
 
 
 async def test_an_export_says_that_it_masked_items(sqlite_site):

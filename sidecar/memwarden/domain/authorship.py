@@ -27,8 +27,16 @@ def made_from(item: Item, sources: Sequence[Item]) -> Item:
     return item.with_editors(editors, item.editor)
 
 
-def check_origin(caller: Principal, existing: Item, item: Item, *, is_update: bool) -> None:
-    """Refuses untrusted text over a person's, and a better label from anyone but a person."""
+def inherited(origin: Origin, existing: Origin, caller: Principal) -> Origin:
+    """For an edit that names no origin: untrusted text stays so, unless a person edits it."""
+    return existing if existing.is_untrusted and not caller.in_person else origin
+
+
+def check_origin(caller: Principal, existing: Item, item: Item, *, is_edit: bool) -> None:
+    """Refuses untrusted text over a person's, and a better label from anyone but a person.
+
+    What isn't an edit, such as a new post under a blackboard's key, may bring its own label.
+    """
     same_text = item.content == existing.content and (
         bool(item.content) or item.fields == existing.fields
     )
@@ -41,7 +49,7 @@ def check_origin(caller: Principal, existing: Item, item: Item, *, is_update: bo
             )
     elif (
         not caller.in_person
-        and (is_update or same_text)
+        and (is_edit or same_text)
         and item.origin.least_with(existing.origin) is not item.origin
     ):
         raise Forbidden(

@@ -29,7 +29,8 @@ class Stranded:
 
 def described(cause: str, count: int | None, advice: str) -> str:
     items = "items may be" if count is None else f"{count:,} item{'s' * (count != 1)}"
-    return f"{items} stranded by a changed {cause}: {advice}"
+    change = "changed or removed name" if cause == Cause.NAME else f"changed {cause}"
+    return f"{items} stranded by a {change}: {advice}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,11 +86,15 @@ class Writing:
         return Change(item, existing.version if existing else 0, Seal.GATE)
 
     def _succeed(self, passing: Passing, existing: Item) -> None:
-        """A file's versions, and the posts under a shared space's key, each have their author."""
+        if self.is_edit(passing.item):
+            editor = Author.of(self.call.principal)
+            passing.item = authorship.succeeding(existing, passing.item, editor)
+
+    def is_edit(self, item: Item) -> bool:
+        """A file's versions, and the posts under a shared space's key, each stand on their own."""
         call = self.call
-        is_post = call.reach.is_shared_space and call.operation == "store" and passing.item.key
-        if call.memory.type is not MemoryType.KNOWLEDGE and not is_post:
-            passing.item = authorship.succeeding(existing, passing.item, Author.of(call.principal))
+        is_post = call.reach.is_shared_space and call.operation == "store" and item.key
+        return call.memory.type is not MemoryType.KNOWLEDGE and not is_post
 
     async def _check_may_replace(self, docket: Docket, existing: Item, item: Item) -> None:
         """Asked after the policies, so that a denied caller learns nothing of the stored item."""
@@ -100,9 +104,7 @@ class Writing:
             if call.memory.type is MemoryType.KNOWLEDGE:
                 raise Forbidden("this path isn't the caller's to write", reason="WITHHELD")
             raise Forbidden("this key isn't the caller's to write", reason="OUT_OF_REACH")
-        authorship.check_origin(
-            call.principal, existing, item, is_update=call.operation == "update"
-        )
+        authorship.check_origin(call.principal, existing, item, is_edit=self.is_edit(item))
 
     async def admit_move(
         self, docket: Docket, passing: Passing, sources: Sequence[Item], replaced: Item | None
@@ -132,7 +134,7 @@ class Writing:
         for operation, existing in others:
             await self.vet(docket, operation, item, existing)
         if replaced and not call.principal.in_person:
-            authorship.check_origin(call.principal, replaced, item, is_update=True)
+            authorship.check_origin(call.principal, replaced, item, is_edit=True)
         return Change(item, replaced.version if replaced else 0, Seal.GATE)
 
     async def vet(self, docket: Docket, operation: str, item: Item, existing: Item) -> None:

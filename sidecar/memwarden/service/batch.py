@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
-from memwarden.domain.cards.credit import credited
+from memwarden.domain.authorship import inherited
+from memwarden.domain.cards.credit import edited
 from memwarden.domain.cards.outcome import Resolution
 from memwarden.domain.decision import Path, Reason
 from memwarden.domain.errors import Forbidden, Incapable, Invalid, Refusal, Stale
@@ -146,6 +147,9 @@ class Batch:
             slot = (passing.item.scope, draft.key)
             if existing := holders.get(slot):
                 passing.item = _replacing(writing.call, passing.item, existing)
+                if draft.origin is None and writing.is_edit(passing.item):
+                    origin = inherited(passing.item.origin, existing.origin, writing.call.principal)
+                    passing.item = replace(passing.item, origin=origin)
             with entry.alone():
                 if passing.item.is_card and await self._upserted(entry, draft, passing, upserting):
                     continue
@@ -301,7 +305,7 @@ def _new_item(call: Call, placed: Placed, item_id: str) -> Item:
 
 def _replacing(call: Call, item: Item, existing: Item) -> Item:
     if item.is_card and not call.reach.is_shared_space:
-        item = credited(replace(item, author=existing.author), [existing], [item.author])
+        item = edited(replace(item, author=existing.author), existing, item.author)
     return replace(
         item,
         id=existing.id,

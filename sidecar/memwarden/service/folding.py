@@ -234,7 +234,7 @@ def _check_merged(call: Call, plan: Plan, screened: Item, admitted: Item) -> Non
         raise Forbidden(problem, reason="WOULD_UNMASK")
     if not call.principal.in_person:
         for each in plan.removed:
-            check_origin(call.principal, each, admitted, is_update=True)
+            check_origin(call.principal, each, admitted, is_edit=True)
 
 
 def _is_repeat(stored: Item, new: Item) -> bool:

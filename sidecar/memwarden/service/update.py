@@ -6,7 +6,7 @@ from functools import partial
 import orjson
 
 from memwarden.domain import validation
-from memwarden.domain.cards.credit import credited
+from memwarden.domain.cards.credit import edited
 from memwarden.domain.cards.items import as_card, as_note
 from memwarden.domain.errors import Forbidden
 from memwarden.domain.items import Author, Item, Origin, earliest
@@ -86,10 +86,10 @@ class Update:
         if not existing.is_card and call.memory.type is not MemoryType.PROCEDURAL:
             return
         if item.content == existing.content:
-            passing.item = credited(item, [existing], [Author.of(call.principal)])
+            passing.item = edited(item, existing, Author.of(call.principal))
         elif card := await self._cards.revised(existing, item.content):
-            edited = credited(as_card(item, card), [existing], [Author.of(call.principal)])
-            await writing.reshape(passing, edited, "")
+            item = edited(as_card(item, card), existing, Author.of(call.principal))
+            await writing.reshape(passing, item, "")
         else:
             passing.item = as_note(item)
 

@@ -117,7 +117,7 @@ def export_items(
     with connected(address, memory, timeout) as client:
         from memwarden.cli.item_input import conditions
         from memwarden.cli.transfer import destination, options
-        from memwarden.client import exporting
+        from memwarden.client import PermissionDenied, exporting
 
         file = None if str(file) == "-" else file
         suffix = file.suffix.lower() if file else ""
@@ -138,6 +138,12 @@ def export_items(
                 if page.decision.verdict == "modify":
                     maskers.update(each.source for each in page.decision.reasons)
                 yield from page.items
+            if unseen and not tiers and not filters:
+                problem = (
+                    "--owner names no team, client or agent that has items, and nobody exports "
+                    "another's personal tier; add --tier to export an owner that may be empty"
+                )
+                raise PermissionDenied(problem, reason="OUT_OF_REACH")
 
         # Without the mark, Excel reads a CSV in the system's code page.
         with destination.opened(file, "utf-8-sig" if format == "csv" else "utf-8") as out:

@@ -72,7 +72,7 @@ class Outcomes:
                 line, is_new = earlier
                 self._uncount(line, is_new, f"was replaced by line {row.line}, which has its key")
                 self.tally.replaced += 1
-            elif item.version > 1 and row.key:
+            elif row.key and item.create_time < item.update_time:
                 self._remark(row, "{rows} took the place of an item with the same key")
             else:
                 self.created += 1

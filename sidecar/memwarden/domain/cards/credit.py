@@ -36,6 +36,33 @@ def credited(item: Item, parents: Sequence[Item], writers: Iterable[Author] = ()
     return _with_credits(item, credits, everyone)
 
 
+def edited(card: Item, before: Item, editor: Author) -> Item:
+    """After a person's or an agent's edit. What the edit only adds is the editor's.
+
+    A part that comes as another's part goes may be theirs, reworded. So it stays theirs, and the
+    editor is listed among those whose words can't be told apart. Where that would be two people's
+    part, or the editor is the author, it's credited to nobody.
+    """
+    had, has = _credits_of(before), dict(_kinds(card))
+    lost: dict[str, set[Author]] = {}
+    for mark, kind in _kinds(before):
+        if mark not in has:
+            owners = had[mark] or contributors_of(before)
+            lost.setdefault(kind, set()).update(o for o in owners if o.identity != editor.identity)
+    is_author = editor.identity == card.author.identity
+    credits, rewords = {}, False
+    for mark, kind in has.items():
+        owners = [*lost.get(kind, ())]
+        if mark in had:
+            credits[mark] = had[mark]
+        elif not owners:
+            credits[mark] = [editor]
+        else:
+            credits[mark], rewords = owners if len(owners) == 1 and not is_author else [], True
+    card = _with_credits(card, credits, contributors_of(before)) if card.lineage else card
+    return card.with_editors([*card.editors, editor], card.editor) if rewords else card
+
+
 def rewritten(before: Item, after: Item) -> Item:
     """After the gate's changes. A hash of what it took out mustn't stay to be guessed at."""
     if not (after.lineage and after.lineage.credits) or (
@@ -103,10 +130,15 @@ def _only(card: Card, stays: Callable[[Json], bool]) -> Card:
     )
 
 
-def _parts(item: Item) -> Iterator[Json]:
+def _kinds(item: Item) -> Iterator[tuple[str, str]]:
+    """Each part's mark, with what an edit could have made that part from."""
     if item.key:
-        yield ["key", item.key]
-    yield from ([name, value] for name, value in item.fields.items())
+        yield _mark(["key", item.key]), "key"
+    yield from ((_mark([name, value]), f"fields.{name}") for name, value in item.fields.items())
+    yield from ((_mark(part), "content") for part in _parts_of_content(item))
+
+
+def _parts_of_content(item: Item) -> Iterator[Json]:
     if card := parse(item.content):
         yield from filter(None, (card.title, card.key, *card.aliases))
         yield from (step.text for step in card.steps)
@@ -121,7 +153,7 @@ def _mark(part: Json) -> str:
 
 
 def _marks(item: Item) -> list[str]:
-    return list(dict.fromkeys(map(_mark, _parts(item))))
+    return list(dict(_kinds(item)))
 
 
 def _credits_of(item: Item) -> Mapping[str, Sequence[Author]]:

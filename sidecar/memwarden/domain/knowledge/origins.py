@@ -1,11 +1,11 @@
 """What a file may do whose text came from a tool or from outside."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from memwarden.domain.errors import Forbidden
 from memwarden.domain.items import Origin
 from memwarden.domain.knowledge.paths import ALWAYS
-from memwarden.domain.knowledge.repository import File, Snapshot
+from memwarden.domain.knowledge.repository import Difference, File, Snapshot
 
 
 def check_not_guidance(path: str, origin: Origin) -> None:
@@ -27,7 +27,23 @@ def versions_of(snapshot: Snapshot, path: str) -> Iterator[File]:
             return
 
 
-def untrusted_blobs(snapshot: Snapshot) -> dict[str, Origin]:
+def check_not_laundered(before: Snapshot, changes: Sequence[Difference]) -> None:
+    """Refuses a trusted file with an untrusted one's text, or that is added as one is deleted."""
+    if not (trusted := [d for d in changes if d.after and not d.after.stamp.origin.is_untrusted]):
+        return
+    copied = _untrusted_blobs(before)
+    deleted = (d.before.stamp.origin for d in changes if d.before and not d.after)
+    moved = next((origin for origin in deleted if origin.is_untrusted), None)
+    for each in trusted:
+        if had := (each.after and copied.get(each.after.blob)) or (None if each.before else moved):
+            message = (
+                f"this copies or moves {had} text, and only a user in person gives it a more "
+                "trusted origin; to delete one such file and add another, make two commits"
+            )
+            raise Forbidden(message, reason="UNTRUSTED_ORIGIN")
+
+
+def _untrusted_blobs(snapshot: Snapshot) -> dict[str, Origin]:
     """The texts that were untrusted when they were last written, at any path."""
     files = [d.after for each in snapshot.log() for d in each.differences if d.after]
     latest = {file.blob: file.stamp.origin for file in reversed(files) if file.size}

@@ -9,9 +9,14 @@ from memwarden.domain.decision import Decision, Path
 from memwarden.domain.errors import Forbidden, Invalid, Stale
 from memwarden.domain.items import Author, Item, Origin
 from memwarden.domain.knowledge.diffs import differences
-from memwarden.domain.knowledge.origins import check_not_guidance, relabelling, versions_of
+from memwarden.domain.knowledge.origins import (
+    check_not_guidance,
+    check_not_laundered,
+    relabelling,
+    versions_of,
+)
 from memwarden.domain.knowledge.paths import clash
-from memwarden.domain.knowledge.repository import File, Snapshot, Stamp, Update
+from memwarden.domain.knowledge.repository import Difference, File, Snapshot, Stamp, Update
 from memwarden.domain.records import Commit, Index, Receipt
 from memwarden.domain.scope import Scope
 from memwarden.domain.validation import NAME_BYTES, check_id, check_text
@@ -93,7 +98,7 @@ class Work:
             versions = await asyncio.to_thread(list, versions_of(self.snapshot, item.key))
             for author, origin in {(each.stamp.author, each.stamp.origin) for each in versions}:
                 earlier = replace(existing, author=author, origin=origin)
-                check_origin(self.writing.call.principal, earlier, item, is_update=False)
+                check_origin(self.writing.call.principal, earlier, item, is_edit=False)
 
     def check_label(self, path: str, origin: Origin) -> None:
         """However an agent edits an untrusted file, what comes of it is no more trusted."""
@@ -118,11 +123,19 @@ class Work:
             )
             raise Invalid(field, problem, reason="CANNOT_REDACT")
 
-    async def admit_removal(self, file: File) -> None:
+    async def check_not_laundered(self, changes: Sequence[Difference]) -> None:
+        """An agent's copy or move of an untrusted file is no more trusted than the file."""
+        if not self.writing.call.principal.in_person:
+            await asyncio.to_thread(check_not_laundered, self.snapshot, changes)
+
+    async def admit_removal(self, file: File, origin: Origin | None = None) -> None:
+        """`origin` is the one that the write states."""
         existing = stored_item(self.snapshot, file)
         await self.judge_removal(existing)
         if await self.writing.is_dropped(self.docket, existing):
             raise Forbidden("this path isn't the caller's to write", reason="WITHHELD")
+        if origin and origin.is_untrusted and not existing.origin.is_untrusted:
+            await self._check_untrusted(replace(existing, content="", origin=origin), existing)
 
     async def judge_removal(self, existing: Item) -> None:
         """As the delete that it is, and as the call's own operation: a policy may name either."""

@@ -6,11 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from memwarden.domain.errors import Forbidden, Invalid, Stale
-from memwarden.domain.items import Origin
 from memwarden.domain.knowledge import people
 from memwarden.domain.knowledge.content import check_attributes, content_of
 from memwarden.domain.knowledge.diffs import differences, first_different_line, same
-from memwarden.domain.knowledge.origins import relabelling, untrusted_blobs
 from memwarden.domain.knowledge.paths import check_path, skill_of
 from memwarden.domain.knowledge.repository import (
     BRANCH,
@@ -110,7 +108,6 @@ class _Hearing:
         self._stamp = work.stamp()
         self._pii: dict[str, tuple[str, ...]] = {}
         self._brought_by: dict[tuple[str, str], str] = {}
-        self._untrusted: Mapping[str, Origin] = {}
 
     async def proposal(self) -> Proposal:
         update, after = self._update, self._update.after
@@ -120,13 +117,12 @@ class _Hearing:
         changes = [(name, each) for name, changed in own.items() for each in changed]
         changes += ((after.head, each) for each in net)
         await self._check_sizes(changes)
-        if not self._stamp.author.in_person:
-            self._untrusted = await asyncio.to_thread(untrusted_blobs, update.before)
         for commit, each in changes:
             if (version := _version(each)) not in self._brought_by:
                 self._brought_by[version] = commit
                 await self._judge(commit, each)
                 await give_way()
+        await self._work.check_not_laundered([each for _, each in changes])
         for revision in update.revisions:
             about = [*own[revision.id][:1], *(each for _, each in changes[:1])]
             await self._judge_message(revision, about[0].path if about else "")
@@ -169,8 +165,6 @@ class _Hearing:
             draft = item_for(work.snapshot, path, content.text, work.stamp(origin))
             passing = await work.admit(draft, ("files", path), "")
             work.check_label(path, origin)
-            if (had := self._untrusted.get(file.blob)) and not origin.is_untrusted:
-                raise relabelling(had)
             if passing.item.content == content.text:
                 await work.admit_bytes(draft, content.other_text, "the file")
         except Invalid as error:

@@ -5,10 +5,11 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from memwarden.domain.authorship import inherited
 from memwarden.domain.errors import Forbidden, Invalid, Stale
 from memwarden.domain.items import Origin
 from memwarden.domain.knowledge.content import check_attributes, content_of
-from memwarden.domain.knowledge.diffs import same
+from memwarden.domain.knowledge.diffs import differences, same
 from memwarden.domain.knowledge.paths import check_folder, check_path, is_markdown, is_within
 from memwarden.domain.knowledge.repository import Body, File, Snapshot, Stamp
 from memwarden.domain.knowledge.skills import check_skill
@@ -55,23 +56,24 @@ async def write(
     async def propose(work: Work) -> Proposal | None:
         stamp, files = work.stamp(origin), work.snapshot.files
         labelled = {
-            path: body and replace(body, origin=origin or _inherited(files.get(path), stamp))
+            path: body and replace(body, origin=origin or _inherited(work, path))
             for path, body in edits
         }
         proposal = await _proposal(work, labelled, order.message, "Update", stamp)
         for path, body in labelled.items():
             if body and body.origin:
                 work.check_label(path, body.origin)
+        if proposal:
+            await work.check_not_laundered(differences(files, proposal.update.after.files))
         return proposal
 
     asked = await asyncio.to_thread(_asked, edits, origin) if order.request_id else Asked()
     return await committing(knowledge, call, order, asked, propose)
 
 
-def _inherited(file: File | None, stamp: Stamp) -> Origin:
-    """For a write that names no origin: an untrusted file stays so, unless a person writes it."""
-    keeps = file and file.stamp.origin.is_untrusted and not stamp.author.in_person
-    return file.stamp.origin if file and keeps else stamp.origin
+def _inherited(work: Work, path: str) -> Origin:
+    file, origin = work.snapshot.files.get(path), work.stamp().origin
+    return inherited(origin, file.stamp.origin, work.writing.call.principal) if file else origin
 
 
 def _asked(edits: Sequence[tuple[str, Body | None]], origin: Origin | None) -> Asked:
@@ -179,7 +181,7 @@ async def _proposal(
         if body:
             body, found[path] = await _admitted(work, index, path, body, stamp)
         elif file:
-            await work.admit_removal(file)
+            await work.admit_removal(file, stamp.origin)
         if not _is_stored(snapshot, file, body):
             admitted[path] = body
         await give_way()
