@@ -224,7 +224,7 @@ async def test_files_and_folders_that_are_not_what_they_should_be(site, tmp_path
     assert report.has("fail listeners:", "anyone on the network")
     assert report.has("fail issuers:", "development key would be trusted on 0.0.0.0:0")
     assert report.has("fail audit:", "can't write")
-    assert len(report.failures) == 5
+    assert len(report.failures) == 6
 
 
 @on_sqlite

@@ -46,11 +46,13 @@ def test_a_slip_that_could_widen_an_erasure_is_never_sent(client, sidecar, argum
 
 
 def test_a_receipt_counts_each_store(client, sidecar):
-    stores = [{"name": "home", "erased": 2, "retained": 1}, {"name": "r", "erased": 3}]
+    held = {"remaining": [{"id": "i", "reason": "policy"}], "remaining_count": 1}
+    stores = [{"name": "home", "erased": 2, "retained": 1, **held}, {"name": "r", "erased": 3}]
     sidecar.answers = [pb.EraseResponse(stores=stores, decision={"id": "d"})]
     receipt = client.erase(user="u1")
     assert (receipt.erased, receipt.complete, receipt.decision.id) == (5, False, "d")
     [left] = receipt.stores[0].remaining
+    assert (left.id, left.reason) == ("i", "policy")
     assert receipt.stores[0] == StoreReceipt("home", 2, 1, "", (left,), remaining_count=1)
 
 

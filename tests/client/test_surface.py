@@ -11,10 +11,9 @@ PUBLIC = """
     DeadlineExceeded Decision Denied Diff Diffs Draft Effect Event FailedPrecondition Field File
     FileHit FileHits FilePage Filter Found FoundFile Health Hit Hits InvalidArgument Item ListedFile
     Memorized MemoryStatus MemwardenError Mode NotFound Origin Page PermissionDenied Phase Reason
-    Receipt Recommendation Redaction Resolution ResourceExhausted Saved ScorePart Signal Skill
-    Remaining StrandedItems
-    Source StoreReceipt Stored Subject Tier ToolCall Turn TurnContext Unauthenticated Unavailable
-    Verdict Written
+    Receipt Recommendation Redaction Remaining Resolution ResourceExhausted Saved ScorePart Signal
+    Skill Source StoreReceipt Stored StrandedItems Subject Tier ToolCall Turn TurnContext
+    Unauthenticated Unavailable Verdict Written
 """
 
 

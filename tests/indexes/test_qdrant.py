@@ -64,7 +64,10 @@ def test_a_name_that_could_leave_its_path_is_refused(name):
     [
         ("https://:k@db.example", "https://db.example:443"),
         ("https://:k@db.example:443", "https://db.example:443"),
-        ("http://db.example:6333/behind/proxy", "http://db.example:6333/behind/proxy"),
+        (
+            "http://db.example:6333/behind/proxy?sslmode=disable",
+            "http://db.example:6333/behind/proxy",
+        ),
         ("http://[::1]:6333", "http://[::1]:6333"),
     ],
 )

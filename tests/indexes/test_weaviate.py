@@ -63,11 +63,11 @@ class TestTheSecret:
     @pytest.mark.parametrize(
         ("secret", "rest", "grpc"),
         [
-            ("http://weaviate:8080", "http://weaviate:8080", "weaviate:50051"),
+            ("http://weaviate:8080?sslmode=disable", "http://weaviate:8080", "weaviate:50051"),
             ("https://:k@db.example/", "https://db.example:443", "db.example:50051"),
             ("http://[::1]:8080", "http://[::1]:8080", "[::1]:50051"),
-            ("http://db?grpc=db-grpc:9", "http://db:80", "db-grpc:9"),
-            ("http://db?grpc=[::1]:9", "http://db:80", "[::1]:9"),
+            ("http://db?sslmode=disable&grpc=db-grpc:9", "http://db:80", "db-grpc:9"),
+            ("http://db?sslmode=disable&grpc=[::1]:9", "http://db:80", "[::1]:9"),
             (
                 "https://a.weaviate.cloud",
                 "https://a.weaviate.cloud:443",
@@ -109,12 +109,12 @@ class TestTheSecret:
     )
     def test_nonsense_is_refused_unquoted(self, ending):
         with pytest.raises(Unsuitable, match="secret") as raised:
-            open_index(f"http://db:8080{ending}", DIMENSIONS)
+            open_index(f"https://db:8080{ending}", DIMENSIONS)
         assert "esame" not in str(raised.value)
 
     def test_a_key_that_no_header_can_end_with_is_refused(self):
         with pytest.raises(Unsuitable, match="space"):
-            open_index("http://:sesame%20@db", DIMENSIONS)
+            open_index("https://:sesame%20@db", DIMENSIONS)
 
     async def test_it_can_name_the_collection(self, service, opened):
         await opened(f"{service.url}&collection=Ours").prepare()

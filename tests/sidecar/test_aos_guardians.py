@@ -172,9 +172,9 @@ async def test_a_blanked_result_is_nowhere_in_the_reply(sqlite_site, remote):
     served = await sqlite_site.start(guardians=[remote.entry()])
     await served.caller(user="u").store("narwhal", fields={"again": "narwhal"})
     remote.answer = editing(lambda memory: [""] * len(memory), message="blanked 'narwhal'")
-    request = pb.MemoryContextRetrievalRequest(query="narwhal")
-    reply = await served.stub.MemoryContextRetrieval(request, metadata=served.metadata(user="u"))
-    assert len(reply.hits) == 1
+    assert not await served.caller(user="u").search("narwhal")  # a hit would confirm the word
+    reply = await served.stub.ListItems(pb.ListItemsRequest(), metadata=served.metadata(user="u"))
+    assert len(reply.items) == 1
     assert b"narwhal" not in reply.SerializeToString()
 
 

@@ -144,7 +144,7 @@ async def test_a_card_that_a_guardian_blanks_leaves_no_trace(sqlite_site):
         await lead.confirm(item, succeeded=False),
         await lead.call("MemoryStore", draft={"card": card(title="Checkout")}),
     ]
-    assert replies[0].hits
+    assert (len(replies[0].hits), len(replies[2].items)) == (0, 2)
     assert "narwhal" not in repr(replies)
     assert (await refusal(lead.confirm(item)))[1] == "WOULD_UNMASK"
 

@@ -16,7 +16,7 @@ drop contains i if {
     not result.fields.region == "eu"
 }
 """
-QUIET = {"quiet": 'deny contains "no" if input.operation == "nothing"'}
+QUIET = {"quiet": 'deny contains "no" if input.principal.user == "nobody"'}
 
 
 def inputs(tab):

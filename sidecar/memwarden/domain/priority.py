@@ -8,10 +8,14 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import TypeVar
 from weakref import WeakValueDictionary
+
+T = TypeVar("T")
 
 _LIGHT_SECONDS = 0.1  # a call that takes longer is heavy from then on
 _ACTIVE_SECONDS = 10.0  # after its last light call, an org is expected to make another
@@ -76,8 +80,8 @@ class Priority:
 
     async def pause(self, org: _Org) -> None:
         """An org's heavy calls share one slice of time, and then one of them begins the next."""
+        await asyncio.sleep(0)  # first, since its other calls may use the slice up meanwhile
         if self._clock() < org.slice_end and not self._has_others(org):
-            await asyncio.sleep(0)
             return
         async with org.pausing:
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -128,6 +132,16 @@ async def give_way_if_heavy() -> None:
     """For a step that every call takes. A light call or a lone org goes straight on."""
     if (call := _CALL.get()) and call.priority.must_give_way(call):
         await call.priority.pause(call.org)
+
+
+async def in_steps(items: Iterable[T], size: int) -> AsyncIterator[list[T]]:
+    """So many at a time, for a loop in which `size` of them take about a millisecond."""
+    rest, is_first = iter(items), True
+    while some := list(islice(rest, size)):
+        if not is_first:
+            await give_way_if_heavy()
+        yield some
+        is_first = False
 
 
 def large_write() -> contextlib.AbstractAsyncContextManager[None]:

@@ -9,7 +9,7 @@ from memwarden.domain.analysis import Analyser, passages
 from memwarden.domain.embedding import NO_MODEL, Embedder, Vectors
 from memwarden.domain.items import Item
 from memwarden.domain.memory import Memory
-from memwarden.domain.priority import give_way
+from memwarden.domain.priority import give_way, in_steps
 from memwarden.domain.records import Index
 from memwarden.domain.stages import Stage, timed
 
@@ -76,6 +76,14 @@ class Indexer:
 
     def query_terms(self, query: str) -> dict[str, float]:
         return self._analyser.query_terms(query)
+
+    async def terms_of_query(self, query: str) -> dict[str, float]:
+        """As `query_terms`, in steps, for a query of any length."""
+        weights: dict[str, float] = {}
+        async for [piece] in in_steps(_pieces(query), 1):
+            for term, weight in self.query_terms(piece).items():
+                weights[term] = max(weight, weights.get(term, 0))
+        return weights
 
     async def query_vector(self, query: str) -> Vectors | None:
         """None for a query of nothing but PII, whose placeholder is near everyone else's."""

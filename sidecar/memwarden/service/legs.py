@@ -13,6 +13,7 @@ from memwarden.domain.embedding import Vectors
 from memwarden.domain.errors import Incapable, Invalid
 from memwarden.domain.fusion import Hit, Ranking, fuse, text_of
 from memwarden.domain.limits import Limits
+from memwarden.domain.priority import give_way_if_heavy
 from memwarden.domain.records import Keywords, Match, Probe, RecordStore, Sample
 from memwarden.domain.scope import Scope, Tier
 from memwarden.domain.vector_index import IndexDown
@@ -71,8 +72,7 @@ class Legs:
         self._floor = -1.0 if options.min_similarity is None else options.min_similarity
         self._query = reading.request.query
         self._by_words = mode is not Mode.VECTOR
-        # Only its words can find a masked item, so they are looked up in every mode.
-        self._terms = indexer.query_terms(self._query) if self._by_words or reading.can_hide else {}
+        self._terms: Mapping[str, float] = {}
         self._to_embed = mode is not Mode.KEYWORD
         self._vector: Vectors | None = None
         self.degraded = False
@@ -85,12 +85,16 @@ class Legs:
     ) -> list[Hit]:
         """The hits as they are shown. What is kept back has no part in their scores or order."""
         reading = self._reading
+        # Only its words can find a masked item, so they are looked up in every mode.
+        if self._by_words or reading.can_hide:
+            self._terms = await self._indexer.terms_of_query(self._query)
         # Were it known where the refills end, hidden decoys could set a visible item right there.
         refill = _LEAST_REFILL + reading.secret_number() % REFILL
         counts = TermStatistics(self._terms, partial(self._sample, scopes), refill)
         depth = wanted = max(ranking.search_limit, limit)
         while True:
             found = await self._found(Probe(scopes, depth, reading.filter), counts, candidates)
+            await give_way_if_heavy()
             vector, keyword = kept = await self._kept(found, candidates, wanted)
             short = any(
                 _falls_short(leg, best, candidates.masked, depth, wanted)
@@ -101,6 +105,7 @@ class Legs:
             depth = min(depth * 3, wanted + refill)
         if masked := await self._masked_by_vector(keyword, candidates):
             vector = _best([*vector, *masked], candidates.masked, wanted)
+        await give_way_if_heavy()
         return fuse(vector, keyword if self._by_words else [], ranking)
 
     async def _found(self, probe: Probe, counts: TermStatistics, candidates: Candidates) -> Found:

@@ -8,6 +8,7 @@ from memwarden.domain.decision import Decision
 from memwarden.domain.fusion import Hit, Ranking
 from memwarden.domain.items import Item
 from memwarden.domain.neighbours import lifted
+from memwarden.domain.priority import give_way_if_heavy
 from memwarden.domain.records import RecordStore
 from memwarden.domain.scope import BREADTH, Scope, Tier
 from memwarden.gate.call import Call
@@ -56,10 +57,11 @@ class Search:
             candidates = Candidates(partial(self._shown, reading, scopes), self._indexer)
             hits = lifted(await legs.ranked(scopes, ranking, limit, candidates))
             # A query of nothing but PII has no terms, and its placeholder is like everyone else's.
-            if self._rerank and self._indexer.query_terms(query):
+            if self._rerank and await self._indexer.terms_of_query(query):
                 hits = await self._rerank.reordered(query, hits, self._ranking)
             ranked = [each for hit in hits if (each := candidates.passing(hit.item))]
             shown = without_leftovers(ranked, limit)[:limit]
+            await give_way_if_heavy()
             count, by_id = fitting(shown), {hit.item.id: hit for hit in hits}
             return Hits(
                 [by_id[each.item.id] for each in shown[:count]],

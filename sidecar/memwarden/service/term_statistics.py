@@ -11,10 +11,12 @@ from dataclasses import replace
 
 from memwarden.domain.bm25 import Statistics
 from memwarden.domain.items import Item
+from memwarden.domain.priority import in_steps
 from memwarden.domain.records import Holder, Sample
 
 _SAMPLE = 32  # visible holders for a whole query, which its terms share by their weights
 _LEAST = 2
+_TERMS_AT_ONCE = 512
 
 Draw = Callable[[Mapping[str, int]], Awaitable[Sample]]
 """Fetches so many holders of each term."""
@@ -40,7 +42,7 @@ class TermStatistics:
 
     async def presumed(self) -> Statistics:
         """As they are if every holder that was drawn turns out to be visible."""
-        return self._estimated(await self._drawn(), {})
+        return await self._estimated(await self._drawn(), {})
 
     async def judged(self, judge: Judge) -> Statistics:
         while True:
@@ -53,7 +55,7 @@ class TermStatistics:
                 and len(self._visible(sample, term, hidden)) < self._wanted[term]
             }
             if not more:
-                return self._estimated(sample, hidden)
+                return await self._estimated(sample, hidden)
             self._counts |= more
             self._sample = None
 
@@ -75,17 +77,24 @@ class TermStatistics:
         shown = (each for each in sample.holders[term] if term in hidden.get(each.item.id, [term]))
         return list(shown)[: self._wanted[term]]
 
-    def _estimated(self, sample: Sample, hidden: Mapping[str, Collection[str]]) -> Statistics:
+    async def _estimated(self, sample: Sample, hidden: Mapping[str, Collection[str]]) -> Statistics:
         items, holding, lengths = sample.statistics.items, {}, dict[str, int]()
-        for term, wanted in self._wanted.items():
-            visible = self._visible(sample, term, hidden)
-            lengths |= {each.item.id: each.length for each in visible if each.item.id not in hidden}
-            holding[term] = len(visible)
-            if len(visible) == wanted:
-                # If the last was drawn a quarter of the way through, there are four times as many.
-                # Rounding to a power of two keeps a write from changing every score a little.
-                holding[term] = min(wanted << round(-math.log2(visible[-1].draw)), items)
+        async for terms in in_steps(self._wanted, _TERMS_AT_ONCE):
+            for term in terms:
+                visible = self._visible(sample, term, hidden)
+                lengths |= {h.item.id: h.length for h in visible if h.item.id not in hidden}
+                holding[term] = _holders(visible, self._wanted[term], items)
         return Statistics(items, max(sum(lengths.values()), 1) / max(len(lengths), 1), holding)
+
+
+def _holders(visible: Sequence[Holder], wanted: int, items: int) -> int:
+    """If the last was drawn a quarter of the way through, there are four times as many.
+
+    Rounding to a power of two keeps a write from changing every score a little.
+    """
+    if len(visible) < wanted:
+        return len(visible)
+    return min(wanted << round(-math.log2(visible[-1].draw)), items)
 
 
 def _items(sample: Sample) -> list[Item]:

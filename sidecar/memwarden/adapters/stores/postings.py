@@ -53,19 +53,32 @@ def without(block: bytes, seq: int) -> bytes:
 def statistics_of(scopes: Sequence[ScopePostings], terms: Iterable[str]) -> Statistics:
     items = sum(scope.item_count for scope in scopes)
     average = max(sum(scope.term_count for scope in scopes), 1) / max(items, 1)
-    sizes = {term: sum(len(scope.postings.get(term, b"")) for scope in scopes) for term in terms}
-    return Statistics(items, average, {term: size // POSTING_BYTES for term, size in sizes.items()})
+    holding = dict.fromkeys(terms, 0)
+    for term, data in chain.from_iterable(scope.postings.items() for scope in scopes):
+        holding[term] += len(data) // POSTING_BYTES
+    return Statistics(items, average, holding)
+
+
+Picked = dict[str, list[tuple[float, int, int]]]
+"""For each term, the postings with the lowest draws, each after its draw and its place."""
+
+
+def pick(scopes: Sequence[ScopePostings], counts: Iterable[tuple[str, float]]) -> Picked:
+    picked: Picked = {}
+    for term, count in counts:
+        held = (
+            _lowest(s.place, s.postings[term], int(count)) for s in scopes if term in s.postings
+        )
+        picked[term] = sorted(chain.from_iterable(held))[: int(count)]
+    return picked
 
 
 class Drawing:
-    """Picks the items of a Sample. Each is scored by its draw, to be loaded as any match is."""
+    """The items of a Sample. Each is scored by its draw, to be loaded as any match is."""
 
-    def __init__(self, scopes: Sequence[ScopePostings], counts: Mapping[str, float]) -> None:
-        self._statistics = statistics_of(scopes, counts)
-        self._picked: dict[str, list[tuple[float, int, int]]] = {}
-        for term, count in counts.items():
-            held = (_lowest(s.place, s.postings.get(term, b""), int(count)) for s in scopes)
-            self._picked[term] = sorted(chain.from_iterable(held))[: int(count)]
+    def __init__(self, scopes: Sequence[ScopePostings], picked: Picked) -> None:
+        self._statistics = statistics_of(scopes, picked)
+        self._picked = picked
         by_place: dict[int, dict[int, float]] = {}
         for draw, place, posting in chain.from_iterable(self._picked.values()):
             by_place.setdefault(place, {})[posting >> 24] = draw
@@ -87,7 +100,6 @@ class Drawing:
 
 
 def _lowest(place: int, block: bytes, count: int) -> list[tuple[float, int, int]]:
-    """The postings with the lowest draws, each after its draw and its place."""
     if not block:
         return []
     postings = np.frombuffer(block, ">u8").astype(np.uint64)

@@ -65,7 +65,8 @@ async def certificates(visit: Visit) -> Notes:
     notes = list(_certificate_notes(visit))
     for note in notes:
         yield note
-    if all(note.outcome is not Outcome.FAIL for note in notes):
+    is_sound = all(note.outcome is not Outcome.FAIL for note in notes)
+    if is_sound and not visit.config.plaintext_problem:  # which `listeners` reports
         # gRPC takes fewer kinds of key than Python does.
         grpc_listeners(visit.config, CallerVerifier(TokenVerifier([]), []))
 

@@ -7,6 +7,7 @@ while its scopes changed is run once more, in a snapshot.
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TypeVar
 
 import orjson
@@ -21,6 +22,7 @@ from memwarden.adapters.stores.postgres.mirror import halfvec_bytes, halves_of, 
 from memwarden.adapters.stores.postgres.snapshot import Source, snapshot_of
 from memwarden.adapters.stores.postgres.work import who
 from memwarden.domain.embedding import Model, Vectors
+from memwarden.domain.priority import give_way_if_heavy, in_steps
 from memwarden.domain.records import Keywords, Match, Permit, Probe, Sample
 from memwarden.domain.scope import Scope, Tier
 from memwarden.domain.upkeep import ModelChanged
@@ -28,6 +30,7 @@ from memwarden.domain.upkeep import ModelChanged
 _NEAREST = "SELECT * FROM memwarden.nearest($1, $2, $3, $4, $5, $6, $7, $8, $9)"
 _LONG = 250_000  # postings or passages, whose scoring would hold up other calls
 
+_TERMS_AT_ONCE = 256
 T = TypeVar("T")
 _Ranked = tuple[list[Match], bool]
 """The matches, and whether one of the best was gone when it came to be loaded."""
@@ -62,7 +65,10 @@ class Searches:
 
     async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
         look = await self.lookout.look(permit, Probe(scopes, 0), counts)
-        drawn = await _scoring(_posted(look), lambda: postings.Drawing(look.posted, counts.weights))
+        picked, posted = postings.Picked(), _posted(look)
+        async for some in in_steps(counts.weights.items(), _TERMS_AT_ONCE):
+            picked |= await _scoring(posted, partial(postings.pick, look.posted, some))
+        drawn = postings.Drawing(look.posted, picked)
         loader = Loader(self._database, permit, Probe(scopes, drawn.size), look)
         return drawn.sample(await loader.best(drawn.scored))
 
@@ -167,4 +173,5 @@ def _posted(look: Look) -> int:
 
 
 async def _scoring(count: int, score: Callable[[], T]) -> T:
+    await give_way_if_heavy()
     return await asyncio.to_thread(score) if count > _LONG else score()

@@ -109,7 +109,7 @@ async def sample(server: Server, now: Micros, scopes: Sequence[Scope], counts: K
 
     def draw() -> tuple[NDArray[np.int64], postings.Drawing]:
         seqs, packed = _packed(answers, counts, by_rank=False)
-        return seqs, postings.Drawing(packed, counts.weights)
+        return seqs, postings.Drawing(packed, postings.pick(packed, counts.weights.items()))
 
     seqs, drawing = await _scoring(answers, draw)
     loader = _Loader(server, now, Probe(scopes, drawing.size))

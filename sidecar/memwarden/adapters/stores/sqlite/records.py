@@ -59,7 +59,8 @@ class SqliteRecords:
 
     async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
         def draw(db: sqlite3.Connection) -> Sample:
-            drawing = postings.Drawing(reads.postings_of(db, scopes, counts), counts.weights)
+            posted = reads.postings_of(db, scopes, counts)
+            drawing = postings.Drawing(posted, postings.pick(posted, counts.weights.items()))
             probe = Probe(scopes, drawing.size)
             return drawing.sample(reads.best(db, permit.now, probe, drawing.scored))
 
