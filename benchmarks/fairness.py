@@ -98,7 +98,7 @@ async def measure(served: Served, loads: list[str], seconds: float) -> None:
 
 
 async def report(
-    store: str = "postgres", loads: list[str] | None = None, seconds: float = 15, model: bool = True
+    store: str = "postgres", loads: list[str] | None = None, seconds: float = 25, model: bool = True
 ) -> None:
     memory = {} if model else {"embedding_model": "none"}
     async with rig.sidecar(store, policy={"always": POLICIES}, memory=memory) as served:
@@ -109,7 +109,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.fairness", description=__doc__)
     parser.add_argument("--store", choices=rig.STORES, default="postgres")
     parser.add_argument("--load", choices=LOADS, action="append", help="by default, each in turn")
-    parser.add_argument("--seconds", type=float, default=15, help="for each load")
+    parser.add_argument("--seconds", type=float, default=25, help="for each load")
     parser.add_argument("--no-model", action="store_true", help="embed nothing")
     given = parser.parse_args()
     uvloop.run(report(given.store, given.load, given.seconds, not given.no_model))

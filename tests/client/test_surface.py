@@ -8,9 +8,10 @@ import memwarden
 
 PUBLIC = """
     AsyncClient Batch Caller Candidate Card Client Commit CommitPage Condition Conflict
-    DeadlineExceeded Decision Denied Diff Diffs Draft Effect Event FailedPrecondition Field File
-    FileHit FileHits FilePage Filter Found FoundFile Health Hit Hits InvalidArgument Item ListedFile
-    Memorized MemoryStatus MemwardenError Mode NotFound Origin Page PermissionDenied Phase Reason
+    DeadlineExceeded Decision Denied Diff Diffs Disagreement Draft Effect Event FailedPrecondition
+    Field File FileHit FileHits FilePage Filter Found FoundFile Health Hit Hits InvalidArgument Item
+    ListedFile Memorized MemoryStatus MemwardenError Mode NotFound Option Origin Page
+    PermissionDenied Phase Reason
     Receipt Recommendation Redaction Remaining Resolution ResourceExhausted Saved ScorePart Signal
     Skill Source StoreReceipt Stored StrandedItems Subject Tier ToolCall Turn TurnContext
     Unauthenticated Unavailable Verdict Written

@@ -122,6 +122,17 @@ async def test_the_screen_sheds_as_a_turn_would_and_counts_the_calls_that_it_let
         calls.admission.screen(caller, None)
 
 
+async def test_once_a_large_request_is_shed_its_orgs_next_ones_are_shed_unread():
+    calls = Calls(max_wait=0.01)
+    await calls.send("x/x", "a/1", size=2 * MIB)
+    await calls.tasks[1]
+    with pytest.raises(Shed, match="overloaded"):
+        calls.admission.screen(Principal("a", "2"), None)
+    calls.admission.screen(Principal("b", "1"), None)
+    calls.now += 11
+    calls.admission.screen(Principal("a", "2"), None)
+
+
 @pytest.mark.parametrize(("max_wait", "time_left"), [(0.01, None), (1000, 0.02)])
 async def test_a_wait_ends_at_max_wait_or_before_the_deadline(max_wait, time_left):
     calls = Calls(max_wait=max_wait)

@@ -34,9 +34,11 @@ from memwarden.client.knowledge_model import (
     Written,
 )
 from memwarden.client.learning_model import (
+    Disagreement,
     Effect,
     Health,
     Memorized,
+    Option,
     Recommendation,
     Saved,
     Subject,
@@ -85,6 +87,7 @@ __all__ = [
     "Denied",
     "Diff",
     "Diffs",
+    "Disagreement",
     "Draft",
     "Effect",
     "Event",
@@ -108,6 +111,7 @@ __all__ = [
     "MemwardenError",
     "Mode",
     "NotFound",
+    "Option",
     "Origin",
     "Page",
     "PermissionDenied",

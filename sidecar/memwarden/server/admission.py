@@ -18,6 +18,8 @@ from memwarden.server.rates import Rate
 
 _WAITING_BYTES = 64 * MIB
 _SCREENING_SECONDS = 1.0
+_LARGE_BYTES = MIB  # gRPC's reading of a request holds the event loop for 4 ms a MiB
+_NO_QUEUE_SECONDS = 10.0
 _PACE_WEIGHT = 1 / 16
 _DRAFTS_PER_PLACE = 128
 _OVERLOADED = (
@@ -47,6 +49,8 @@ class Admission:
         self._shedding_until = self._last_start = self._coming_until = -math.inf
         self._coming: Counter[Holder] = Counter()
         """The calls that have passed the screen, and whose requests are being read."""
+        self._no_queue_until: dict[str, float] = {}
+        """For each org of which a large request was read in vain. Its next ones are shed unread."""
         self._pace = 0.0
         """The mean time between two starts of waiting calls, lately."""
 
@@ -64,11 +68,13 @@ class Admission:
         return self._clock() < self._shedding_until
 
     def screen(self, caller: Principal, time_left: float | None) -> None:
-        """Raises Shed where `turn` would at once, and counts nothing."""
+        """Raises Shed where `turn` would at once, or likely after a wait. It counts nothing."""
         self._check_rates(caller)
         if (now := self._clock()) > self._coming_until:  # some never come, being cancelled
             self._coming, self._coming_until = Counter(), now + _SCREENING_SECONDS
         if not self._places.has_room(who := holder(caller)):
+            if now < self._no_queue_until.get(caller.org, now):
+                raise self._shed(*_OVERLOADED)
             self._check_queue(who, self._patience(time_left), self._coming[who])
         self._coming[who] += 1
 
@@ -100,12 +106,19 @@ class Admission:
                     await self._wait(who, size, drafts, self._patience(time_left))
             except Shed:
                 self._spend(caller, 1 - drafts)  # none of them was looked at
+                if size > _LARGE_BYTES:
+                    self._close_queue_to(caller.org)
                 raise
         try:
             with self._priority.serving(caller.org, heavy=heavy):
                 yield
         finally:
             self._leave(who, drafts)
+
+    def _close_queue_to(self, org: str) -> None:
+        now = self._clock()
+        others = {name: until for name, until in self._no_queue_until.items() if until > now}
+        self._no_queue_until = others | {org: now + _NO_QUEUE_SECONDS}
 
     def _spend(self, caller: Principal, calls: int) -> None:
         if self._principal_rate is not None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import orjson
 
@@ -41,10 +42,10 @@ class Writer:
     async def _commit(self, permit: Permit, commit: Commit, *, large: bool) -> list[int]:
         scopes = {change.item.scope for change, _ in commit.changes}
         with self._notary.storing(commit.audit) as sealed:
-            given = replace(commit, audit=sealed), permit.memory
-            work = await asyncio.to_thread(Work, *given) if large else Work(*given)
+            given = permit, replace(commit, audit=sealed)
+            work, statement = await asyncio.to_thread(_built, *given) if large else _built(*given)
             try:
-                versions, records = await self._write(permit, work, scopes, commit.audit)
+                versions, records = await self._write(permit, work, statement, scopes, commit.audit)
             except ScopeFull as full:
                 scope_id, room = full.args
                 raise Full(next(s for s in scopes if str(s.id) == scope_id), int(room)) from None
@@ -52,10 +53,15 @@ class Writer:
         return work.in_given_order(versions)
 
     async def _write(
-        self, permit: Permit, work: Work, scopes: set[Scope], audit: Sequence[AuditRecord]
+        self,
+        permit: Permit,
+        work: Work,
+        statement: tuple[Any, ...],
+        scopes: set[Scope],
+        audit: Sequence[AuditRecord],
     ) -> tuple[list[int], Sequence[AuditRecord]]:
         """The versions, and the records of what it deleted."""
-        sql, *arguments = work.statement(permit)
+        sql, *arguments = statement
         if self._full.isdisjoint(scopes):
             try:
                 [(versions,)] = await self._database.fetch(sql, *arguments, patience=work.patience)
@@ -82,3 +88,8 @@ class Writer:
         self._full -= scopes
         self._full |= {each.scope for each in deleted if each.cause is Cause.EVICT}
         return versions, records
+
+
+def _built(permit: Permit, commit: Commit) -> tuple[Work, tuple[Any, ...]]:
+    work = Work(commit, permit.memory)
+    return work, work.statement(permit)
