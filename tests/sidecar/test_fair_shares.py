@@ -168,7 +168,7 @@ async def test_heavy_work_waits_for_another_orgs_light_call_and_not_for_its_own(
     assert order == ["quiet", "loud"]
 
 
-async def test_light_calls_that_never_stop_hold_heavy_work_back_for_half_of_the_time():
+async def test_light_calls_that_never_stop_hold_heavy_work_back_for_most_of_the_time():
     now, priority, held = 0.0, Priority(lambda: now), Counter()
 
     async def work():
@@ -182,7 +182,7 @@ async def test_light_calls_that_never_stop_hold_heavy_work_back_for_half_of_the_
                     held["seconds"] += seconds
 
     await as_org("loud", work, priority, heavy=True)
-    assert held["seconds"] / now == pytest.approx(0.5, abs=0.02)
+    assert held["seconds"] / now == pytest.approx(0.75, abs=0.02)
 
 
 async def test_a_call_that_takes_long_gives_way_until_the_other_org_has_left():

@@ -21,7 +21,7 @@ _LIGHT_SECONDS = 0.1  # a call that takes longer is heavy from then on
 _ACTIVE_SECONDS = 10.0  # after its last light call, an org is expected to make another
 _SLICE_SECONDS = 0.004
 _PAUSE_SECONDS = 0.002  # in which a new call is read, and a finished one's reply is sent
-_HELD_SHARE = 0.5  # of the time, at most, so that heavy work is never starved
+_HELD_SHARE = 0.75  # of the time, at most, so that heavy work is never starved
 _LONGEST_HOLD = 0.25
 
 
