@@ -199,6 +199,7 @@ async def test_a_standalone_sidecar_serves_memories_from_a_file_if_none_are_watc
     create_secret(cluster, namespace, "memwarden", **secrets)
     rule = {"id": f"system:serviceaccount:{namespace}:default", "org": "acme", "agent": "a"}
     config = {
+        "allow_plaintext": True,
         "kubernetes": {"watch": False},
         "workloads": {"rules": [rule]},
         "memory": {"embedding_model": "none", "vector_cache_bytes": 134217728},

@@ -23,7 +23,8 @@ class Fleet(Site):
         super().__init__(folder)
         self.cluster, self.namespace = cluster, cluster.create_namespace()
         rules = [{"id": "spiffe://example.org/a", "org": "acme", "agent": "a"}]
-        charts.install(cluster, self.namespace, config={"workloads": {"rules": rules}})
+        config = {"workloads": {"rules": rules}, "allow_plaintext": True}
+        charts.install(cluster, self.namespace, config=config)
         self.token_file = folder / "token"
         self.use_account("memwarden")
 

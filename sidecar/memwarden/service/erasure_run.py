@@ -208,7 +208,8 @@ class Run:
         if not tally.pending:
             if tally.name == _HOME:
                 job.cleared_at = await self._latest()
-            job.retained[tally.name], job.tallies[tally.name] = tally.retained, tally
+            # A copy, or a failure to save would leave a store that is done pending for ever.
+            job.retained[tally.name], job.tallies[tally.name] = tally.retained, replace(tally)
         await self._save()
 
     async def _clear_items(self, visit: _Visit) -> None:
