@@ -95,14 +95,15 @@ async def store_all(
 
 async def _report(talks: Sequence[dict[str, Any]], arguments: argparse.Namespace) -> None:
     layouts = [arguments.layout] if arguments.layout else LAYOUTS
-    async with rig.sidecar(arguments.store) as served:
+    policy = {"always": arguments.policy or []}
+    async with rig.sidecar(arguments.store, policy=policy) as served:
         plain = await _recalls(served, talks, layouts, arguments.sessions)
     for layout, recalls in plain.items():
         print(f"{layout}, {len(recalls)} questions: evidence recall@10 {mean(recalls):.3f}")
     if not arguments.rerank:
         return
     memory = {"rerank_model": arguments.rerank, "rerank_depth": arguments.rerank_depth}
-    async with rig.sidecar(arguments.store, memory=memory) as served:
+    async with rig.sidecar(arguments.store, policy=policy, memory=memory) as served:
         reranked = await _recalls(served, talks, layouts, arguments.sessions)
     for layout, recalls in reranked.items():
         gains = [new - old for new, old in zip(recalls, plain[layout], strict=True)]
@@ -119,6 +120,7 @@ def main() -> None:
     parser.add_argument("--store", choices=rig.STORES, default="postgres")
     parser.add_argument("--layout", choices=LAYOUTS, help="only this one")
     parser.add_argument("--questions", type=int, metavar="N", help="only a fixed sample of them")
+    parser.add_argument("--policy", action="append", help="a shipped one, to apply")
     parser.add_argument("--sessions", action="store_true", help="store turn D3:7 in session D3")
     parser.add_argument("--rerank", metavar="MODEL", help="ask again with this memory.rerank_model")
     parser.add_argument("--rerank-depth", type=int, default=30, metavar="N")
