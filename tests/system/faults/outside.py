@@ -11,6 +11,7 @@ import redis
 from memwarden.adapters import openai_endpoint
 from memwarden.adapters.guardians import json_rpc
 from memwarden.adapters.policy.server import client as opa
+from memwarden.adapters.stores.postgres import database as postgres
 from memwarden.adapters.stores.redis import server
 from memwarden.adapters.stores.sqlite import database
 from memwarden.app import chores
@@ -30,6 +31,8 @@ class Outside:
         self._left, self.failed, self.peers = 0, None, set()
         monkeypatch.setattr(Call, "__init__", _marking(Call.__init__))
         monkeypatch.setattr(chores, "every", _apart(chores.every))
+        connect = postgres.Database._connect_for_calls
+        monkeypatch.setattr(postgres.Database, "_connect_for_calls", _uncounted(connect))
         statements = ("execute", "executemany", "fetch", "fetchval")
         for peer, owner, names, error in (
             ("postgres", asyncpg.Connection, statements, _lost_connection),
@@ -107,5 +110,18 @@ def _apart(chore):
     async def run(*arguments, **options):
         _counted.set(False)
         await chore(*arguments, **options)
+
+    return run
+
+
+def _uncounted(connect):
+    """Whether a request finds an idle connection is chance, and mustn't renumber its moments."""
+
+    async def run(database):
+        counted = _counted.set(False)
+        try:
+            return await connect(database)
+        finally:
+            _counted.reset(counted)
 
     return run
