@@ -2,7 +2,7 @@
 # Paths here are relative, so the checkout's own path may hold spaces.
 
 PYTHON ?= python3
-JOBS ?= 3
+JOBS ?= 4
 
 # The protos of release 0.1.0, commit 6ad1540, as `buf build` packs them: no history is needed.
 RELEASED_API := tests/releases/0.1.0/api.binpb
@@ -11,6 +11,8 @@ PY := .venv/bin/python
 INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
+# Hundreds of tests start the command, which would compile every module each time.
+unexport PYTHONDONTWRITEBYTECODE
 export GRPC_VERBOSITY ?= ERROR
 export REGAL_DISABLE_VERSION_CHECK := 1
 
@@ -26,7 +28,7 @@ test: tools ## Run the tests in JOBS processes. ARGS goes to pytest
 	$(PY) -m pytest --numprocesses=$(JOBS) --dist=worksteal $(ARGS)
 
 test-system: system-tools ## Run it behind Envoy and PgBouncer, in Kubernetes, the image and Chromium, and under faults
-	$(PY) -m pytest tests/system $(ARGS)
+	$(PY) -m pytest tests/system --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: tools ## Check the code, the API and the policies, changing nothing
 	$(PY) -m ruff check .

@@ -32,6 +32,7 @@ def pytest_collection_finish():
     """As `serve` does. A walk over all that the tests import would outlast a sidecar's timeouts."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000, 10, 20)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memwarden.adapters.pii import CustomRecognizer, PresidioScanner
+from memwarden.adapters.pii import CustomRecognizer, PresidioScanner, catalog
+from memwarden.adapters.pii.rules import BUILT_IN
 from memwarden.domain.errors import Invalid, SetupError
 from memwarden.domain.pii import redact
 
@@ -173,3 +174,18 @@ def test_custom_recognizers_apply_by_default(customised, text, label, expected):
 def test_a_mistaken_recognizer_names_its_key(recognizer, message):
     with pytest.raises(SetupError, match=message):
         PresidioScanner([recognizer])
+
+
+def test_the_listed_entities_are_those_that_presidio_has_patterns_for():
+    installed = {rule.entity for rule in catalog.catalog_rules()}
+    assert set(catalog.ENTITIES) == installed - {rule.entity for rule in BUILT_IN}
+
+
+def test_presidio_is_loaded_only_for_a_scan():
+    script = (
+        f"import sys; from {PresidioScanner.__module__} import PresidioScanner\n"
+        "scanner = PresidioScanner()\n"
+        "assert 'UK_NHS' in scanner.known_entities and 'presidio_analyzer' not in sys.modules\n"
+        "assert scanner.scan('NHS number 401 023 2137', frozenset({'UK_NHS'}))"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

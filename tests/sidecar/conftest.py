@@ -10,7 +10,8 @@ async def site(request, tmp_path):
     """On each store in turn."""
     on_postgres = request.param == "postgres"
     site = Site(
-        tmp_path, request.getfixturevalue("postgres").create_database() if on_postgres else None
+        tmp_path,
+        request.getfixturevalue("postgres").create_migrated_database() if on_postgres else None,
     )
     yield site
     await site.close()
@@ -26,7 +27,7 @@ async def sqlite_site(tmp_path):
 
 @pytest.fixture
 async def postgres_site(tmp_path, postgres):
-    site = Site(tmp_path, postgres.create_database())
+    site = Site(tmp_path, postgres.create_migrated_database())
     yield site
     await site.close()
 
@@ -36,7 +37,8 @@ async def placed(request, tmp_path):
     """A site whose Memories are on each record store in turn."""
     fixture = request.getfixturevalue
     site = Placed(
-        tmp_path, fixture("postgres").create_database() if request.param == "postgres" else None
+        tmp_path,
+        fixture("postgres").create_migrated_database() if request.param == "postgres" else None,
     )
     if request.param == "redis":
         site.use_redis(fixture("redis"))

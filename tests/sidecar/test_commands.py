@@ -116,7 +116,8 @@ async def test_another_model_is_refused_until_reembed_has_finished(site, endpoin
     assert [r["operation"] for r in (await site.audit()).values()].count("reembed") == 3
 
 
-async def test_migrate_prepares_a_database_for_a_sidecar_that_may_not(site):
+async def test_migrate_prepares_a_database_for_a_sidecar_that_may_not(site, postgres):
+    site.database = site.database and postgres.create_database()
     config = site.configure(auto_migrate=False)
     assert "memwarden migrate" in (await run("serve", "--config", config)).stderr
     assert "Applied" in (await run("migrate", "--config", config)).stdout

@@ -141,7 +141,7 @@ async def test_a_lone_org_has_every_thread_of_the_embedder_and_a_heavy_one_leave
 
 
 async def test_one_orgs_long_texts_do_not_fill_the_threads_of_pii_scans():
-    workers, released = Workers(None, 60, "pii"), threading.Event()
+    workers, released = Workers(SimpleNamespace(is_loaded=True), 60, "pii"), threading.Event()
 
     def scanning(org, scan):
         return as_org(org, lambda: workers.run(scan, 100_000, frozenset(), Job(org)))

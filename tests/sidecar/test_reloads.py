@@ -41,7 +41,6 @@ async def test_a_step_that_crashes_is_reported_until_it_works(
     sqlite_site, monkeypatch, caplog, owner, step
 ):
     served = await sqlite_site.start(memories=[manifest("default")], **CLOSED)
-    monkeypatch.setattr(rules, "_RETRY_SECONDS", 0.05)
     crashes = []
 
     def crash(*_, **__):

@@ -19,7 +19,11 @@ PAIRS = [*(f"{kind}-sqlite" for kind in KINDS), "qdrant-postgres"]
 @pytest.fixture(params=PAIRS)
 async def indexed(request, tmp_path, endpoint):
     kind, home = request.param.split("-")
-    database = request.getfixturevalue("postgres").create_database() if home == "postgres" else None
+    database = (
+        request.getfixturevalue("postgres").create_migrated_database()
+        if home == "postgres"
+        else None
+    )
     with service_of(kind, DIMENSIONS) as service:
         site = Site(tmp_path, database)
         yield Indexed(site, endpoint, kind, service)

@@ -1,5 +1,6 @@
 """A real PostgreSQL with pgvector, on a free loopback port, in a temporary folder."""
 
+import asyncio
 import itertools
 import os
 import pwd
@@ -11,8 +12,10 @@ import socket
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from memwarden.adapters.stores.postgres.opening import open_postgres
 from tests.support.programs import program
 
 PATIENCE_SECONDS = 60
@@ -35,12 +38,13 @@ class Postgres:
             "unix_socket_directories": "",
             "port": self.port,
             "max_connections": 200,
-            **({} if durable else {"fsync": "off", "full_page_writes": "off"}),
+            **({} if durable else {"fsync": "off", "full_page_writes": "off", "autovacuum": "off"}),
             **(settings or {}),
         }
         self._password = secrets.token_hex(16)
         self._numbers = itertools.count(1)
         self._process = None
+        self._has_template = False
 
     def __enter__(self):
         self._bin = program("postgres").parent
@@ -63,6 +67,17 @@ class Postgres:
         """Makes an empty database, where pgvector is not yet enabled. Returns a superuser's URL."""
         name = f"test_{next(self._numbers)}"
         self.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def create_migrated_database(self):
+        """A clone of one that has the current schema, and nothing that a sidecar claims."""
+        if not self._has_template:
+            self.execute("CREATE DATABASE migrated")
+            with ThreadPoolExecutor(1) as thread:  # the caller may be on an event loop
+                thread.submit(asyncio.run, _migrate(self.url("migrated"))).result()
+            self._has_template = True
+        name = f"test_{next(self._numbers)}"
+        self.execute(f"CREATE DATABASE {name} TEMPLATE migrated")
         return self.url(name)
 
     def create_owned_database(self):
@@ -149,6 +164,10 @@ class Postgres:
             return options
         nobody = pwd.getpwnam("nobody")
         return {**options, "user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+async def _migrate(url):
+    await (await open_postgres(url, vectors=False, pool_size=1)).close()
 
 
 def _copy_server(prefix, target):

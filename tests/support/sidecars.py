@@ -110,6 +110,7 @@ class Site:
             "listen": "127.0.0.1:0",
             "state_dir": "state",
             "shutdown_grace": "0s",
+            "background_interval": "200ms",
             **settings,
         }
         settings["memory"] = {"embedding_model": model or "none", **settings.get("memory", {})}

@@ -32,8 +32,6 @@ from memwarden.gate.steps import Steps
 from memwarden.service.audit import Trail
 from memwarden.service.indexer import Indexer
 
-_CLOCK_SECONDS = 1.0
-
 
 @dataclass(frozen=True, slots=True)
 class Parts:
@@ -65,9 +63,11 @@ async def assembled(
         guardians = await stack.enter_async_context(open_chain(config, secrets))
         home = await open_home(config, secrets, migrate=config.auto_migrate)
         stack.push_async_callback(home.close)
+        scanner = build_scanner(config)
         if embedder := await build_embedder(config.memory, secrets):
             stack.push_async_callback(embedder.close)
-        scanner = await asyncio.to_thread(build_scanner, config)
+        if serving:
+            await asyncio.to_thread(scanner.load)
         indexer = Indexer(Analyser(scanner.known_entities), embedder)
         await require_model(home, indexer.model)
         master_keys = MasterKeys(config, secrets, home.vault)
@@ -86,7 +86,8 @@ async def assembled(
         )
         stack.push_async_callback(backends.close)
         following = partial(time.follow, partial(_sweep_all, backends))
-        task = asyncio.create_task(chores.every(_CLOCK_SECONDS, "reading the clock", following))
+        interval = config.background_interval
+        task = asyncio.create_task(chores.every(interval, "reading the clock", following))
         stack.push_async_callback(chores.stop, task)
         resources = await list_resources(config, environ)
         rules = LiveRules(config, secrets, scanner.known_entities, backends, resources)

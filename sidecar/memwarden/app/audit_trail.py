@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from importlib.metadata import version
@@ -24,9 +25,6 @@ from memwarden.service.audit_sealer import Sealer
 
 log = logging.getLogger(__name__)
 
-_LINK_SECONDS = 1.0
-_REPLAY_SECONDS = 2.0
-_RETIRE_SECONDS = 60.0
 _LAST_LINK_SECONDS = 5.0
 _SINK_BACKLOG = 50_000
 
@@ -71,13 +69,12 @@ async def audit_trail(
         if serving:
             stack.push_async_callback(_link_the_rest, sealer)
         stack.push_async_callback(audit.close)
-        retiring = min(_RETIRE_SECONDS, settings.retention or _RETIRE_SECONDS)
-        tasks = [audit.run(), chores.every(1.0, "reading the audit log's key", keys.follow)]
+        interval = config.background_interval
+        retiring = max(interval, min(60 * interval, settings.retention or math.inf))
+        tasks = [audit.run(), chores.every(interval, "reading the audit log's key", keys.follow)]
         if serving:
-            tasks.append(sealer.run(_LINK_SECONDS))
-            tasks.append(
-                chores.every(max(retiring, 1.0), "retiring audit records", sealer.retire_all)
-            )
+            tasks.append(sealer.run(interval))
+            tasks.append(chores.every(retiring, "retiring audit records", sealer.retire_all))
         for work in tasks:
             stack.push_async_callback(chores.stop, asyncio.create_task(work))
         yield audit, Trail(backends.shelves, notary, sealer, audit.flush, keys.load)
@@ -90,7 +87,7 @@ async def _spooling(config: Config, home: OpenStore) -> AsyncIterator[AuditSpool
         name, replay = "replaying audit records", partial(spool.replay, home.audit)
         await chores.attempt(name, replay)
         # Again and again, for a sidecar that dies beside this one and isn't started again.
-        replaying = asyncio.create_task(chores.every(_REPLAY_SECONDS, name, replay))
+        replaying = asyncio.create_task(chores.every(2 * config.background_interval, name, replay))
         try:
             yield spool
         finally:

@@ -33,9 +33,6 @@ log = logging.getLogger(__name__)
 
 Chore = Callable[[], Awaitable[None]]
 
-_LEASE_SECONDS = 0.5  # most turns ask the database nothing
-_REFRESH_SECONDS = 3.0
-_FORGET_SECONDS = 60.0
 _OPEN_SECONDS = 5.0
 _LEAVE_SECONDS = 2.0
 
@@ -53,7 +50,10 @@ class Backends:
         serving: bool = True,
         sweep_clock: Callable[[], Micros] | None = None,
     ) -> None:
-        self.indexes = Indexes(home, secrets, indexer, clock, config.memory.index_timeout)
+        self._interval = config.background_interval
+        self.indexes = Indexes(
+            home, secrets, indexer, clock, config.memory.index_timeout, self._interval
+        )
         self._link = partial(
             Link,
             config=config,
@@ -97,9 +97,13 @@ class Backends:
         return [
             asyncio.create_task(chores.every(seconds, name, chore))
             for seconds, name, chore in (
-                (_LEASE_SECONDS, "remembering the Memories", self._lease),
-                (_REFRESH_SECONDS, "reading the remembered Memories", self.refresh),
-                (_FORGET_SECONDS, "forgetting emptied Memories", self._forget_emptied),
+                (
+                    self._interval / 2,
+                    "remembering the Memories",
+                    self._lease,
+                ),  # mostly asks nothing
+                (3 * self._interval, "reading the remembered Memories", self.refresh),
+                (60 * self._interval, "forgetting emptied Memories", self._forget_emptied),
             )
         ]
 

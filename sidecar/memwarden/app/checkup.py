@@ -11,7 +11,7 @@ from memwarden.adapters.policy import opa
 from memwarden.adapters.policy.files import read_sources
 from memwarden.app.addresses import is_local
 from memwarden.app.catalog import load_catalog
-from memwarden.app.checkup_pii import KnownEntities, recognizer_mistakes, warn_if_names_are_missing
+from memwarden.app.checkup_pii import known_entities, recognizer_mistakes, warn_if_names_are_missing
 from memwarden.app.checkup_policies import policy_mistakes
 from memwarden.app.config import Config, config_document
 from memwarden.app.documents import Document, Mistakes, parse, read_text, split
@@ -140,7 +140,7 @@ def _check_rules(
     catalog = load_catalog(
         _existing(manifests, report),
         config.namespace,
-        KnownEntities(config.pii) if sound else None,
+        known_entities(config.pii) if sound else None,
         has_embedder=sound and config.memory.embedding_model is not None,
         home=_home(config, told=report.configurations > 0) if sound else None,
     )

@@ -1,14 +1,12 @@
-"""The offline check of `pii`, which loads Presidio only if a manifest needs its entities."""
+"""The offline check of `pii`."""
 
 import logging
 import re
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 
 from memwarden.adapters.pii import CustomRecognizer, PresidioScanner
 from memwarden.adapters.pii.custom import custom_rules
 from memwarden.adapters.pii.names.loader import require_extra
-from memwarden.adapters.pii.rules import BUILT_IN
 from memwarden.app.config_pii import PiiConfig
 from memwarden.app.documents import Document
 from memwarden.domain.errors import SetupError
@@ -18,23 +16,8 @@ from memwarden.domain.pii import DEFAULT, MODELLED
 logger = logging.getLogger(__name__)
 
 
-class KnownEntities(Collection[str]):
-    def __init__(self, config: PiiConfig) -> None:
-        self._own = {DEFAULT, *MODELLED, *(rule.entity for rule in BUILT_IN)}
-        self._own |= {each.entity for each in config.recognizers}
-
-    def __contains__(self, entity: object) -> bool:
-        return entity in self._own or entity in self._all
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._all)
-
-    def __len__(self) -> int:
-        return len(self._all)
-
-    @cached_property
-    def _all(self) -> frozenset[str]:
-        return PresidioScanner().known_entities | self._own
+def known_entities(config: PiiConfig) -> frozenset[str]:
+    return PresidioScanner().known_entities | {each.entity for each in config.recognizers}
 
 
 def recognizer_mistakes(config: PiiConfig, document: Document) -> Iterator[str]:

@@ -170,6 +170,7 @@ class Config(Section):
     secrets_dir: Location | None = None
     shutdown_grace: SecondsOrZero = 10.0
     sweep_interval: Seconds = 5.0
+    background_interval: Seconds = 1.0
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
     memory: MemoryConfig = Field(default_factory=MemoryConfig)

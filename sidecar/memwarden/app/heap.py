@@ -9,6 +9,7 @@ _M_ARENA_MAX = -8
 
 def prepare() -> None:
     """Before any thread starts. glibc would give each its own arena, and keep what it frees."""
+    gc.set_threshold(50_000, 10, 20)  # imports make no garbage
     if libc := _glibc():
         libc.mallopt(_M_ARENA_MAX, 1)
 

@@ -22,7 +22,6 @@ from memwarden.domain.values import Micros
 from memwarden.service.indexer import Indexer
 
 SECRET_KEY = "spec.backend.connectionSecretRef"
-_LOOK_SECONDS, _IDLE_SECONDS = 0.5, 5.0
 _PURGE_SECONDS, _PURGE_LOOKS = 2.0, 10
 _READY = Standing(Phase.READY)
 _FILLING = Standing(
@@ -39,6 +38,7 @@ class Indexes:
         indexer: Indexer,
         clock: Callable[[], Micros],
         timeout: float,
+        interval: float,
     ) -> None:
         self.feeders: dict[UUID, Feeder] = {}
         """Oldest first."""
@@ -47,6 +47,7 @@ class Indexes:
         self._indexer = indexer
         self._clock = clock
         self._timeout = timeout
+        self._interval = interval
         self._wanted: dict[str, Backend] = {}
         self._by_memory: dict[str, list[Feeder]] = {}
         self._lines: dict[tuple[Backend, int], Line] = {}
@@ -76,7 +77,7 @@ class Indexes:
         while True:
             await chores.attempt("feeding the vector indexes", look)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS if self.feeders else _IDLE_SECONDS):
+                async with asyncio.timeout(self._interval * (0.5 if self.feeders else 5)):
                     await self._wake.wait()
 
     async def look(self) -> None:
@@ -167,7 +168,7 @@ class Indexes:
 
         if missing or replaced:
             await chores.attempt("setting up a vector index", tend)
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(self._interval / 2)
 
     def _searched(self, memory: Memory) -> Feeder | None:
         """While it's being rebuilt, the last that was filled."""

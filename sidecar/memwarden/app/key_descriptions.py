@@ -104,6 +104,10 @@ CONFIG: Mapping[str, str] = {
     "sweep_interval": (
         "How often expired items are hard-deleted. They are hidden from the moment they expire."
     ),
+    "background_interval": (
+        "The pace of background tasks, such as reloading files, linking audit records and feeding "
+        "indexes. Each runs at a fixed multiple of it. The manual's delays are for the default."
+    ),
     "log_level": "The least severe lines that are logged.",
     "memory": "Embedding and search.",
     "memory.embedding_model": (

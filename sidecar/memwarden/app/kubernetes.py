@@ -27,12 +27,16 @@ async def following_resources(
             task = asyncio.create_task(chores.every(pause, name, chore))
             stack.push_async_callback(chores.stop, task)
 
-        repeat(0.2, "loading Memory resources", parts.rules.take_resources)
+        repeat(
+            config.background_interval / 5, "loading Memory resources", parts.rules.take_resources
+        )
         for memories in parts.rules.resources.namespaces:
-            repeat(1.0, "watching Memory resources", memories.follow)
+            repeat(config.background_interval, "watching Memory resources", memories.follow)
             if config.kubernetes.write_status and worker.leads:
                 interval = config.kubernetes.status_interval
                 writer = StatusWriter(memories, parts.rules, parts.backends, interval)
                 stack.push_async_callback(writer.close)
-                repeat(min(interval, 1.0), "writing their status", writer.turn)
+                repeat(
+                    min(interval, config.background_interval), "writing their status", writer.turn
+                )
         yield

@@ -21,8 +21,7 @@ from memwarden.domain.values import Micros
 
 log = logging.getLogger(__name__)
 
-_TEND_SECONDS = 1.0
-_TUNE_SECONDS = 5.0
+_LINGER_SECONDS = 1.0
 _READY = Standing(Phase.READY)
 _SILENT = Standing(Phase.DEGRADED, "its store doesn't answer; the sidecar's log says why")
 PENDING = Standing(Phase.PENDING, "its store is being connected to")
@@ -66,9 +65,9 @@ class Link:
         self._tasks = [
             asyncio.create_task(chores.every(seconds, f"{what} {self.name}", chore))
             for seconds, what, chore in (
-                (_TEND_SECONDS, "looking after", self.tend),
+                (config.background_interval, "looking after", self.tend),
                 (config.sweep_interval, "sweeping", self.sweep),
-                (_TUNE_SECONDS, "indexing", self._tune),
+                (5 * config.background_interval, "indexing", self._tune),
             )
         ]
 
@@ -126,7 +125,7 @@ class Link:
             old, self.store, self._url, self._logged = self.store, store, url, ""
             log.info("%s is connected to %s", self.name, store.name)
             if old:
-                await asyncio.sleep(_TEND_SECONDS)  # for the calls that are using it
+                await asyncio.sleep(_LINGER_SECONDS)  # for the calls that are using it
                 if was_at and not was_at.matches(location):
                     await chores.attempt(
                         f"leaving {old.name}", partial(self._replaced, old, was_at)

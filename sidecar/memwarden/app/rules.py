@@ -31,9 +31,7 @@ log = logging.getLogger(__name__)
 
 # How long a backend gets to answer before its Memories are served as pending.
 _START_SECONDS, _RELOAD_SECONDS = 5.0, 0.7
-_POLL_SECONDS = 0.2
 _SETTLE_SECONDS = 0.05  # an editor saves in several steps
-_RETRY_SECONDS = 5.0  # for a failure that no file will mend, such as an OPA server's outage
 
 
 async def list_resources(config: Config, environ: Mapping[str, str]) -> "Resources | None":
@@ -89,6 +87,7 @@ class LiveRules:
         self._changing = asyncio.Lock()
         self._seen: Snapshot = frozenset()
         self._problem = self._poll_problem = ""
+        self._tried_at = time.monotonic()
         self._unread = False
         """The manifests have changed since they were last read."""
         self._inherited: Mapping[str, Sequence[PolicyRef]] = {}
@@ -113,13 +112,28 @@ class LiveRules:
             await self._reload(changed=False)
         log.info("the policy revision is %s", self.current.status.revision)
 
-    async def watch(self) -> None:
-        if not self._feed:
-            await self._watch_files()
+    async def poll_files(self) -> None:
+        """Reloads if a file or the registry has changed, or a failed load is due again."""
+        config = self._config
+        has_files = config.policies or config.memories
+        files = await asyncio.to_thread(self._snapshot) if has_files else self._seen
+        failing = self._problem or (self._feed and self._feed.waiting)
+        if not failing:
+            self._tried_at = time.monotonic()
+        # For a failure that no file will mend, such as an OPA server's outage.
+        is_due = time.monotonic() - self._tried_at > 5 * config.background_interval
+        if files == self._seen and not is_due and (failing or not self._registry_moved()):
             return
-        async with asyncio.TaskGroup() as group:  # a slow server mustn't delay a changed file
-            group.create_task(self._watch_files())
-            group.create_task(self._watch_bundle(self._feed))
+        await asyncio.sleep(_SETTLE_SECONDS)
+        if await asyncio.to_thread(self._snapshot) == files:
+            changed, self._seen, self._tried_at = files != self._seen, files, time.monotonic()
+            async with self._changing:
+                await self._reload(changed)
+
+    async def watch_bundle(self) -> None:
+        while self._feed:
+            await asyncio.sleep(self._feed.pause)
+            await self._poll_bundle(self._feed)
 
     async def take_resources(self) -> None:
         """Waits for the resources to change, and then serves them as they are."""
@@ -175,38 +189,18 @@ class LiveRules:
         inherited = self._backends.former.inherited()
         return inherited != self._inherited or not self._remembered_policies() <= self._tried
 
-    async def _watch_files(self) -> None:
-        tried, config = time.monotonic(), self._config
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            has_files = config.policies or config.memories
-            files = await asyncio.to_thread(self._snapshot) if has_files else self._seen
-            failing = self._problem or (self._feed and self._feed.waiting)
-            if not failing:
-                tried = time.monotonic()
-            is_due = time.monotonic() - tried > _RETRY_SECONDS
-            if files == self._seen and not is_due and (failing or not self._registry_moved()):
-                continue
-            await asyncio.sleep(_SETTLE_SECONDS)
-            if await asyncio.to_thread(self._snapshot) == files:
-                changed, self._seen, tried = files != self._seen, files, time.monotonic()
-                async with self._changing:
-                    await self._reload(changed)
-
-    async def _watch_bundle(self, feed: "BundleFeed") -> None:
-        while True:
-            await asyncio.sleep(feed.pause)
-            fresh, problems = False, list[str]()
-            with _noted(problems, "the last good bundle stays"):
-                fresh = await feed.poll()
-            if (problem := "".join(problems)) not in ("", self._poll_problem):
-                log.error("%s", problem)
-            self._poll_problem = problem
-            async with self._changing:
-                if fresh:
-                    await self._reload(changed=False)
-                elif (status := self._status()) != self.current.status:
-                    self.current = replace(self.current, status=status)
+    async def _poll_bundle(self, feed: "BundleFeed") -> None:
+        fresh, problems = False, list[str]()
+        with _noted(problems, "the last good bundle stays"):
+            fresh = await feed.poll()
+        if (problem := "".join(problems)) not in ("", self._poll_problem):
+            log.error("%s", problem)
+        self._poll_problem = problem
+        async with self._changing:
+            if fresh:
+                await self._reload(changed=False)
+            elif (status := self._status()) != self.current.status:
+                self.current = replace(self.current, status=status)
 
     def _status(self) -> PolicyStatus:
         policies = self._policies.current

@@ -7,7 +7,7 @@ from memwarden.domain.pii import Scanner
 
 
 def build_scanner(config: Config) -> Scanner:
-    """Blocks while Presidio loads. The names model is left until something needs it."""
+    """Presidio and the names model are left until something needs them."""
     custom = [
         CustomRecognizer(each.entity, each.patterns, each.words, each.context)
         for each in config.pii.recognizers

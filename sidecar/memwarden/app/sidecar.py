@@ -30,8 +30,6 @@ from memwarden.server.grpc_server import GrpcServer
 from memwarden.service.audit import Trail
 from memwarden.service.use_cases import UseCases
 
-_RESUME_SECONDS = 2.0
-
 
 @dataclass(frozen=True, slots=True)
 class Sidecar:
@@ -86,10 +84,12 @@ async def running(
         dispatcher = Dispatcher(admission, seen.observer, config.limits, config.watch.send_timeout)
         server = GrpcServer(cases, dispatcher, seen.health)
 
-        beside(chores.every(1.0, "watching the files", parts.rules.watch))
-        beside(chores.every(1.0, "reading the master key", parts.master_keys.refresh))
-        beside(chores.every(_RESUME_SECONDS, "resuming erasures", cases.erase.resume))
-        beside(chores.every(1.0, "forgetting purged files", parts.library.tend))
+        interval = config.background_interval
+        beside(chores.every(interval / 5, "watching the files", parts.rules.poll_files))
+        beside(chores.every(interval, "watching the bundle", parts.rules.watch_bundle))
+        beside(chores.every(interval, "reading the master key", parts.master_keys.refresh))
+        beside(chores.every(2 * interval, "resuming erasures", cases.erase.resume))
+        beside(chores.every(interval, "forgetting purged files", parts.library.tend))
         # Before the first call, or a Memory's status would overlook a former index.
         await chores.attempt("reading the indexes' feeds", parts.backends.indexes.look)
         beside(parts.backends.indexes.run())

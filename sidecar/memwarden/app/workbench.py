@@ -1,6 +1,5 @@
 """The gate without a sidecar around it: no listener, database, embedder or token."""
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -64,7 +63,7 @@ async def open_gates(
 ) -> AsyncIterator[list[Gate]]:
     """One for each setup. Policies run in process unless `opa_url` names a server."""
     secrets = Secrets(environ, config.secrets_dir)
-    scanner = await asyncio.to_thread(build_scanner, config)
+    scanner = build_scanner(config)
     catalogs = {
         paths: _catalog(config, paths, scanner.known_entities)
         for paths in dict.fromkeys(tuple(setup.memories) for setup in setups)

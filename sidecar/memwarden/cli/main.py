@@ -1,5 +1,7 @@
 """The entry point. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Iterable
@@ -82,6 +84,9 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
+    # Imports make no garbage, yet collections during them and at exit take a third of the time.
+    gc.set_threshold(50_000, 10, 20)
+    atexit.register(gc.freeze)
     named = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
         build_app(named or COMMANDS)(prog_name="memwarden")

@@ -35,6 +35,8 @@ class Workers:
 
     async def run(self, scan: Callable[[], T], size: int, entities: frozenset[str], job: Job) -> T:
         try:
+            if not self._scanner.is_loaded:  # a command's; a sidecar loads it before it serves
+                await asyncio.to_thread(self._scanner.load)
             with timed(Stage.PII):
                 if not MODELLED.isdisjoint(entities):
                     return await self._with_model(scan, size, job)

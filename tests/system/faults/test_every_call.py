@@ -180,7 +180,7 @@ CASES = [
 async def site(request, tmp_path, backend):
     fixture = request.getfixturevalue
     site = Placed(
-        tmp_path, fixture("postgres").create_database() if backend == "postgres" else None
+        tmp_path, fixture("postgres").create_migrated_database() if backend == "postgres" else None
     )
     if backend == "redis":
         site.use_redis(fixture("redis"))

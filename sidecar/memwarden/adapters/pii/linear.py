@@ -83,7 +83,7 @@ class Prefilter:
     """Tells in one pass which rules could find something in a text."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = rules
+        self._rules = list(rules)
         self._untriggered: dict[str, list[Rule]] = {}
         self._triggered: dict[int, Rule] = {}
         self._set = re2.Set.SearchSet(_options())
@@ -100,6 +100,10 @@ class Prefilter:
             raise SetupError(
                 "pii.recognizers: the patterns are too large together. Lower their repeat counts."
             ) from None
+
+    def add_untriggered(self, rules: Sequence[Rule]) -> None:
+        for rule in rules:
+            self._untriggered.setdefault(rule.entity, []).append(rule)
 
     def suspects(self, passage: Passage, entities: frozenset[str]) -> set[Rule]:
         give_way_in_thread()

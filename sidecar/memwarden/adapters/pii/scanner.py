@@ -1,11 +1,14 @@
 """The scanner: read the text, run the rules that could match, and settle what they found."""
 
 import re
+import threading
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from typing import TYPE_CHECKING
 
+from memwarden.adapters.pii import catalog
 from memwarden.adapters.pii.custom import CustomRecognizer, custom_rules
 from memwarden.adapters.pii.linear import Prefilter
 from memwarden.adapters.pii.names import DEFAULT_MODEL, Names
@@ -14,6 +17,9 @@ from memwarden.adapters.pii.reading import Reading
 from memwarden.adapters.pii.rules import BUILT_IN
 from memwarden.domain.errors import Invalid
 from memwarden.domain.pii import DEFAULT, MODELLED, PLACEHOLDER, PSEUDONYM, Finding, Job, redact
+
+if TYPE_CHECKING:
+    from memwarden.adapters.pii.engine import Engine
 
 _ROUNDS = 8
 _ROUNDS_WITH_MODEL = 24
@@ -24,7 +30,7 @@ _ONLY_AS_READ = frozenset({"EMAIL_ADDRESS"})
 
 
 class PresidioScanner:
-    """Implements `Scanner`. Making one imports Presidio, which is slow: do it off the loop."""
+    """Implements `Scanner`. Presidio is slow to import, so it loads with the first scan."""
 
     def __init__(
         self,
@@ -37,19 +43,30 @@ class PresidioScanner:
             rules += custom_rules(recognizer, f"pii.recognizers[{index}]")
         self._default = frozenset(rule.entity for rule in rules)
 
-        # Here, so that commands which only read the configuration never load Presidio and spaCy.
-        from memwarden.adapters.pii.catalog import catalog_rules
-        from memwarden.adapters.pii.engine import Engine
-
-        rules += catalog_rules(replaced={rule.entity for rule in BUILT_IN})
+        self._rules = rules
         self._names = Names(names_model, allow)
-        every = [*rules, *self._names.rules]
-        ordered = dict.fromkeys(rule.entity for rule in every)
+        own, modelled = ([rule.entity for rule in each] for each in (rules, self._names.rules))
+        ordered = dict.fromkeys([*own, *catalog.ENTITIES, *modelled])
         self._rank = {entity: rank for rank, entity in enumerate(ordered)}
         self._known = frozenset([*ordered, DEFAULT])
         self._allowed = frozenset(Reading(value).text for value in allow)
         self._prefilter = Prefilter(rules)
-        self._engine = Engine(every)
+        self._loading = threading.Lock()
+        self._engine: Engine | None = None
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._engine is not None
+
+    def load(self) -> "Engine":
+        with self._loading:
+            if self._engine is None:
+                from memwarden.adapters.pii.engine import Engine
+
+                extra = [r for r in catalog.catalog_rules() if r.entity in catalog.ENTITIES]
+                self._prefilter.add_untriggered(extra)
+                self._engine = Engine([*self._rules, *extra, *self._names.rules])
+            return self._engine
 
     @property
     def default_entities(self) -> frozenset[str]:
@@ -106,7 +123,7 @@ class PresidioScanner:
         rules = {rule for rule in self._names.rules if rule.entity in entities}
         found = []
         for window in self._names.windows(reading.text, label, entities, job):
-            for each in self._engine.analyze(window, rules):
+            for each in self.load().analyze(window, rules):
                 start, end = reading.written_span(window.at + each.start, window.at + each.end)
                 while end < len(text) and unicodedata.category(text[end]).startswith("M"):
                     end += 1  # the accent on a name's last letter
@@ -133,8 +150,9 @@ class PresidioScanner:
         return list(_around_placeholders(_disjoint(found), masked, text))
 
     def _analyze(self, passage: Passage, entities: frozenset[str]) -> Iterable[Finding]:
+        engine = self._engine or self.load()
         suspects = self._prefilter.suspects(passage, entities)
-        return self._engine.analyze(passage, suspects) if suspects else ()
+        return engine.analyze(passage, suspects) if suspects else ()
 
     def _mask(self, match: re.Match[str]) -> str:
         # Only names that we know: an IBAN or a key in angle brackets has the same shape.

@@ -9,7 +9,7 @@ from memwarden.adapters.policy.files import read_sources
 from memwarden.adapters.policy.program import Assembler
 from memwarden.adapters.policy.shipped import read_shipped
 from memwarden.adapters.policy.source import Source
-from memwarden.app.checkup_pii import KnownEntities
+from memwarden.app.checkup_pii import known_entities
 from memwarden.app.doctor.visit import Notes, Visit
 from memwarden.app.rules import list_resources, read_catalog
 from memwarden.domain.diagnosis import fail, ok, skip, warn
@@ -20,7 +20,7 @@ async def resources(visit: Visit) -> Notes:
     config = visit.config
     if (listed := await list_resources(config, visit.environ)) is None:
         return
-    catalog = read_catalog(config, visit.secrets, frozenset(KnownEntities(config.pii)), listed)
+    catalog = read_catalog(config, visit.secrets, known_entities(config.pii), listed)
     visit.catalog = catalog
     visit.named_policies = {**catalog.named_policies, **config.policy.named_policies}
     if listed.taken:

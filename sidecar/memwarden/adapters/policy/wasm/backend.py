@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any
 
 import wasmtime
@@ -31,10 +32,7 @@ _LONGEST_WAIT = 5
 
 class WasmBackend:
     def __init__(self, shipped: bytes, timeout: float) -> None:
-        config = wasmtime.Config()
-        config.epoch_interruption = True
-        config.memory_may_move = False
-        self.engine = wasmtime.Engine(config)
+        self.engine = _engine()
         self.timeout = timeout
         self.closed = False
         self._shipped = shipped
@@ -95,8 +93,7 @@ class WasmBackend:
 
     def _compile(self, program: Program, part: bytes | tuple[str, ...]) -> wasmtime.Module:
         wasm = part if isinstance(part, bytes) else opa.build(program.modules)
-        wasmtime.Module.validate(self.engine, wasm)
-        return wasmtime.Module(self.engine, corrected(wasm))
+        return wasmtime.Module.deserialize(self.engine, _machine_code(wasm))
 
     def _tick(self) -> None:
         start, ticks = time.monotonic(), 0
@@ -104,6 +101,21 @@ class WasmBackend:
             while ticks < (time.monotonic() - start) // TICK:
                 self.engine.increment_epoch()
                 ticks += 1
+
+
+def _engine() -> wasmtime.Engine:
+    config = wasmtime.Config()
+    config.epoch_interruption = True
+    config.memory_may_move = False
+    return wasmtime.Engine(config)
+
+
+@lru_cache(maxsize=4)
+def _machine_code(wasm: bytes) -> bytes:
+    """Cached in memory only: whoever could write a cache on disk could run code here."""
+    engine = _engine()
+    wasmtime.Module.validate(engine, wasm)
+    return bytes(wasmtime.Module(engine, corrected(wasm)).serialize())
 
 
 def _lacks(builtin: str, modules: Sequence[Module]) -> str:
