@@ -18,8 +18,6 @@ from memwarden.domain.values import SECOND, Micros
 from memwarden.gate.gate import Gate
 from memwarden.service.dry_run import Explanation, dry_run
 
-log = logging.getLogger(__name__)
-
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 
 
@@ -40,7 +38,9 @@ async def run_suites(
     for suite, setup in zip(suites, setups, strict=True):
         if not (setup.always or setup.memories or config.policy.always or config.memories):
             place = suite.document.place_of(())
-            log.warning("%s: only baseline applies; name the others under `policies`", place)
+            logging.getLogger(__name__).warning(
+                "%s: only baseline applies; name the others under `policies`", place
+            )
     vocabulary = config.cards.build_vocabulary()
     async with open_gates(config, environ, setups or [Setup()], opa_url) as gates:
         return [

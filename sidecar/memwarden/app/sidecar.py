@@ -82,7 +82,7 @@ async def running(
             observability(config, secrets, parts, admission, worker)
         )
         dispatcher = Dispatcher(admission, seen.observer, config.limits, config.watch.send_timeout)
-        server = GrpcServer(cases, dispatcher, seen.health)
+        server = GrpcServer(cases.servicers(), dispatcher, seen.health, config.limits)
 
         interval = config.background_interval
         beside(chores.every(interval / 5, "watching the files", parts.rules.poll_files))

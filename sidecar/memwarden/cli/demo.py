@@ -19,7 +19,7 @@ from memwarden.domain.errors import SetupError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from memwarden import Client
+    from memwarden.client import Client
 
 _CONFIG = """\
 listen: 127.0.0.1:0
@@ -44,9 +44,9 @@ def demo(
     """Start a sidecar on SQLite, and show a redaction, a denial and a three-tier search."""
     from rich.console import Console
 
-    from memwarden import Client
     from memwarden.app.dev_key import mint
     from memwarden.cli import demo_data
+    from memwarden.client import Client
     from memwarden.domain.identity import Principal
 
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
@@ -70,7 +70,7 @@ def demo(
 
 
 def _open_studio(address: str, token: str, browser: bool) -> None:
-    from memwarden import Client
+    from memwarden.client import Client
     from memwarden.client.raw import RawClient
 
     print("You are user-1, of the team platform, and an org admin and auditor. Start at Sharing.")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from memwarden.domain.cards.credit import without
 from memwarden.domain.errors import Forbidden, Invalid
 from memwarden.domain.identity import Principal
 from memwarden.domain.items import Author, Item
@@ -79,10 +78,6 @@ class Subject:
     def edited(self, item: Item) -> bool:
         """Whether it has words of theirs that can't be told from its author's."""
         return not self.owns(item.scope) and any(map(self.wrote, item.editors))
-
-    def remainder(self, item: Item) -> Item | None:
-        """What is to be left of an item that it `concerns`."""
-        return None if self.owns(item.scope) else without(item, self.wrote)
 
 
 class Cause(StrEnum):

@@ -1,5 +1,6 @@
 """The gate's side of an erasure. Policies see each item, and the caller sees none."""
 
+from memwarden.domain.cards.credit import without
 from memwarden.domain.decision import Reason
 from memwarden.domain.erasure import Subject, Warrant
 from memwarden.domain.items import Item
@@ -8,6 +9,11 @@ from memwarden.domain.seal import Seal
 from memwarden.gate import document, effects
 from memwarden.gate.call import Docket
 from memwarden.gate.steps import Steps
+
+
+def remainder(subject: Subject, item: Item) -> Item | None:
+    """What is to be left of an item that the subject `concerns`."""
+    return None if subject.owns(item.scope) else without(item, subject.wrote)
 
 
 class Erasing:
@@ -33,7 +39,7 @@ class Erasing:
             docket.note("retained", item.id)
             return [Reason(each.source, each.code) for each in await rego.reasons(call, said)]
         docket.items.append(item.id)
-        rest = self.warrant.subject.remainder(item) if item.live_at(call.now) else None
+        rest = remainder(self.warrant.subject, item) if item.live_at(call.now) else None
         return Change(rest or item, item.version, Seal.GATE, remove=rest is None)
 
     async def record(self, docket: Docket) -> None:

@@ -8,7 +8,7 @@ import contextlib
 import logging
 import time
 import traceback
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
@@ -55,13 +55,17 @@ class Dispatcher:
         self._closing = asyncio.Event()
 
     def methods(
-        self, service: ServiceDescriptor, servicer: object, identify: Identify
+        self, service: ServiceDescriptor, servicers: Sequence[object], identify: Identify
     ) -> list[Method]:
+        def serving(name: str) -> Any:
+            [method] = [getattr(each, name) for each in servicers if hasattr(each, name)]
+            return method
+
         return [
             Method(
                 each.name,
                 each.server_streaming,
-                self._handler(each, getattr(servicer, each.name), identify),
+                self._handler(each, serving(each.name), identify),
                 partial(self._screen, (service.full_name, each.name), identify),
             )
             for each in service.methods

@@ -6,56 +6,45 @@ from collections.abc import Callable, Sequence
 import grpc
 from grpc_reflection.v1alpha import reflection
 
-from memwarden.server.audit_service import AuditService
+from memwarden.domain.limits import Limits
 from memwarden.server.dispatch import Dispatcher
 from memwarden.server.health import Health
 from memwarden.server.intake import Intake
-from memwarden.server.knowledge_service import KnowledgeService
-from memwarden.server.learning_service import LearningService
 from memwarden.server.listeners import Listener, bind
-from memwarden.server.memory_service import MemoryService
-from memwarden.server.policy_service import PolicyService
-from memwarden.service.use_cases import UseCases
 from memwarden.v1 import audit_pb2, knowledge_pb2, learning_pb2, memory_pb2, policy_pb2
 
 # gRPC refuses a larger message by itself, and can't say which limit was passed.
 _TRANSPORT_HEADROOM = 4
+_SERVICES = [
+    service
+    for module in (memory_pb2, learning_pb2, knowledge_pb2, policy_pb2, audit_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+]
 
 
 class GrpcServer:
-    def __init__(self, cases: UseCases, dispatcher: Dispatcher, health: Health) -> None:
+    def __init__(
+        self, servicers: Sequence[object], dispatcher: Dispatcher, health: Health, limits: Limits
+    ) -> None:
+        """Each RPC is served by the one of the `servicers` that has a method of its name."""
         self._options = [
-            (
-                "grpc.max_receive_message_length",
-                _TRANSPORT_HEADROOM * cases.gate.limits.request_bytes,
-            ),
+            ("grpc.max_receive_message_length", _TRANSPORT_HEADROOM * limits.request_bytes),
             ("grpc.so_reuseport", 0),  # else two sidecars would share a port in silence
         ]
-        self._dispatcher, self._health = dispatcher, health
-        servicers = [
-            (memory_pb2, MemoryService(cases)),
-            (learning_pb2, LearningService(cases)),
-            (knowledge_pb2, KnowledgeService(cases.knowledge)),
-            (policy_pb2, PolicyService(cases.gate, cases.explain)),
-            (audit_pb2, AuditService(cases.audit)),
-        ]
-        self._services = [
-            (module.DESCRIPTOR.services_by_name[type(servicer).__name__], servicer)
-            for module, servicer in servicers
-        ]
+        self._servicers, self._dispatcher, self._health = servicers, dispatcher, health
         self._servers: list[grpc.aio.Server] = []
 
     async def start(
         self, listeners: Sequence[Listener], bound_at: Callable[[int, str], str]
     ) -> list[str]:
         """Returns the addresses, in order. `bound_at` says where the nth is really bound."""
-        names = [service.full_name for service, _ in self._services]
+        names = [service.full_name for service in _SERVICES]
         addresses: list[str] = []
         for listener in listeners:
             intake = Intake(self._options)
             self._servers.append(server := intake.server)
-            for service, servicer in self._services:
-                methods = self._dispatcher.methods(service, servicer, listener.identify)
+            for service in _SERVICES:
+                methods = self._dispatcher.methods(service, self._servicers, listener.identify)
                 intake.add(service.full_name, methods)
             self._health.attach(server)
             listed = [*names, "grpc.health.v1.Health", reflection.SERVICE_NAME]

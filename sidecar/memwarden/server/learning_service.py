@@ -1,6 +1,6 @@
 """The RPCs of LearningService, each named as in the proto. Their caller is already identified."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from google.protobuf.struct_pb2 import Struct
@@ -10,14 +10,15 @@ from memwarden.domain.cards.items import card_of
 from memwarden.domain.cards.outcome import Remedy
 from memwarden.domain.identity import Principal
 from memwarden.domain.items import Item
+from memwarden.gate.gate import Gate
 from memwarden.server import cards, requests, responses
 from memwarden.server.memorizing import memorize_session
-from memwarden.service.confirm import Run
+from memwarden.service.confirm import Confirm, Run
 from memwarden.service.folding import Effect
-from memwarden.service.health import Recommendation
-from memwarden.service.sharing import Fallback, Move
-from memwarden.service.tidying import Tidy
-from memwarden.service.use_cases import UseCases
+from memwarden.service.health import Health, Recommendation
+from memwarden.service.memorize import Memorize
+from memwarden.service.sharing import Fallback, Move, Sharing
+from memwarden.service.tidying import Tidy, Tidying
 from memwarden.v1 import learning_pb2 as pb
 
 _REMEDIES = {pb.Recommendation.Kind.Value(f"KIND_{each.name}"): each for each in Remedy}
@@ -29,43 +30,46 @@ _FALLBACKS = {
 _TITLE_CHARACTERS = 120
 
 
+@dataclass(frozen=True, slots=True)
 class LearningService:
-    def __init__(self, cases: UseCases) -> None:
-        self._cases = cases
+    gate: Gate
+    sharing: Sharing
+    confirm: Confirm
+    health: Health
+    tidying: Tidying
+    memorize: Memorize
 
     async def PublishItem(
         self, caller: Principal, request: pb.PublishItemRequest
     ) -> pb.PublishItemResponse:
-        call = requests.call(self._cases.gate, caller, request, "publish")
-        done = await self._cases.sharing.publish(
-            call, _move(request), request.team, keep=request.keep
-        )
+        call = requests.call(self.gate, caller, request, "publish")
+        done = await self.sharing.publish(call, _move(request), request.team, keep=request.keep)
         return pb.PublishItemResponse(effect=_effect(done))
 
     async def PromoteItem(
         self, caller: Principal, request: pb.PromoteItemRequest
     ) -> pb.PromoteItemResponse:
-        call = requests.call(self._cases.gate, caller, request, "promote")
+        call = requests.call(self.gate, caller, request, "promote")
         fallback = requests.required("fallback", request.fallback, _FALLBACKS)
         move = replace(_move(request), picks=list(request.picks))
-        done = await self._cases.sharing.promote(call, move, fallback, request.merge_into)
+        done = await self.sharing.promote(call, move, fallback, request.merge_into)
         return pb.PromoteItemResponse(effect=_effect(done))
 
     async def ConfirmCard(
         self, caller: Principal, request: pb.ConfirmCardRequest
     ) -> pb.ConfirmCardResponse:
-        call = requests.call(self._cases.gate, caller, request, "confirm")
+        call = requests.call(self.gate, caller, request, "confirm")
         if_version = request.if_version if request.HasField("if_version") else None
         run = Run(request.id, request.succeeded, request.note, if_version, request.request_id)
         reply = pb.ConfirmCardResponse()
-        responses.written(await self._cases.confirm.run(call, run), reply)
+        responses.written(await self.confirm.run(call, run), reply)
         return reply
 
     async def CheckHealth(
         self, caller: Principal, request: pb.CheckHealthRequest
     ) -> pb.CheckHealthResponse:
-        call = requests.call(self._cases.gate, caller, request, "check_health")
-        checkup = await self._cases.health.run(call, requests.scoped(request), request.limit)
+        call = requests.call(self.gate, caller, request, "check_health")
+        checkup = await self.health.run(call, requests.scoped(request), request.limit)
         reply = pb.CheckHealthResponse(
             recommendations=map(_recommendation, checkup.recommendations),
             more=checkup.more,
@@ -80,7 +84,7 @@ class LearningService:
         self, caller: Principal, request: pb.ApplyRecommendationRequest
     ) -> pb.ApplyRecommendationResponse:
         call, given = (
-            requests.call(self._cases.gate, caller, request, "tidy"),
+            requests.call(self.gate, caller, request, "tidy"),
             request.recommendation,
         )
         tidy = Tidy(
@@ -92,15 +96,13 @@ class LearningService:
             list(request.picks),
             request.request_id,
         )
-        return pb.ApplyRecommendationResponse(
-            effect=_effect(await self._cases.tidying.run(call, tidy))
-        )
+        return pb.ApplyRecommendationResponse(effect=_effect(await self.tidying.run(call, tidy)))
 
     async def MemorizeSession(
         self, caller: Principal, request: pb.MemorizeSessionRequest
     ) -> pb.MemorizeSessionResponse:
-        call = requests.call(self._cases.gate, caller, request, "memorize")
-        return await memorize_session(self._cases.memorize, call, request)
+        call = requests.call(self.gate, caller, request, "memorize")
+        return await memorize_session(self.memorize, call, request)
 
 
 def _move(request: pb.PublishItemRequest | pb.PromoteItemRequest) -> Move:

@@ -2,58 +2,74 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import dataclass
 from functools import partial
 
 from memwarden.domain.identity import Principal
 from memwarden.gate.call import Call
+from memwarden.gate.gate import Gate
 from memwarden.server import requests, responses
-from memwarden.service.use_cases import UseCases
+from memwarden.service.delete import Delete
+from memwarden.service.get import Get
+from memwarden.service.listing import Listing
+from memwarden.service.search import Search
+from memwarden.service.status import Status
+from memwarden.service.store import Store
+from memwarden.service.update import Update
+from memwarden.service.watch import Watch
 from memwarden.v1 import memory_pb2 as pb
 
 
+@dataclass(frozen=True, slots=True)
 class MemoryService:
-    def __init__(self, cases: UseCases) -> None:
-        self._cases = cases
-        self._limits = cases.gate.limits
+    gate: Gate
+    store: Store
+    update: Update
+    delete: Delete
+    search: Search
+    get: Get
+    listing: Listing
+    watch: Watch
+    status: Status
 
     def _call(self, caller: Principal, request: requests.Addressed, operation: str) -> Call:
-        return requests.call(self._cases.gate, caller, request, operation)
+        return requests.call(self.gate, caller, request, operation)
 
     async def MemoryStore(
         self, caller: Principal, request: pb.MemoryStoreRequest
     ) -> pb.MemoryStoreResponse:
         call = self._call(caller, request, "store")
-        draft = requests.draft(request.draft, "draft.", self._limits)
+        draft = requests.draft(request.draft, "draft.", self.gate.limits)
         reply = pb.MemoryStoreResponse()
-        responses.written(await self._cases.store.one(call, draft, request.request_id), reply)
+        responses.written(await self.store.one(call, draft, request.request_id), reply)
         return reply
 
     async def BatchMemoryStore(
         self, caller: Principal, request: pb.BatchMemoryStoreRequest
     ) -> pb.BatchMemoryStoreResponse:
         call = self._call(caller, request, "store")
-        drafts = requests.drafts(request, self._limits)
-        return responses.batch(await self._cases.store.batch(call, drafts, request.request_id))
+        drafts = requests.drafts(request, self.gate.limits)
+        return responses.batch(await self.store.batch(call, drafts, request.request_id))
 
     async def MemoryContextRetrieval(
         self, caller: Principal, request: pb.MemoryContextRetrievalRequest
     ) -> pb.MemoryContextRetrievalResponse:
         call = self._call(caller, request, "search")
-        read = requests.read(request, request.query, self._limits)
+        read = requests.read(request, request.query, self.gate.limits)
         options = requests.search_options(request)
-        return responses.hits(await self._cases.search.run(call, read, options))
+        return responses.hits(await self.search.run(call, read, options))
 
     async def GetItem(self, caller: Principal, request: pb.GetItemRequest) -> pb.GetItemResponse:
         call = self._call(caller, request, "get")
         name = requests.item_name(request)
-        return responses.found(await self._cases.get.run(call, name, request.neighbors))
+        return responses.found(await self.get.run(call, name, request.neighbors))
 
     async def ListItems(
         self, caller: Principal, request: pb.ListItemsRequest
     ) -> pb.ListItemsResponse:
         call = self._call(caller, request, "list")
-        read = requests.read(request, "", self._limits)
-        page = await self._cases.listing.run(
+        read = requests.read(request, "", self.gate.limits)
+        page = await self.listing.run(
             call, read, request.page_size, request.page_token, oldest_first=request.oldest_first
         )
         return responses.page(page)
@@ -62,9 +78,9 @@ class MemoryService:
         self, caller: Principal, request: pb.UpdateItemRequest
     ) -> pb.UpdateItemResponse:
         call = self._call(caller, request, "update")
-        revision = requests.revision(request, self._limits)
+        revision = requests.revision(request, self.gate.limits)
         reply = pb.UpdateItemResponse()
-        responses.written(await self._cases.update.run(call, revision), reply)
+        responses.written(await self.update.run(call, revision), reply)
         return reply
 
     async def DeleteItem(
@@ -73,7 +89,7 @@ class MemoryService:
         call = self._call(caller, request, "delete")
         if_version = request.if_version if request.HasField("if_version") else None
         name = requests.item_name(request)
-        decision = await self._cases.delete.run(call, name, if_version, request.request_id)
+        decision = await self.delete.run(call, name, if_version, request.request_id)
         reply = pb.DeleteItemResponse()
         responses.decision(decision, reply.decision)
         return reply
@@ -82,21 +98,16 @@ class MemoryService:
         self, caller: Principal, request: pb.WatchRequest
     ) -> AsyncGenerator[pb.WatchResponse]:
         renew = partial(self._call, caller, request, "watch")
-        stream = self._cases.watch.run(renew, requests.scoped(request), request.cursor)
+        stream = self.watch.run(renew, requests.scoped(request), request.cursor)
         async with aclosing(stream):
             async for news in stream:
                 yield responses.news(news)
-
-    async def Erase(self, caller: Principal, request: pb.EraseRequest) -> pb.EraseResponse:
-        order, context = requests.order(request), requests.context(request.context)
-        self._cases.gate.check_context(context)
-        return responses.erased(await self._cases.erase.run(caller, order, context))
 
     async def GetMemory(
         self, caller: Principal, request: pb.GetMemoryRequest
     ) -> pb.GetMemoryResponse:
         context = requests.context(request.context)
-        report = await self._cases.status.one(caller, request.memory, context)
+        report = await self.status.one(caller, request.memory, context)
         reply = pb.GetMemoryResponse()
         responses.report(report, reply.memory)
         responses.decision(report.decision, reply.decision)
@@ -106,7 +117,7 @@ class MemoryService:
         self, caller: Principal, request: pb.ListMemoriesRequest
     ) -> pb.ListMemoriesResponse:
         reply = pb.ListMemoriesResponse()
-        for report in await self._cases.status.every(caller, requests.context(request.context)):
+        for report in await self.status.every(caller, requests.context(request.context)):
             responses.report(report, reply.memories.add())
         return reply
 

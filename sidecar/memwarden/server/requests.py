@@ -28,7 +28,7 @@ from memwarden.service.erase import Order
 from memwarden.service.legs import Mode, Options
 from memwarden.service.naming import ItemName
 from memwarden.service.update import Revision
-from memwarden.v1 import learning_pb2, policy_pb2
+from memwarden.v1 import learning_pb2, memory_pb2, policy_pb2
 from memwarden.v1 import memory_pb2 as pb
 
 T = TypeVar("T")
@@ -191,7 +191,7 @@ def _principal(
     )
 
 
-def _given(message: pb.Item, prefix: str, limits: Limits) -> Given:
+def _given(message: memory_pb2.Item, prefix: str, limits: Limits) -> Given:
     return Given(
         id=message.id,
         key=message.key,

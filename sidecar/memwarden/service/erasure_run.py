@@ -20,7 +20,7 @@ from memwarden.domain.records import Change, Commit, Conflict
 from memwarden.domain.scope import Scope, Tier
 from memwarden.domain.values import SECOND, Micros
 from memwarden.gate.call import Call, Docket, permit_within
-from memwarden.gate.erasing import Erasing
+from memwarden.gate.erasing import Erasing, remainder
 from memwarden.gate.gate import Gate
 from memwarden.service.knowledge.base import Knowledge
 from memwarden.service.knowledge.erasure import is_section, part_in
@@ -280,7 +280,7 @@ class Run:
         visit.items_left.pop(item.id, None)
         if self._is_rewritten(item):
             visit.leave(item, Cause.REWRITTEN)
-        elif subject.remainder(item) != item:
+        elif remainder(subject, item) != item:
             return True
         elif subject.edited(item):
             visit.leave(item, Cause.SHARED)

@@ -7,6 +7,12 @@ from memwarden.domain.knowledge.repository import Library
 from memwarden.domain.placement import Placement
 from memwarden.domain.records import RecordStore
 from memwarden.gate.gate import Gate
+from memwarden.server.audit_service import AuditService
+from memwarden.server.erasure_service import ErasureService
+from memwarden.server.knowledge_service import KnowledgeService
+from memwarden.server.learning_service import LearningService
+from memwarden.server.memory_service import MemoryService
+from memwarden.server.policy_service import PolicyService
 from memwarden.service.attempts import Attempts
 from memwarden.service.audit import Audit, Trail
 from memwarden.service.cards import Cards
@@ -74,3 +80,16 @@ class UseCases:
         self.health = Health(gate, records, vocabulary)
         self.tidying = Tidying(gate, records, vocabulary, folding, attempts)
         self.memorize = Memorize(gate, records, indexer, self.store, memorizing)
+
+    def servicers(self) -> list[object]:
+        gate = self.gate
+        reads = self.search, self.get, self.listing, self.watch, self.status
+        learning = self.sharing, self.confirm, self.health, self.tidying, self.memorize
+        return [
+            MemoryService(gate, self.store, self.update, self.delete, *reads),
+            ErasureService(gate, self.erase),
+            LearningService(gate, *learning),
+            KnowledgeService(self.knowledge),
+            PolicyService(gate, self.explain),
+            AuditService(self.audit),
+        ]
