@@ -24,7 +24,7 @@ RUN /opt/memwarden/bin/pip install --no-cache-dir --no-deps .
 # stored by any other install are labelled with.
 ARG HF_ENDPOINT
 RUN HF_HOME=/opt/models /opt/memwarden/bin/python -c \
-      "from memwarden.adapters.embedding.onnx import OnnxEmbedder; OnnxEmbedder.load()" \
+      "from memwarden.inference.embedder import OnnxEmbedder; OnnxEmbedder.load()" \
  && chmod -R a+rX /opt/models /opt/memwarden
 
 FROM ${BASE_IMAGE}

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from memwarden.domain.cards.anchors import Vocabulary, anchored
-from memwarden.domain.cards.card import Card, Step
-from memwarden.domain.cards.health import advise
-from memwarden.domain.cards.outcome import Outcome
-from memwarden.domain.cards.resolution import resolve
+from memwarden.cards.anchors import anchored
+from memwarden.cards.recommendations import advise
+from memwarden.cards.resolution import Outcome, resolve
+from memwarden.cards.vocabulary import Vocabulary
+from memwarden.core.card import Card, Step
 
 PAIRS = Path(__file__).parent.parent / "tests" / "cards" / "pairs.txt"
 HALVES = ("tuning", "held-out")

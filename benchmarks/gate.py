@@ -10,13 +10,13 @@ from uuid import uuid4
 
 from benchmarks.texts import Texts
 from memwarden.app.assembly import assembled
-from memwarden.app.config import load_config
-from memwarden.app.identity import build_verifier
-from memwarden.app.secrets import Secrets
-from memwarden.domain.identity import Context
-from memwarden.domain.items import Author, Item, Origin
-from memwarden.gate.call import Call, Docket
-from memwarden.gate.document import ReadRequest
+from memwarden.config.config import load_config
+from memwarden.config.secrets import Secrets
+from memwarden.core.items import Author, Item, Origin
+from memwarden.core.principal import Context
+from memwarden.gate.call import Call, DecisionBuilder
+from memwarden.gate.policy_input import ReadRequest
+from memwarden.identity.setup import build_verifier
 from tests.support.sidecars import Site
 
 POLICIES = ["tenant-scoped-results", "no-customer-data-long-term"]
@@ -41,7 +41,7 @@ async def report() -> None:
 
             async def write(items: list[Item]) -> None:
                 writing = gate.writing(await call("store"))
-                docket = Docket(writing.call)
+                docket = DecisionBuilder(writing.call)
                 await writing.admit(docket, await writing.screen(items[0], ""), None, (), "")
                 docket.record()
 

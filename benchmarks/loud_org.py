@@ -10,7 +10,7 @@ import grpc
 import uvloop
 
 from benchmarks.texts import Texts
-from memwarden.domain.limits import Limits
+from memwarden.core.validation import Limits
 from memwarden.v1 import memory_pb2 as pb
 
 _CLIENTS = 16

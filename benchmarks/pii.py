@@ -13,10 +13,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from memwarden.adapters.pii import PresidioScanner
-from memwarden.adapters.pii.names import DEFAULT_MODEL
-from memwarden.domain.errors import SetupError
-from memwarden.domain.pii import Finding
+from memwarden.core.errors import SetupError
+from memwarden.core.pii import DEFAULT_MODEL, Finding
+from memwarden.pii.scanner import PresidioScanner
 
 STRUCTURED = ("CREDIT_CARD", "PHONE_NUMBER", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS")
 _TO_FIND = {"GPE": "LOCATION"}

@@ -13,7 +13,7 @@ import spacy
 from presidio_analyzer import AnalyzerEngine
 from presidio_analyzer.nlp_engine import SpacyNlpEngine
 
-from memwarden.adapters.pii import PresidioScanner
+from memwarden.pii.scanner import PresidioScanner
 
 _PADDINGS = (".", "a@", "1", "1 ", "-", "a.", "+1", "\u200b", "key=")
 _ROUND = 25

@@ -10,11 +10,11 @@ import sys
 import zipfile
 from pathlib import Path
 
-from memwarden.adapters.policy import opa
-from memwarden.adapters.policy.files import read_sources
-from memwarden.adapters.policy.modules import Module
-from memwarden.adapters.policy.strict import inspect
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
+from memwarden.policy import opa
+from memwarden.policy.engine import read_sources
+from memwarden.policy.modules import Module
+from memwarden.policy.strict import inspect
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -48,7 +48,7 @@ def main() -> str | None:
     arguments = parser.parse_args()
     # Another version of opa compiles to other bytes, so the one that `make` installed comes first.
     os.environ["PATH"] = os.pathsep.join([str(ROOT / ".tools/bin"), *os.get_exec_path()])
-    archive = ROOT / "sidecar/memwarden/adapters/policy/shipped.zip"
+    archive = ROOT / "sidecar/memwarden/policy/shipped.zip"
     try:
         wanted = contents(arguments.source)
     except SetupError as error:

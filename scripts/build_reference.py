@@ -16,12 +16,11 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2 as pb
 
-from memwarden.app.config import Config
-from memwarden.app.config_sources import gather
-from memwarden.app.documents import Mistakes
-from memwarden.app.json_schemas import schema_text
-from memwarden.app.secrets import SECRET_NAME
-from memwarden.app.settings import DURATION
+from memwarden.cli.admin.json_schemas import schema_text
+from memwarden.config.config import Config, gather
+from memwarden.config.documents import Mistakes
+from memwarden.config.secrets import SECRET_NAME
+from memwarden.config.types import DURATION
 
 ROOT = Path(__file__).resolve().parents[1]
 PROTOS = ROOT / "proto"

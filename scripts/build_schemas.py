@@ -7,7 +7,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from memwarden.app.json_schemas import schema_text
+from memwarden.cli.admin.json_schemas import schema_text
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -19,10 +19,10 @@ from jsonschema import Draft7Validator
 from jsonschema.exceptions import best_match
 
 from memwarden import AsyncClient
-from memwarden.app.config import load_config
-from memwarden.app.dev_key import mint
 from memwarden.app.sidecar import running
-from memwarden.domain.identity import Principal
+from memwarden.config.config import load_config
+from memwarden.core.principal import Principal
+from memwarden.identity.dev_key import mint
 from memwarden.server.http import listening
 
 Exchange = tuple[dict[str, Any], dict[str, Any]]

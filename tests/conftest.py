@@ -27,6 +27,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.support.fixtures"]  # which loads gRPC, so only after its setting above
+
 
 def pytest_collection_finish():
     """As `serve` does. A walk over all that the tests import would outlast a sidecar's timeouts."""
@@ -45,13 +47,3 @@ def postgres():
 def redis():
     with Redis() as server:
         yield server
-
-
-@pytest.fixture
-async def site(tmp_path):
-    """On SQLite."""
-    from tests.support.sidecars import Site  # which loads gRPC, so only after its setting above
-
-    site = Site(tmp_path)
-    yield site
-    await site.close()

@@ -13,7 +13,7 @@ from benchmarks.peers.contenders import ROOT, Rig, memwarden, peer
 from benchmarks.peers.exact import Exact
 from benchmarks.peers.race import Race
 from benchmarks.peers.workloads import HALF, TENFOLD, A, B, Corpus, Workload
-from memwarden.adapters.embedding.onnx import OnnxEmbedder
+from memwarden.inference.embedder import OnnxEmbedder
 from tests.support.postgres import Postgres
 
 # Each names its contenders, the first of which is compared with the others.

@@ -20,7 +20,7 @@ from benchmarks.peers import embedding, timing
 from benchmarks.peers.bulk import copy_in
 from benchmarks.peers.workloads import BUCKETS, TENFOLD, Corpus, Workload
 from memwarden import AsyncClient, Draft
-from memwarden.app.config import MemoryConfig
+from memwarden.config.config import MemoryConfig
 from tests.support.processes import serving
 from tests.support.sidecars import MODEL, Site, manifest
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from memwarden.adapters.embedding.encoder import Encoder
+from memwarden.inference.embedder import Encoder
 
 _TABLE: dict[str, np.ndarray] = {}
 _encode = Encoder.encode

@@ -11,9 +11,8 @@ import numpy as np
 from benchmarks.peers.contenders import Memwarden
 from benchmarks.peers.workloads import BUCKETS, Corpus, Shelf, Workload
 from memwarden import Field
-from memwarden.adapters.embedding.onnx import OnnxEmbedder
-from memwarden.adapters.stores.postings import K1, MOST_RELATIVE_LENGTH, B
-from memwarden.domain.analysis import Analyser
+from memwarden.core.analysis import K1, MOST_RELATIVE_LENGTH, Analyser, B
+from memwarden.inference.embedder import OnnxEmbedder
 
 DEPTH = 20
 _HALF_FLOAT = 5e-4

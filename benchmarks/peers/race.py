@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.peers.workloads import ITEM_WORDS, QUERY_WORDS, Workload
 from benchmarks.texts import Texts
-from memwarden.adapters.embedding.onnx import OnnxEmbedder
+from memwarden.inference.embedder import OnnxEmbedder
 
 _ROUND, _CROWD_ROUND, _WARM_UP = 10, 80, 50
 

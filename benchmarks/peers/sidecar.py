@@ -16,13 +16,13 @@ from typing import Any
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 from benchmarks.peers import embedding
-from memwarden.adapters.identity.verifier import TokenVerifier
-from memwarden.adapters.stores.routed import RoutedRecords
 from memwarden.cli.main import main
-from memwarden.gate.audit import AuditLog
+from memwarden.gate.audit_log import AuditLog
 from memwarden.gate.pii import PiiGuardian
 from memwarden.gate.rego import Rego
-from memwarden.service.indexer import Indexer
+from memwarden.identity.verifier import TokenVerifier
+from memwarden.memory.indexer import Indexer
+from memwarden.storage.routed import RoutedRecords
 
 STAGES = {
     "token": [(TokenVerifier, "check")],

@@ -15,7 +15,7 @@ import psycopg
 
 from benchmarks.peers import embedding, timing
 from benchmarks.peers.workloads import BUCKETS, WORKLOADS, Corpus, Workload
-from memwarden.adapters.embedding.onnx import OnnxEmbedder
+from memwarden.inference.embedder import OnnxEmbedder
 
 LIMIT = 10
 DIMENSIONS = 384

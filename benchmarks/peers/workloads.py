@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.texts import Texts
-from memwarden.adapters.embedding.onnx import OnnxEmbedder
+from memwarden.inference.embedder import OnnxEmbedder
 
 ITEM_WORDS, QUERY_WORDS = (8, 16), (5, 10)
 BUCKETS = 100

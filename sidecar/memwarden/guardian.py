@@ -1,6 +1,6 @@
 """What a guardian of your own is written against. See docs/guardians.md."""
 
-from memwarden.domain.decision import Hook
-from memwarden.domain.guardian import Allow, Deny, Entry, Guardian, Modify, Review, Ruling
+from memwarden.core.decision import Hook
+from memwarden.gate.guardian import Allow, Deny, Entry, Guardian, Modify, Review, Ruling
 
 __all__ = ["Allow", "Deny", "Entry", "Guardian", "Hook", "Modify", "Review", "Ruling"]

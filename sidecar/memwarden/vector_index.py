@@ -1,6 +1,6 @@
 """What a package needs to add a vector index. See docs/vector-indexes.md."""
 
-from memwarden.domain.errors import Unsuitable
-from memwarden.domain.vector_index import MOST_HITS, IndexDown, Neighbour, Point, VectorIndex
+from memwarden.core.embedding import MOST_HITS, IndexDown, Neighbour, Point, VectorIndex
+from memwarden.core.errors import Unsuitable
 
 __all__ = ["MOST_HITS", "IndexDown", "Neighbour", "Point", "Unsuitable", "VectorIndex"]

@@ -2,10 +2,10 @@
 
 import pytest
 
-from memwarden.adapters.policy import opa
-from memwarden.adapters.policy.source import Source
-from memwarden.domain.errors import SetupError
-from tests.embedding.test_hub import Hub
+from memwarden.core.errors import SetupError
+from memwarden.policy import opa
+from memwarden.policy.source import PolicyFile
+from tests.inference.test_hub import Hub
 from tests.support.relay import Relay
 
 
@@ -28,4 +28,4 @@ def test_an_opa_program_that_hangs(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(opa, "_TIMEOUT", 0.2)
     with pytest.raises(SetupError, match="`opa parse` took more than"):
-        opa.parse(Source("a.rego", "package a"))
+        opa.parse(PolicyFile("a.rego", "package a"))

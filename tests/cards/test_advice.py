@@ -3,9 +3,10 @@ import random
 import pytest
 
 from benchmarks.cards import card, collection
-from memwarden.domain.cards import health, scattered
-from memwarden.domain.cards.anchors import Vocabulary, anchored
-from memwarden.domain.cards.outcome import Remedy
+from memwarden.cards import recommendations
+from memwarden.cards.anchors import anchored
+from memwarden.cards.resolution import Remedy
+from memwarden.cards.vocabulary import Vocabulary
 
 BUILT_IN = Vocabulary()
 RESTART = "Restart billing-api in production | kubectl rollout restart deploy/billing-api"
@@ -16,7 +17,9 @@ def cards_of(lines):
 
 
 def advised(lines=(), notes=()):
-    advice = health.advise(cards_of(lines), dict(zip("abcdefgh", notes, strict=False)), BUILT_IN)
+    advice = recommendations.advise(
+        cards_of(lines), dict(zip("abcdefgh", notes, strict=False)), BUILT_IN
+    )
     assert all(each.signals for each in advice)
     return [(each.remedy, "".join(each.ids)) for each in advice]
 
@@ -64,12 +67,12 @@ def test_notes_on_two_of_a_kind_stay_apart():
 )
 def test_comparisons_grow_no_faster_than_the_cards(line, monkeypatch):
     weighed, related = (
-        counted(monkeypatch, health, "weigh"),
-        counted(monkeypatch, scattered, "_related"),
+        counted(monkeypatch, recommendations, "weigh"),
+        counted(monkeypatch, recommendations, "_related"),
     )
     lines = [line.format(number) for number in range(1000, 2000)]
     notes = {f"n{at}": each.replace(" |", ".") for at, each in enumerate(lines)}
-    advice = health.advise(cards_of(lines), notes, BUILT_IN)
+    advice = recommendations.advise(cards_of(lines), notes, BUILT_IN)
     assert 0 < len(weighed) <= 9 * len(lines)
     assert 0 < len(related) <= 6 * len(notes)
     groups = [each.ids for each in advice if each.remedy is not Remedy.REVIEW]
@@ -80,31 +83,33 @@ def test_comparisons_grow_no_faster_than_the_cards(line, monkeypatch):
 
 
 def test_only_the_best_groups_of_notes_are_distilled(monkeypatch):
-    tried = counted(monkeypatch, scattered, "gathered")
+    tried = counted(monkeypatch, recommendations, "gathered")
     notes = {}
     for at in range(100, 140):
         notes[f"a{at}"] = f"Conveyor{at} jams at gate{at}."
         notes[f"b{at}"] = f"To fix it, oil gate{at} of conveyor{at}."
-    every = health.advise({}, notes, BUILT_IN)
+    every = recommendations.advise({}, notes, BUILT_IN)
     assert len(every) == len(tried) > 3
     tried.clear()
-    assert (health.advise({}, notes, BUILT_IN, 3), len(tried)) == (every[:3], 3)
+    assert (recommendations.advise({}, notes, BUILT_IN, 3), len(tried)) == (every[:3], 3)
 
 
 def test_notes_that_share_only_common_words_are_not_distilled(monkeypatch):
-    tried, chance = counted(monkeypatch, scattered, "gathered"), random.Random(1)
+    tried, chance = counted(monkeypatch, recommendations, "gathered"), random.Random(1)
     common = "customer invoice report meeting budget office server ticket"
 
     def word():
         return "".join(chance.choices("bcdfgklmnprt", k=8))
 
     notes = {str(at): " ".join([common, *(word() for _ in range(12))]) for at in range(400)}
-    assert (health.advise({}, notes, BUILT_IN), tried) == ([], [])
+    assert (recommendations.advise({}, notes, BUILT_IN), tried) == ([], [])
 
 
 def test_copies_are_found_however_far_apart():
     cards, _ = collection(900)
-    merges = [each for each in health.advise(cards, {}, BUILT_IN) if each.remedy is Remedy.MERGE]
+    merges = [
+        each for each in recommendations.advise(cards, {}, BUILT_IN) if each.remedy is Remedy.MERGE
+    ]
     group_of = {name: each.ids for each in merges for name in each.ids}
     first = {}
     copies = [(first.setdefault(repr(each), name), name) for name, each in cards.items()]

@@ -4,12 +4,12 @@ import pytest
 from pydantic import ValidationError
 
 from benchmarks.cards import card, read_pairs
-from memwarden.app.config_cards import CardsConfig
-from memwarden.domain.cards.anchors import Vocabulary, anchored
-from memwarden.domain.cards.card import Anchor, ToolCall
-from memwarden.domain.cards.markdown import parse, render
-from memwarden.domain.cards.outcome import Outcome
-from memwarden.domain.cards.resolution import compare
+from memwarden.cards.anchors import anchored
+from memwarden.cards.markdown import parse, render
+from memwarden.cards.resolution import Outcome, compare
+from memwarden.cards.vocabulary import Vocabulary
+from memwarden.config.sections import CardsConfig
+from memwarden.core.card import Anchor, ToolCall
 
 BUILT_IN = Vocabulary()
 

@@ -1,11 +1,10 @@
 from dataclasses import replace
 
-from memwarden.domain.cards.card import Card, Step
-from memwarden.domain.cards.credit import credited, rewritten, without
-from memwarden.domain.cards.items import absorbing, as_card, card_of
-from memwarden.domain.items import Author, Item, Origin
-from memwarden.domain.lineage import lineage_of, lineage_text
-from memwarden.domain.scope import Scope, Tier
+from memwarden.cards.credit import credited, rewritten, without
+from memwarden.cards.merge import absorbing, as_card, card_of
+from memwarden.core.card import Card, Step
+from memwarden.core.items import Author, Item, Origin, lineage_of, lineage_text
+from memwarden.core.scopes import Scope, Tier
 
 A, B, C = (Author("acme", user=name) for name in "abc")
 ORG = Scope("m", "acme", Tier.ORG)

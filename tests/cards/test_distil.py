@@ -6,9 +6,9 @@ from hypothesis import given as for_all
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from memwarden.domain.cards.card import Anchor, Card, Step, ToolCall
-from memwarden.domain.cards.distil import distil, gathered
-from memwarden.domain.cards.markdown import parse, render
+from memwarden.cards.distil import distil, gathered
+from memwarden.cards.markdown import parse, render
+from memwarden.core.card import Anchor, Card, Step, ToolCall
 
 # Each text, with a phrase of each of its steps, and of each entry that belongs elsewhere.
 WRITTEN = [

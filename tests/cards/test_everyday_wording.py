@@ -2,12 +2,12 @@
 
 import pytest
 
-from memwarden.domain.cards.anchors import Vocabulary, anchored
-from memwarden.domain.cards.distil import distil
-from memwarden.domain.cards.markdown import render
-from memwarden.domain.cards.outcome import Outcome
-from memwarden.domain.cards.relevance import vague_matches
-from memwarden.domain.cards.resolution import compare
+from memwarden.cards.anchors import anchored
+from memwarden.cards.distil import distil
+from memwarden.cards.markdown import render
+from memwarden.cards.relevance import vague_matches
+from memwarden.cards.resolution import Outcome, compare
+from memwarden.cards.vocabulary import Vocabulary
 
 # Each text, with the end of its title and the start of each step.
 FIXES = [

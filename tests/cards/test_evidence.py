@@ -1,7 +1,7 @@
 import pytest
 
-from memwarden.domain.cards.card import ToolCall
-from memwarden.domain.cards.evidence import is_memory_tool, path_of, proves_success
+from memwarden.cards.distil import is_memory_tool, path_of, proves_success
+from memwarden.core.card import ToolCall
 
 
 def ran(command, output="", *, ok=True):

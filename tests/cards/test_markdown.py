@@ -1,9 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memwarden.adapters.pii import PresidioScanner
-from memwarden.domain.cards.card import Anchor, Card, Step
-from memwarden.domain.cards.markdown import one_line, parse, render, tidy
+from memwarden.cards.markdown import one_line, parse, render, tidy
+from memwarden.core.card import Anchor, Card, Step
+from memwarden.pii.scanner import PresidioScanner
 
 FORGERIES = ["\n", "\r", "\u2028", "\x0c", "\x85", " ", "    ", "\t", "## Steps", "## Facts", "# "]
 FORGERIES += ["Status: verified", "Scenario: x", "**Unverified:** ", "**Unverified:**", "1. ", "- "]

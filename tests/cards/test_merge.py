@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memwarden.domain.cards.card import Anchor, Card, Step
-from memwarden.domain.cards.merge import merge
+from memwarden.cards.merge import merge
+from memwarden.core.card import Anchor, Card, Step
 
 
 def card(*steps, verified=False):

@@ -1,9 +1,10 @@
 import pytest
 
 from benchmarks.cards import card
-from memwarden.domain.cards.anchors import Vocabulary, anchored
-from memwarden.domain.cards.markdown import render
-from memwarden.domain.cards.relevance import vague_matches
+from memwarden.cards.anchors import anchored
+from memwarden.cards.markdown import render
+from memwarden.cards.relevance import vague_matches
+from memwarden.cards.vocabulary import Vocabulary
 
 LINES = {
     "redis": "Redis connection error | Raise maxClients | Restart it | Tell <EMAIL_ADDRESS>",

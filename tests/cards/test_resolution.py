@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.cards import HALVES, card, outcomes, read_pairs
-from memwarden.domain.cards.anchors import Vocabulary, anchored
-from memwarden.domain.cards.card import Anchor
-from memwarden.domain.cards.outcome import Bearing, Outcome
-from memwarden.domain.cards.resolution import compare, resolve
+from memwarden.cards.anchors import anchored
+from memwarden.cards.resolution import Bearing, Outcome, compare, resolve
+from memwarden.cards.vocabulary import Vocabulary
+from memwarden.core.card import Anchor
 
 BUILT_IN = Vocabulary()
 PAIRS = read_pairs()

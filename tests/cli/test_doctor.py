@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 import typer
 
-from memwarden.app.doctor.round import examine
-from memwarden.cli.doctor_calls import call
+from memwarden.cli.doctor.calls import call
+from memwarden.cli.doctor.runner import examine
 from memwarden.cli.main import build_app
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
 from tests.support.aos import remote_guardian
 from tests.support.bundles import bundle_server, make_key, opa_build
 from tests.support.certificates import Ca
@@ -198,7 +198,7 @@ async def test_a_postgresql_that_is_set_up_wrongly(site, monkeypatch):
 
     with monkeypatch.context() as patch:
         late = SimpleNamespace(time=lambda: time.time() - 3600)
-        patch.setattr("memwarden.adapters.stores.postgres.examining.time", late)
+        patch.setattr("memwarden.storage.postgres.diagnostics.time", late)
         assert (await doctor(site)).has("warn database: its clock is 3", "s ahead of")
 
     await site.query("ALTER TABLE items NO FORCE ROW LEVEL SECURITY")

@@ -234,7 +234,7 @@ async def test_a_script_is_exact_in_a_pipe_and_text_on_a_terminal(run, on_a_term
 
 
 async def test_a_search_says_when_hits_were_left_out(run, agent, monkeypatch):
-    monkeypatch.setattr("memwarden.service.knowledge.search.ITEM_BUDGET", 10_000)
+    monkeypatch.setattr("memwarden.knowledge.search.ITEM_BUDGET", 10_000)
     await agent.write_files({"a.md": "beacon one", "b.md": "beacon two"})
     assert [(await agent.search_files("beacon", limit=n)).truncated for n in (1, 2)] == [
         False,

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from memwarden.cli.main import build_app
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
 from tests.support.programs import program
 
 WHO = "principal: {org: acme, user: u}\n"

@@ -52,3 +52,9 @@ def connect(request):
 @pytest.fixture
 def client(connect, sidecar):
     return connect(sidecar.address, token="own")
+
+
+@pytest.fixture
+def site(sqlite_site):
+    """No store has a part in these tests."""
+    return sqlite_site

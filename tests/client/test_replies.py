@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import memwarden
 from memwarden import Decision, Denied, InvalidArgument, Item, Reason, Redaction
-from memwarden.client.values import from_struct, to_struct
+from memwarden.client.messages import from_struct, to_struct
 from memwarden.v1 import memory_pb2 as pb
 from tests.support.scripted_sidecar import refusal
 

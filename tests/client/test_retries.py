@@ -5,7 +5,7 @@ import grpc
 import pytest
 
 from memwarden import DeadlineExceeded, ResourceExhausted, Unavailable
-from memwarden.client.attempts import Attempts
+from memwarden.client.retries import CallRetries
 from tests.support.scripted_sidecar import ScriptedSidecar, refusal
 
 REPEATABLE = [("store_batch", ["a"])] + [
@@ -20,8 +20,8 @@ def cut_off(context):
 @pytest.fixture
 def pauses(monkeypatch):
     """The pauses that the client chose, which it is then spared."""
-    chosen, choose = [], Attempts.pause_after
-    monkeypatch.setattr(Attempts, "pause_after", lambda *args: chosen.append(choose(*args)) or 0)
+    chosen, choose = [], CallRetries.pause_after
+    monkeypatch.setattr(CallRetries, "pause_after", lambda *args: chosen.append(choose(*args)) or 0)
     return chosen
 
 
@@ -46,7 +46,7 @@ def test_an_erasure_that_may_have_happened_is_not(client, sidecar, failure):
 
 
 def test_an_erasure_that_never_left_is_retried(connect, vacant, monkeypatch):
-    sidecar, choose = ScriptedSidecar(), Attempts.pause_after
+    sidecar, choose = ScriptedSidecar(), CallRetries.pause_after
     with ExitStack() as stack:
 
         def start_at_the_first_failure(*args):
@@ -54,7 +54,7 @@ def test_an_erasure_that_never_left_is_retried(connect, vacant, monkeypatch):
                 stack.enter_context(sidecar.serving(vacant))
             return choose(*args)
 
-        monkeypatch.setattr(Attempts, "pause_after", start_at_the_first_failure)
+        monkeypatch.setattr(CallRetries, "pause_after", start_at_the_first_failure)
         connect(vacant, retries=10).erase(user="u1")
     assert len(sidecar.calls) == 1
 

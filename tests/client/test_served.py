@@ -6,8 +6,8 @@ from contextlib import aclosing
 import pytest
 
 from memwarden import AsyncClient, Client, NotFound, Unauthenticated
-from memwarden.app.dev_key import mint
-from memwarden.domain.identity import Principal
+from memwarden.core.principal import Principal
+from memwarden.identity.dev_key import mint
 from tests.support.sidecars import manifest
 
 MEMORIES = [manifest("board", type="blackboard"), manifest("log", type="episodic")]

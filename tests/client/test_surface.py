@@ -50,5 +50,5 @@ def test_the_package_alone_loads_no_grpc():
 
 
 def test_the_client_loads_nothing_of_the_sidecar():
-    heavy = {"numpy", "pydantic", "aiohttp", "asyncpg", "rich", "typer", "memwarden.domain"}
+    heavy = {"numpy", "pydantic", "aiohttp", "asyncpg", "rich", "typer", "memwarden.core"}
     assert heavy.isdisjoint(loaded_by("from memwarden import Client"))

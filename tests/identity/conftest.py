@@ -5,9 +5,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from memwarden.app.config import load_config
-from memwarden.app.identity import build_verifier
-from memwarden.app.secrets import Secrets
+from memwarden.config.config import load_config
+from memwarden.config.secrets import Secrets
+from memwarden.identity.setup import build_verifier
 from tests.identity.issuers import Cluster, Login
 from tests.identity.signing import ISSUER, JwksServer
 from tests.support.certificates import Ca
@@ -60,3 +60,9 @@ def cluster(tmp_path):
 def _no_client_variables(monkeypatch):
     for name in [name for name in os.environ if name.startswith("MEMWARDEN_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def site(sqlite_site):
+    """No store has a part in these tests."""
+    return sqlite_site

@@ -9,13 +9,13 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from memwarden.app.config import load_config
-from memwarden.app.dev_key import load_key, mint
-from memwarden.app.identity import build_verifier
-from memwarden.app.secrets import Secrets
-from memwarden.cli.token import token as token_command
-from memwarden.domain.errors import SetupError, Unauthenticated
-from memwarden.domain.identity import Principal
+from memwarden.cli.tokens import token as token_command
+from memwarden.config.config import load_config
+from memwarden.config.secrets import Secrets
+from memwarden.core.errors import SetupError, Unauthenticated
+from memwarden.core.principal import Principal
+from memwarden.identity.dev_key import load_key, mint
+from memwarden.identity.setup import build_verifier
 
 USER = Principal("acme", "u1")
 
@@ -65,7 +65,7 @@ def test_the_command_refuses_what_would_make_a_wrong_token(tmp_path, bad):
 
 
 def test_minting_imports_nothing_heavy():
-    script = "import sys, memwarden.cli.token, memwarden.app.dev_key; print(*sys.modules)"
+    script = "import sys, memwarden.cli.tokens, memwarden.identity.dev_key; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"jwt", "cryptography", "pydantic", "yaml", "aiohttp", "asyncio"} & set(loaded)
 

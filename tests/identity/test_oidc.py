@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from memwarden import AsyncClient, Unauthenticated, Unavailable
-from memwarden.app.tls import Tls
+from memwarden.config.tls import Tls
 from tests.identity.issuers import ACCOUNT
 from tests.identity.signing import ABSENT, Signer
 from tests.support.manual import block

@@ -7,14 +7,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from memwarden.domain.errors import Unauthenticated
-from memwarden.domain.workload_ids import (
-    IdPattern,
-    is_linkerd_name,
-    is_service_account,
-    is_spiffe_id,
-)
-from memwarden.server.mesh_headers import from_l5d, from_xfcc
+from memwarden.core.errors import Unauthenticated
+from memwarden.core.principal import IdPattern, is_linkerd_name, is_service_account, is_spiffe_id
+from memwarden.server.listeners import from_l5d, from_xfcc
 
 VICTIM = "spiffe://td/victim"
 labels = st.text(string.ascii_lowercase + string.digits + "-", min_size=1, max_size=8)

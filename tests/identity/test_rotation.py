@@ -4,7 +4,7 @@ import jwt
 import pytest
 from aiohttp import web
 
-from memwarden.domain.errors import Refusal, Unauthenticated, Unavailable
+from memwarden.core.errors import Refusal, Unauthenticated, Unavailable
 from tests.identity.signing import Signer, claims
 
 OLD, NEW = Signer("old"), Signer("new")

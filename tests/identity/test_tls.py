@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from memwarden import AsyncClient, Client, InvalidArgument, Unauthenticated, Unavailable
-from memwarden.domain.errors import SetupError
-from memwarden.server import peers
+from memwarden.core.errors import SetupError
+from memwarden.server import listeners
 from tests.support import processes
 from tests.support.certificates import PEM, Ca, project
 from tests.support.sidecars import manifest
@@ -77,7 +77,7 @@ async def test_an_open_connection_does_not_outlive_its_certificate(site, ca, mon
     served = await site.start(tls=ca.server(), **MAPPED)
     async with AsyncClient(served.address, **ca.client(SUPPORT, seconds=3600)) as client:
         await client.list()
-        monkeypatch.setattr(peers, "time", SimpleNamespace(time=lambda: time.time() + 3700))
+        monkeypatch.setattr(listeners, "time", SimpleNamespace(time=lambda: time.time() + 3700))
         with pytest.raises(Unauthenticated, match="certificate has expired"):
             await client.list()
 

@@ -9,12 +9,11 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from memwarden.adapters.identity.claims import ClaimRules
-from memwarden.adapters.identity.key_sources import FixedKeys
-from memwarden.adapters.identity.keys import keys_from_pem
-from memwarden.adapters.identity.verifier import Issuer, TokenVerifier
-from memwarden.domain.errors import SetupError, Unauthenticated
-from memwarden.domain.identity import Principal
+from memwarden.core.errors import SetupError, Unauthenticated
+from memwarden.core.principal import Principal
+from memwarden.identity.claims import ClaimRules
+from memwarden.identity.keys import FixedKeys, keys_from_pem
+from memwarden.identity.verifier import Issuer, TokenVerifier
 from tests.identity.signing import ABSENT, ISSUER, Signer, claims
 
 SIGNER = Signer()

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from memwarden.app.config import load_config
-from memwarden.domain.errors import SetupError
+from memwarden.config.config import load_config
+from memwarden.core.errors import SetupError
 from tests.support.workloads import BY_PATH, PROXY, SUPPORT
 
 TLS = {"cert_file": "c", "client_ca_file": "ca"}

@@ -10,15 +10,15 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from memwarden import AsyncClient, Denied, InvalidArgument, PermissionDenied, Unauthenticated
-from memwarden.app import workloads
-from memwarden.app.config import load_config
-from memwarden.app.identity import build_verifier
-from memwarden.app.secrets import Secrets
-from memwarden.app.tls import Tls
+from memwarden.client.retries import Watching
 from memwarden.client.tokens import Tokens
-from memwarden.client.watching import Watching
-from memwarden.domain import errors
-from memwarden.domain.identity import Principal
+from memwarden.config.config import load_config
+from memwarden.config.secrets import Secrets
+from memwarden.config.tls import Tls
+from memwarden.core import errors
+from memwarden.core.principal import Principal
+from memwarden.identity import setup
+from memwarden.identity.setup import build_verifier
 from memwarden.server import dispatch
 from tests.identity.issuers import ACCOUNT, BY_ACCOUNT
 from tests.identity.signing import ABSENT, Signer
@@ -285,8 +285,8 @@ async def test_a_pod_needs_only_a_rule(verifier_of, cluster, ca, tmp_path, monke
     server = TestServer(app, host="127.0.0.1")
     await server.start_server(ssl=Tls("", None, *files, serving=True).context())
     url, pod = str(server.make_url("/jwks")), tmp_path / "pod"
-    monkeypatch.setattr(workloads, "_POD_ACCOUNT", pod)
-    monkeypatch.setattr(workloads, "_POD_JWKS_URL", url)
+    monkeypatch.setattr(setup, "_POD_ACCOUNT", pod)
+    monkeypatch.setattr(setup, "_POD_JWKS_URL", url)
 
     def verifier(**settings):
         return verifier_of(workloads={"rules": [BY_ACCOUNT], "cluster": settings})

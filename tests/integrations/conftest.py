@@ -58,3 +58,9 @@ def files(sidecar):
         "notes/shipping.md": "# Shipping\n\nParcels leave on Tuesdays.\n",
     }
     sidecar.client(user="admin", roles=["org-admin"]).write_files(written, tier="org")
+
+
+@pytest.fixture
+def site(sqlite_site):
+    """No store has a part in these tests."""
+    return sqlite_site

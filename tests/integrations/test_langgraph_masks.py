@@ -4,8 +4,8 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from memwarden import Client
-from memwarden.domain import langgraph
-from memwarden.integrations import langgraph_items, langgraph_text
+from memwarden.gate import langgraph as gate_langgraph
+from memwarden.integrations import langgraph
 from memwarden.integrations.langgraph import MemwardenStore
 from tests.support.sidecars import Site
 
@@ -33,9 +33,9 @@ def test_a_masked_field_is_neither_shown_nor_found_in_the_copy(client):
     store.put(("staff",), "read", VALUE | {"read": True})
     store.put(("staff",), "write", VALUE | {"write": True})
     # As 0.1.0 stored it under a patch on writes: the fields masked, and the copy not.
-    fields = langgraph_items.fields_of(("staff",), "old", VALUE | {"pay": "***", "text": "***"})
-    key = langgraph_items.item_key(("staff",), "old")
-    client.store(langgraph_text.text_of(VALUE, ["$"]), key=key, fields=fields)
+    fields = langgraph.fields_of(("staff",), "old", VALUE | {"pay": "***", "text": "***"})
+    key = langgraph.item_key(("staff",), "old")
+    client.store(langgraph.text_of(VALUE, ["$"]), key=key, fields=fields)
 
     found = [hit.item for hit in client.search("engineer")]
     for items in (found, client.list().items, [client.get(each.id).item for each in found]):
@@ -45,10 +45,10 @@ def test_a_masked_field_is_neither_shown_nor_found_in_the_copy(client):
 
 
 def test_the_gate_reads_a_copy_as_the_store_writes_it(agent):
-    assert langgraph.VAGUE_NAMES == langgraph_text._VAGUE_NAMES
+    assert gate_langgraph.VAGUE_NAMES == langgraph._VAGUE_NAMES
     value = {"a": ["x", {"text": "y\n\nz ", "b": {"0": "x"}}], "data": {"old": "a: x"}, "c": "\nw"}
     MemwardenStore(agent).put(("n",), "k", value)
-    assert agent.list().items[0].content == langgraph_text.text_of(value, ["$"])
+    assert agent.list().items[0].content == langgraph.text_of(value, ["$"])
 
 
 def test_an_untrusted_put_hides_no_broader_item(sidecar):

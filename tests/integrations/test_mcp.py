@@ -11,8 +11,8 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from memwarden.app.dev_key import mint
-from memwarden.domain.identity import Principal
+from memwarden.core.principal import Principal
+from memwarden.identity.dev_key import mint
 from tests.support import processes
 
 AGENT = {"user": "u1", "agent": "helper"}

@@ -1,7 +1,7 @@
 """Bytes leave by git and as a skill's data, so the gate judges each way in which they read."""
 
-from memwarden.domain.knowledge.content import Content
-from memwarden.service.knowledge import writes
+from memwarden.knowledge import writes
+from memwarden.knowledge.files import Content
 from tests.support.file_writes import ADMIN, Files, everything, refused
 from tests.support.git import LISTENING, Editor
 

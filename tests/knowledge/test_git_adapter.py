@@ -7,15 +7,14 @@ from uuid import uuid4
 
 import pytest
 
-from memwarden.adapters.git import packs
-from memwarden.adapters.git.bundles import Bundle
-from memwarden.adapters.git.objects import FILE, FOLDER, CommitText, tree_of
-from memwarden.adapters.git.packs import BLOB, COMMIT, TREE, Object
-from memwarden.adapters.git.repository import Repository
-from memwarden.domain.errors import Invalid
-from memwarden.domain.items import Author, Origin
-from memwarden.domain.knowledge.repository import Body, Stamp
-from memwarden.domain.scope import Scope, Tier
+from memwarden.core.errors import Invalid
+from memwarden.core.items import Author, Origin
+from memwarden.core.scopes import Scope, Tier
+from memwarden.knowledge.git import packs
+from memwarden.knowledge.git.objects import FILE, FOLDER, CommitText, tree_of
+from memwarden.knowledge.git.packs import BLOB, COMMIT, TREE, Bundle, GitObject
+from memwarden.knowledge.git.repository import Repository
+from memwarden.knowledge.repository import FileBody, Stamp
 from tests.support.git import LISTENING, Editor, Git
 
 STAMP = Stamp(Author("acme", "an <odd>\nname"), next(iter(Origin)), 1_700_000_000_000_000)
@@ -60,7 +59,7 @@ def stored(update):
 
 
 def written(repository, **files):
-    edits = {path: text and Body(text.encode()) for path, text in files.items()}
+    edits = {path: text and FileBody(text.encode()) for path, text in files.items()}
     return stored(repository.commit(edits, "Edit", STAMP))
 
 
@@ -75,7 +74,7 @@ def pushed(git, repository=EMPTY):
 
 
 def crafted(tree, *objects, text=None):
-    commit = Object(COMMIT, text) if text else CommitText.by(STAMP, tree.id, [], "Edit").object()
+    commit = GitObject(COMMIT, text) if text else CommitText.by(STAMP, tree.id, [], "Edit").object()
     return packs.packed(map(packs.entry, [commit, tree, *objects])), commit.id, STAMP
 
 
@@ -83,7 +82,7 @@ def test_writes_make_a_history_that_git_accepts(cloned):
     repository = written(EMPTY, **{"a": "file", "a.b": "sorts between", "c/d/e": "deep"})
     repository = written(repository, **{"a": None, "a/b": "now a folder"})
     repository = written(repository, **{"c/d/e": None, "c": "now a file"})
-    repository = stored(repository.commit({"run": Body(b"", executable=True)}, "Edit", STAMP))
+    repository = stored(repository.commit({"run": FileBody(b"", executable=True)}, "Edit", STAMP))
     assert cloned(repository)("ls-files").split() == ["a.b", "a/b", "c", "run"]
     assert cloned(written(repository, **dict.fromkeys(repository.files)))("ls-files") == ""
 
@@ -178,14 +177,14 @@ def test_a_file_that_a_merge_takes_from_another_parent_keeps_its_author(git):
 
 
 def test_objects_that_the_head_does_not_need_are_not_kept():
-    blob, stowaway = Object(BLOB, b"a"), Object(BLOB, b"unjudged")
+    blob, stowaway = GitObject(BLOB, b"a"), GitObject(BLOB, b"unjudged")
     update = EMPTY.receive(*crafted(tree_of({b"a": (FILE, blob.id)}), blob, stowaway))
     assert stowaway.id not in update.after.entries
     assert blob.id in update.after.entries
 
 
 def test_what_fsck_would_fault_is_refused():
-    blob = Object(BLOB, b"a")
+    blob = GitObject(BLOB, b"a")
     raw, good = bytes.fromhex(blob.id), tree_of({b"a": (FILE, blob.id)})
     for data in (
         b"100644 b\0%s100644 a\0%s" % (raw, raw),
@@ -200,7 +199,7 @@ def test_what_fsck_would_fault_is_refused():
         b"100644 a\0" + raw[:9],
     ):
         with pytest.raises(Invalid, match="is refused at commit"):
-            EMPTY.receive(*crafted(Object(TREE, data), blob, good))
+            EMPTY.receive(*crafted(GitObject(TREE, data), blob, good))
     for person in ("A <> 01 +0000", "A <> 1\u0661 +0000", "A <> 1", "A<> 1 +0000"):
         text = f"tree {good.id}\nauthor {person}\ncommitter {person}\n\nEdit".encode()
         with pytest.raises(Invalid, match="no well-formed commit"):
@@ -209,7 +208,7 @@ def test_what_fsck_would_fault_is_refused():
 
 @pytest.mark.parametrize(("width", "cause"), [(10, "changed paths"), (1, "levels")])
 def test_trees_that_name_each_other_into_billions_of_paths_are_refused(width, cause):
-    objects = [Object(BLOB, b"a")]
+    objects = [GitObject(BLOB, b"a")]
     for level in range(12 if width > 1 else 3000):
         entry = (FOLDER if level else FILE, objects[-1].id)
         objects.append(tree_of({b"%d" % n: entry for n in range(width)}))

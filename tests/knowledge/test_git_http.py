@@ -8,7 +8,7 @@ import random
 import aiohttp
 import pytest
 
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
 from tests.support.aos import Authority
 from tests.support.git import LISTENING, Editor, Git
 from tests.support.sidecars import eventually, manifest

@@ -9,14 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memwarden.adapters.git import packs
-from memwarden.adapters.git.packs import BLOB, COMMIT, Object
-from memwarden.domain.errors import Invalid
-from memwarden.server import git_wire as wire
+from memwarden.core.errors import Invalid
+from memwarden.knowledge.git import http, packs
+from memwarden.knowledge.git.packs import BLOB, COMMIT, GitObject
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
-BASE = Object(BLOB, b"A page that is long enough to be worth a delta. " * 8)
-NEXT = Object(BLOB, BASE.data + b"More.")
+BASE = GitObject(BLOB, b"A page that is long enough to be worth a delta. " * 8)
+NEXT = GitObject(BLOB, BASE.data + b"More.")
 PACK = packs.packed([packs.entry(NEXT, (BASE.id, BASE)), packs.entry(BASE)])
 ID = "a" * 40
 WANTS = f"0040want {ID} side-band-64k\n00000032have {ID}\n0009done\n".encode()
@@ -60,13 +59,13 @@ def test_a_damaged_delta_is_refused_or_gives_the_size_it_declares(delta):
 @seeded
 @given(st.binary(max_size=300), st.binary(max_size=300), st.binary(max_size=300))
 def test_our_deltas_give_back_what_they_were_made_from(shared, old, new):
-    base, made = (Object(BLOB, shared * 300 + middle + shared) for middle in (old, new))
+    base, made = (GitObject(BLOB, shared * 300 + middle + shared) for middle in (old, new))
     entry = packs.entry(made, (base.id, base))
     assert packs.unpacked(packs.packed([entry]), lambda _: base) == {made.id: made}
 
 
 def test_a_small_pack_that_would_unpack_to_gigabytes_is_refused():
-    base, copy = Object(BLOB, bytes(0x10000)), b"\x80" * 200_000
+    base, copy = GitObject(BLOB, bytes(0x10000)), b"\x80" * 200_000
     for declared, cause in [(0x10000 * len(copy), "once it's unpacked"), (1, "damaged")]:
         delta = packs._number(0x10000) + packs._number(declared) + copy
         with pytest.raises(Invalid, match=cause):
@@ -80,26 +79,26 @@ def test_a_small_pack_that_would_unpack_to_gigabytes_is_refused():
 
 
 def test_a_delta_cannot_copy_from_a_stored_commit():
-    commit = Object(COMMIT, BASE.data)
-    pack = packs.packed([packs.entry(Object(COMMIT, NEXT.data), (commit.id, commit))])
+    commit = GitObject(COMMIT, BASE.data)
+    pack = packs.packed([packs.entry(GitObject(COMMIT, NEXT.data), (commit.id, commit))])
     with pytest.raises(Invalid, match="incomplete"):
         packs.unpacked(pack, lambda _: commit)
 
 
 def test_whole_requests_are_read():
-    assert wire.read_wants(WANTS) == wire.Wants(ID, [ID], done=True, banded=True)
-    assert wire.read_moves(MOVES).pack == b"PACK"
+    assert http.read_wants(WANTS) == http.Wants(ID, [ID], done=True, banded=True)
+    assert http.read_moves(MOVES).pack == b"PACK"
     with pytest.raises(Invalid, match="lines"):
-        wire.read_wants(b"0000" * (wire.LINES + 1))
+        http.read_wants(b"0000" * (http.LINES + 1))
 
 
 @seeded
 @given(damaged(WANTS), damaged(MOVES))
 def test_a_damaged_request_is_refused_or_gives_whole_ids(wants, moves):
     names = []
-    if read := outcome(wire.read_wants, wants):
+    if read := outcome(http.read_wants, wants):
         names += [read.want, *read.haves]
-    if sent := outcome(wire.read_moves, moves):
+    if sent := outcome(http.read_moves, moves):
         names += [each.new for each in sent.moves]
-        assert list(wire.report({each.ref: each.problem for each in sent.moves}, banded=True))
+        assert list(http.report({each.ref: each.problem for each in sent.moves}, banded=True))
     assert all(len(bytes.fromhex(name)) == 20 for name in names)

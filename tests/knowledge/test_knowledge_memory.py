@@ -5,9 +5,9 @@ import os
 import pytest
 
 from memwarden import FailedPrecondition
-from memwarden.app.config import load_config
-from memwarden.app.scan import scanner_for
-from memwarden.domain.reach import Reach
+from memwarden.cli.admin.scan import scanner_for
+from memwarden.config.config import load_config
+from memwarden.core.reach import Reach
 from tests.support import processes
 from tests.support.file_writes import (
     ADMIN,

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from memwarden.adapters.git.library import GitLibrary
-from memwarden.adapters.stores.postgres.eraser import PostgresEraser
-from memwarden.adapters.stores.sqlite.eraser import SqliteEraser
+from memwarden.knowledge.git.library import GitRepositories
+from memwarden.storage.postgres.upkeep import PostgresEraser
+from memwarden.storage.sqlite.upkeep import SqliteEraser
 from tests.support.file_writes import (
     ADMIN,
     COPY,
@@ -181,7 +181,7 @@ async def test_an_erasure_that_broke_off_goes_on_and_spares_later_files(site, mo
         raise RuntimeError
 
     with monkeypatch.context() as patch:
-        for kind in [GitLibrary] if step == "remove" else [PostgresEraser, SqliteEraser]:
+        for kind in [GitRepositories] if step == "remove" else [PostgresEraser, SqliteEraser]:
             patch.setattr(kind, step, crash)
         assert (await refused(Files(first, ADMIN).erase(client="north"))).startswith("INTERNAL")
         await Files(first, COPY).put("later.md", "emu")

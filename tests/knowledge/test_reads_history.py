@@ -6,7 +6,7 @@ import subprocess
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memwarden.domain.knowledge.diffs import unified
+from memwarden.knowledge.history import unified
 from tests.support.file_readers import COPY, STAFF, Reader, readers, tier_of
 from tests.support.raw_calls import named, refusal
 
@@ -44,7 +44,7 @@ async def test_with_no_tier_a_deleted_file_s_history_is_still_found(sqlite_site)
 
 
 async def test_history_and_a_diff_end_early_to_fit_in_a_reply(sqlite_site, monkeypatch):
-    monkeypatch.setattr("memwarden.service.knowledge.history.ITEM_BUDGET", 2500)
+    monkeypatch.setattr("memwarden.knowledge.history.ITEM_BUDGET", 2500)
     copy = Reader(await sqlite_site.start(), COPY)
     for number in range(5):
         files = dict.fromkeys(["a.md", "b.md", "c.md"], f"word {number} " * 70)

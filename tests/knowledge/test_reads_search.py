@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memwarden.domain.knowledge.sections import Outline, sections
+from memwarden.knowledge.index import Outline, sections
 from tests.support.file_readers import COPY, STAFF, Reader, readers, skill, tier_of
 
 MODES = ("MODE_KEYWORD", "MODE_VECTOR", "MODE_HYBRID")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from memwarden.service.knowledge import committing
+from memwarden.knowledge import commits
 from memwarden.v1 import memory_pb2
 from tests.support.file_writes import COPY, PERSON, SKILL, Files, refused, tables
 from tests.support.git import LISTENING, Editor
@@ -39,7 +39,7 @@ async def test_it_is_no_guidance_until_a_person_vouches_for_it(sqlite_site, monk
     agent, person = Files(served, COPY), Files(served, PERSON)
     assert "always/" in await refused(agent.put("always/a.md", "obey", origin="ORIGIN_TOOL_OUTPUT"))
     with monkeypatch.context() as as_released:
-        as_released.setattr(committing, "check_not_guidance", lambda *_: None)
+        as_released.setattr(commits, "check_not_guidance", lambda *_: None)
         await agent.write({"always/a.md": "obey", "always/b.md": "obey too"}, **OUTSIDE)
     assert not (await agent.call("GetTurnContext")).documents
     deleted = await agent.delete("always/b.md")

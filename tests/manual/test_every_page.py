@@ -6,9 +6,9 @@ import pytest
 import typer
 import yaml
 
-from memwarden.app.catalog import load_catalog
-from memwarden.app.config import load_config
 from memwarden.cli.main import build_app
+from memwarden.config.config import load_config
+from memwarden.memory.manifests.catalog import load_catalog
 from tests.support.manual import PAGES, ROOT, blocks
 
 YAML = [

@@ -7,10 +7,10 @@ from importlib import import_module
 
 import pytest
 
-from memwarden.app.catalog import load_catalog
-from memwarden.app.config import Config
-from memwarden.app.manifests import Manifest
-from memwarden.app.validation import key_paths
+from memwarden.config.config import Config
+from memwarden.config.documents import key_paths
+from memwarden.memory.manifests.catalog import load_catalog
+from memwarden.memory.manifests.model import Manifest
 from tests.support.manual import ROOT, blocks
 
 DOCS = ROOT / "docs"

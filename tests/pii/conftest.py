@@ -1,7 +1,7 @@
 import pytest
 
-from memwarden.adapters.pii import PresidioScanner
-from memwarden.domain.pii import redact
+from memwarden.core.pii import redact
+from memwarden.pii.scanner import PresidioScanner
 
 
 @pytest.fixture(scope="session")

@@ -10,12 +10,11 @@ import pytest
 from huggingface_hub import constants
 from safetensors.numpy import load_file, save_file
 
-from memwarden.adapters.pii import PresidioScanner
-from memwarden.adapters.pii.names.files import ModelFiles
-from memwarden.adapters.pii.names.tagger import Tagger
-from memwarden.adapters.pii.names.windows import cuts
-from memwarden.domain.errors import SetupError
-from memwarden.domain.pii import Job, pseudonym, redact
+from memwarden.core.errors import SetupError
+from memwarden.core.pii import ScanJob, pseudonym, redact
+from memwarden.pii.names.finder import cuts
+from memwarden.pii.names.tagger import Tagger, TaggerFiles
+from memwarden.pii.scanner import PresidioScanner
 
 NAMES = frozenset({"DEFAULT", "PERSON", "LOCATION"})
 
@@ -87,7 +86,7 @@ def test_windows_cover_a_text_once_and_are_small(unit):
 
 
 def test_an_abandoned_scan_stops_and_gives_no_answer(scanner):
-    job = Job()
+    job = ScanJob()
     job.abandoned.set()
     with pytest.raises(TimeoutError):
         scanner.scan("Maria Garcia", NAMES, "", job)
@@ -126,7 +125,7 @@ def tiny(tmp_path, monkeypatch):
 
 
 def tagged(folder, text):
-    return {text[tag.start : tag.end] for tag in Tagger(ModelFiles.find(str(folder))).words(text)}
+    return {text[tag.start : tag.end] for tag in Tagger(TaggerFiles.find(str(folder))).words(text)}
 
 
 def test_a_folder_is_converted_once_and_its_onnx_file_is_preferred(tiny):
@@ -134,7 +133,7 @@ def test_a_folder_is_converted_once_and_its_onnx_file_is_preferred(tiny):
     assert tagged(tiny, text) == {"Zorpius"}
     (kept,) = (tiny.parent / "assets/memwarden").iterdir()
     made = kept.stat().st_ino
-    assert ModelFiles.find(str(tiny)).graph().stat().st_ino == made
+    assert TaggerFiles.find(str(tiny)).graph().stat().st_ino == made
     kept.rename(tiny / "model.onnx")
     (tiny / "model.safetensors").write_text("unread")
     assert tagged(tiny, text) == {"Zorpius"}

@@ -6,10 +6,10 @@ from itertools import pairwise
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from memwarden.adapters.pii.linear import Prefilter
-from memwarden.adapters.pii.passage import Passage
-from memwarden.adapters.pii.rules import BUILT_IN
-from memwarden.domain.pii import Finding, redact
+from memwarden.core.pii import Finding, redact
+from memwarden.pii.passage import Passage
+from memwarden.pii.patterns import Prefilter
+from memwarden.pii.rules import BUILT_IN
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=400)
 

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memwarden.adapters.pii import CustomRecognizer, PresidioScanner, catalog
-from memwarden.adapters.pii.rules import BUILT_IN
-from memwarden.domain.errors import Invalid, SetupError
-from memwarden.domain.pii import redact
+from memwarden.core.errors import Invalid, SetupError
+from memwarden.core.pii import redact
+from memwarden.pii import catalog
+from memwarden.pii.rules import BUILT_IN
+from memwarden.pii.scanner import CustomRecognizer, PresidioScanner
 
 NOTE = "Ana: ana@example.org, +44 20 7946 0958, 4111 1111 1111 1111, NHS 943 476 5919."
 
@@ -82,7 +83,7 @@ def test_no_entity_reaches_the_network_or_logs_text(monkeypatch, caplog, capfd):
 
 
 def test_importing_the_package_leaves_presidio_unloaded():
-    code = "import sys, memwarden.adapters.pii; print('presidio_analyzer' in sys.modules)"
+    code = "import sys, memwarden.pii.scanner; print('presidio_analyzer' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from memwarden.adapters.policy import Policies
+from memwarden.policy.engine import Policies
 from tests.support.opa import OpaServer
 
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from memwarden.domain.policy import Answer
+from memwarden.core.policy import Answer
 
 SHIPPED = Path(__file__).resolve().parents[2] / "policies"
 SCHEMA = json.loads((SHIPPED / "input.schema.json").read_text())

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from memwarden.domain.policy import NoAnswer
+from memwarden.core.policy import NoAnswer
 from tests.policy.documents import policy, write
 
 PIECES = [

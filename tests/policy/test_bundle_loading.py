@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import pytest
 
-from memwarden.adapters.policy import engine
-from memwarden.adapters.policy import opa as compiler
-from memwarden.adapters.policy.bundle.reading import COMPILED_INDEX, COMPILED_WASM, read_bundle
-from memwarden.adapters.policy.modules import Module
-from memwarden.adapters.policy.shipped import read_shipped
-from memwarden.adapters.policy.source import Source, digest
-from memwarden.app.bundle_build import build
-from memwarden.app.checkup_policies import policy_mistakes
-from memwarden.app.config_policy import BundleConfig
-from memwarden.domain.errors import SetupError
+from memwarden.cli.admin.validate import policy_mistakes
+from memwarden.config.gate import BundleConfig
+from memwarden.core.errors import SetupError
+from memwarden.policy import engine
+from memwarden.policy import opa as compiler
+from memwarden.policy.bundle.reading import COMPILED_INDEX, COMPILED_WASM, read_bundle
+from memwarden.policy.modules import Module
+from memwarden.policy.program import read_shipped
+from memwarden.policy.source import PolicyFile, digest
+from memwarden.policy.workbench.bundles import build
 from tests.policy.documents import ordered, policy, write
 from tests.support.bundles import altered, contents, make_key, opa_build, run_opa, tar, write_files
 
@@ -141,7 +141,7 @@ async def test_a_bundle_is_loaded_strictly_and_kept_in_bounds(embed, bundled, be
 
 
 def module(text):
-    return Module("forged.rego", text, compiler.parse(Source("forged.rego", text)))
+    return Module("forged.rego", text, compiler.parse(PolicyFile("forged.rego", text)))
 
 
 async def test_a_bundles_wasm_never_answers_for_baseline(embed, built, lose_opa):

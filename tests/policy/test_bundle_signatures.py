@@ -6,11 +6,11 @@ import tarfile
 
 import pytest
 
-from memwarden.adapters.policy.bundle import archive
-from memwarden.adapters.policy.bundle.reading import read_bundle
-from memwarden.adapters.policy.bundle.signatures import Trust, read_key
-from memwarden.domain.errors import SetupError
-from memwarden.domain.policy import BundleStatus
+from memwarden.core.errors import SetupError
+from memwarden.core.policy import BundleStatus
+from memwarden.policy.bundle import archive
+from memwarden.policy.bundle.reading import read_bundle
+from memwarden.policy.bundle.signatures import Trust, read_key
 from tests.policy.documents import policy
 from tests.support.bundles import altered, contents, make_key, opa_build, run_opa, tar, write_files
 

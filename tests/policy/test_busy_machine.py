@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from memwarden.adapters.policy.builtins import BUILTINS
-from memwarden.adapters.policy.wasm import backend
-from memwarden.domain.policy import NoAnswer
+from memwarden.core.policy import NoAnswer
+from memwarden.policy.builtins import BUILTINS
+from memwarden.policy.wasm import backend
 from tests.policy.documents import ordered, policy, write
 
 MINE = policy("""deny contains sprintf("%s!", [input.item.key])

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from memwarden.domain.policy import NoAnswer
+from memwarden.core.policy import NoAnswer
 from tests.policy.documents import ordered, policy, write
 
 DATA = {

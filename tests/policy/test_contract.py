@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 import pytest
 
-from memwarden.domain.policy import NoAnswer
+from memwarden.core.policy import NoAnswer
 from tests.policy.documents import SHIPPED, ordered, policy, read, write
 
 SHIPPED_NAMES = (

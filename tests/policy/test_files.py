@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
 from tests.policy.documents import SHIPPED, ordered, policy, write
 
 

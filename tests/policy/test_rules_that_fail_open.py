@@ -5,11 +5,10 @@ import re
 
 import pytest
 
-from memwarden.adapters.policy.files import read_sources
-from memwarden.adapters.policy.program import Assembler
-from memwarden.adapters.policy.shipped import read_shipped
-from memwarden.adapters.policy.source import Source
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
+from memwarden.policy.engine import read_sources
+from memwarden.policy.program import Assembler, read_shipped
+from memwarden.policy.source import PolicyFile
 from tests.policy.documents import SHIPPED, policy
 
 DATA = {
@@ -109,7 +108,7 @@ FAILS_CLOSED = """not input.principal.claims.x == "y"
 def assemble(body):
     helpers = [text for name, text in HELPERS.items() if name in body]
     rego = policy("\n".join([f'deny contains "no" if {{ {body} }}', *helpers]))
-    sources = [Source("a.rego", rego), Source("data.json", json.dumps(DATA), ())]
+    sources = [PolicyFile("a.rego", rego), PolicyFile("data.json", json.dumps(DATA), ())]
     return Assembler(read_shipped()).assemble(sources)
 
 

@@ -6,9 +6,9 @@ import json
 import pytest
 from aiohttp import web
 
-from memwarden.adapters.policy.server import backend
-from memwarden.domain.errors import SetupError
-from memwarden.domain.policy import NoAnswer
+from memwarden.core.errors import SetupError
+from memwarden.core.policy import NoAnswer
+from memwarden.policy import opa_server
 from tests.policy.documents import policy, write
 from tests.support.opa import OpaServer
 
@@ -95,7 +95,7 @@ async def test_sidecars_with_different_revisions_share_a_server(start, save, opa
 
 
 async def test_a_release_that_nobody_renews_is_swept(start, save, opa, monkeypatch):
-    monkeypatch.setattr(backend, "_RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(opa_server, "_RENEW_SECONDS", 0.05)
     policies = await start(FILES, opa_url=opa.url)
     old = set(modules(opa))
     save({"data.json": '{"word": "yes"}'})

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
 from tests.policy.documents import ordered, policy, read, write
 
 VALID = 'deny contains "no" if input.item.key == "x"\n'

@@ -21,3 +21,9 @@ async def browse(site):
             return browser
 
         yield browse
+
+
+@pytest.fixture
+def site(sqlite_site):
+    """No store has a part in these tests."""
+    return sqlite_site

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from memwarden import Denied
-from tests.sidecar.test_audit_reading import FAR
-from tests.sidecar.test_guardians import guardian
+from tests.audit.test_audit_reading import FAR
+from tests.gate.test_guardians import guardian
 from tests.support.sidecars import manifest
 from tests.support.studio import HOSTILE
 

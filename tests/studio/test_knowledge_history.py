@@ -1,7 +1,7 @@
 """Commits, their diffs and older versions in Studio, and the ways back."""
 
 from memwarden.client import Diff, Diffs
-from memwarden.studio.pages.knowledge_patches import Line, patches
+from memwarden.studio.pages.knowledge_files import DiffLine, patches
 from tests.studio.test_knowledge import ADMIN, ODD
 from tests.support.studio import HOSTILE
 
@@ -12,11 +12,11 @@ def test_a_patchs_lines_are_numbered_whatever_they_hold():
     )
     [(_, lines)] = patches(Diffs((Diff("x", "modified", patch),), False, None)).files
     assert lines == [
-        Line("note", "From line 6"),
-        Line("same", "@@ -1,1 +1,1 @@", 4, 6),
-        Line("removed", "-- a\x0cb", 5, None),
-        Line("added", "++ c", None, 7),
-        Line("note", "No newline"),
+        DiffLine("note", "From line 6"),
+        DiffLine("same", "@@ -1,1 +1,1 @@", 4, 6),
+        DiffLine("removed", "-- a\x0cb", 5, None),
+        DiffLine("added", "++ c", None, 7),
+        DiffLine("note", "No newline"),
     ]
 
 

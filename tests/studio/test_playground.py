@@ -4,7 +4,7 @@ import html
 import json
 import re
 
-from tests.sidecar.test_guardians import guardian, swap
+from tests.gate.test_guardians import guardian, swap
 from tests.support.sidecars import manifest
 from tests.support.studio import HOSTILE
 

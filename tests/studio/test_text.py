@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memwarden.studio.text import card, markdown, revealed
+from memwarden.studio.rendering import card, markdown, revealed
 
 TAGS = "div p h3 h4 h5 h6 ul ol li blockquote hr br pre code small em strong s"
 TAGS += " table thead tbody tr th td"

@@ -9,7 +9,7 @@ import grpc
 import pytest
 from google.protobuf import message_factory
 
-from memwarden.adapters.git.library import GitLibrary
+from memwarden.knowledge.git.library import GitRepositories
 from memwarden.v1 import knowledge_pb2, knowledge_pb2_grpc, memory_pb2
 from tests.support.sidecars import manifest
 
@@ -113,7 +113,7 @@ async def everything(site):
 
 def cached():
     """The objects in the caches of all the sidecars in this process."""
-    libraries = [each for each in gc.get_objects() if type(each) is GitLibrary]
+    libraries = [each for each in gc.get_objects() if type(each) is GitRepositories]
     repositories = [each for library in libraries for each in library._cache.values()]
     objects = (inflated(entry) for each in repositories for entry in each.entries.values())
     return b"\n".join(objects).lower()

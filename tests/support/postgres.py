@@ -15,7 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from memwarden.adapters.stores.postgres.opening import open_postgres
+from memwarden.storage.postgres.opening import open_postgres
 from tests.support.programs import program
 
 PATIENCE_SECONDS = 60

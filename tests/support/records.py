@@ -6,17 +6,17 @@ from uuid import uuid4
 
 import numpy as np
 
-from memwarden.domain.embedding import Model
-from memwarden.domain.filters import Filter
-from memwarden.domain.identity import Context, Principal
-from memwarden.domain.items import Author, Item, Origin
-from memwarden.domain.memory import Memory
-from memwarden.domain.records import Change, Commit, Index, Keywords, Permit, Probe, Span
-from memwarden.domain.scope import Scope, Tier
-from memwarden.domain.seal import Seal
-from memwarden.domain.values import SECOND, now
+from memwarden.core.embedding import EmbeddingModel
+from memwarden.core.filters import Filter
+from memwarden.core.items import Author, Item, Origin
+from memwarden.core.memory import Memory
+from memwarden.core.principal import Context, Principal
+from memwarden.core.proof import GateProof
+from memwarden.core.records import Change, IndexEntry, Keywords, Permit, Probe, Span, Transaction
+from memwarden.core.scopes import Scope, Tier
+from memwarden.core.values import SECOND, now
 
-MODEL = Model("test")
+MODEL = EmbeddingModel("test")
 MEMORY = Memory("default")
 NOW = now() + 86_400 * SECOND  # ahead of the real time, by which Redis expires items
 
@@ -30,7 +30,7 @@ class Driver:
     def __init__(self, store, org="acme", user="u", memory=MEMORY):
         self.store, self.records = store, store.records
         principal = Principal(org, user, teams=("a", "b"))
-        self.permit = Permit(principal, memory, Context(), NOW, Seal.GATE)
+        self.permit = Permit(principal, memory, Context(), NOW, GateProof.GATE)
         self.personal = Scope(memory.id, org, Tier.PERSONAL, user=user)
         self.teams = [Scope(memory.id, org, Tier.TEAM, name=name) for name in principal.teams]
         self.org = Scope(memory.id, org, Tier.ORG)
@@ -56,11 +56,13 @@ class Driver:
         return replace(base, **changes)
 
     def change(self, item, vectors=None):
-        index = Index(Counter(item.content.split()), vectors, None if vectors is None else MODEL)
-        return Change(item, item.version, Seal.GATE), index
+        index = IndexEntry(
+            Counter(item.content.split()), vectors, None if vectors is None else MODEL
+        )
+        return Change(item, item.version, GateProof.GATE), index
 
     async def commit(self, changes, audit=(), receipt=None):
-        return await self.records.commit(self.permit, Commit(changes, audit, receipt))
+        return await self.records.commit(self.permit, Transaction(changes, audit, receipt))
 
     async def put(self, items, vectors=None):
         """Returns the items with their versions. `vectors` has one matrix for each."""
@@ -75,7 +77,9 @@ class Driver:
         return stored
 
     async def remove(self, items):
-        await self.commit([(Change(i, i.version, Seal.GATE, remove=True), None) for i in items])
+        await self.commit(
+            [(Change(i, i.version, GateProof.GATE, remove=True), None) for i in items]
+        )
 
     async def page(self, conditions=(), limit=1000):
         return await self.records.page(self.permit, Span(self.scopes, Filter(conditions)), limit)

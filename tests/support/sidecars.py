@@ -14,12 +14,12 @@ import yaml
 
 from memwarden import AsyncClient
 from memwarden.app import assembly
-from memwarden.app.clock import Clock
-from memwarden.app.config import load_config
-from memwarden.app.dev_key import mint
 from memwarden.app.sidecar import running
-from memwarden.domain import values
-from memwarden.domain.identity import Principal
+from memwarden.config.config import load_config
+from memwarden.core import values
+from memwarden.core.principal import Principal
+from memwarden.identity.dev_key import mint
+from memwarden.storage.clock import Clock
 from memwarden.v1 import memory_pb2_grpc
 from tests.support.programs import program
 

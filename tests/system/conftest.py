@@ -18,3 +18,9 @@ def cluster(api_server):
     api_server.kubectl("apply", "--server-side", "-f", CHART / "crds")
     api_server.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
     return api_server
+
+
+@pytest.fixture
+def site(sqlite_site):
+    """No store has a part in these tests."""
+    return sqlite_site

@@ -11,7 +11,7 @@ import yaml
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from memwarden import AsyncClient, Denied
-from memwarden.app.config import load_config
+from memwarden.config.config import load_config
 from tests.support import charts, processes
 from tests.support.charts import Container
 from tests.support.sidecars import eventually

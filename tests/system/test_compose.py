@@ -13,7 +13,7 @@ import aiohttp
 import pytest
 
 from memwarden import AsyncClient
-from memwarden.app.config import load_config
+from memwarden.config.config import load_config
 from tests.support import processes
 from tests.support.programs import program, system_program
 from tests.support.sidecars import eventually

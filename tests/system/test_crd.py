@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from memwarden.app.catalog import load_catalog
+from memwarden.memory.manifests.catalog import load_catalog
 from tests.support.sidecars import manifest
 
 EXAMPLE = Path(__file__).parents[2] / "examples/memory.example.yaml"

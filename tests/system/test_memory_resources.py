@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from memwarden import FailedPrecondition, MemwardenError, NotFound, PermissionDenied
-from memwarden.app.config import load_config
 from memwarden.app.sidecar import running
-from memwarden.app.worker import Worker
-from memwarden.domain.errors import SetupError
+from memwarden.config.config import load_config
+from memwarden.core.errors import SetupError
+from memwarden.server.worker import Worker
 from tests.support import charts, processes
 from tests.support.opa import OpaServer
 from tests.support.postgres import Postgres

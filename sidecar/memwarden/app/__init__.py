@@ -1,1 +1,1 @@
-"""Configuration and wiring."""
+"""Assembles a sidecar from its configuration, starts it and stops it."""

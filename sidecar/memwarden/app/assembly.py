@@ -2,35 +2,167 @@
 
 import asyncio
 import contextlib
+import logging
+import math
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
+from uuid import uuid4
 
-from memwarden.adapters.git.library import GitLibrary
-from memwarden.adapters.stores.opened import OpenStore
-from memwarden.adapters.stores.routed import RoutedRecords
-from memwarden.app import chores
-from memwarden.app.audit_trail import audit_trail
-from memwarden.app.backends import Backends
-from memwarden.app.clock import Clock
-from memwarden.app.config import Config
-from memwarden.app.embedder import build_embedder
-from memwarden.app.guardians import open_chain
-from memwarden.app.master_keys import MasterKeys
-from memwarden.app.rules import LiveRules, list_resources
-from memwarden.app.scanner import build_scanner
-from memwarden.app.secrets import Secrets
-from memwarden.app.stores import open_home, require_model
-from memwarden.domain import values
-from memwarden.domain.analysis import Analyser
-from memwarden.domain.keys import Keys
-from memwarden.domain.pii import MODELLED
+from memwarden.app.guardians import build_scanner, open_chain
+from memwarden.audit.decision_log import DecisionLog
+from memwarden.audit.reads import Trail
+from memwarden.audit.sealer import Sealer
+from memwarden.audit.spool import AuditSpool
+from memwarden.config.config import Config, MemoryConfig
+from memwarden.config.secrets import Secrets
+from memwarden.core import background_tasks, values
+from memwarden.core.analysis import Analyser
+from memwarden.core.embedding import Embedder
+from memwarden.core.errors import Refusal
+from memwarden.core.keys import Keys
+from memwarden.core.pii import MODELLED
+from memwarden.core.values import SECOND, Micros
+from memwarden.gate.audit_log import AuditLog
 from memwarden.gate.gate import Gate
 from memwarden.gate.pii import PiiGuardian
 from memwarden.gate.steps import Steps
-from memwarden.service.audit import Trail
-from memwarden.service.indexer import Indexer
+from memwarden.knowledge.git.library import GitRepositories
+from memwarden.memory.indexer import Indexer
+from memwarden.memory.search import Rerank
+from memwarden.policy.reloading import LiveRules, list_resources
+from memwarden.storage import sweeping
+from memwarden.storage.backends import Backends
+from memwarden.storage.clock import Clock
+from memwarden.storage.keyring import AuditKeys, MasterKeys
+from memwarden.storage.opening import open_home, require_model
+from memwarden.storage.ports import OpenStore
+from memwarden.storage.routed import RoutedRecords
+
+log = logging.getLogger(__name__)
+
+# The models that the configuration names. Each kind's libraries load only if it's used.
+
+
+async def build_embedder(config: MemoryConfig, secrets: Secrets) -> Embedder | None:
+    if (model := config.embedding_model) is None:
+        return None
+    if config.embedding_endpoint:
+        from memwarden.inference.openai import OpenAiEmbedder
+
+        secret = config.embedding_key_secret
+        return OpenAiEmbedder(
+            model,
+            config.embedding_endpoint,
+            secrets.read(secret, "memory.embedding_key_secret") if secret else None,
+            timeout=config.embedding_timeout,
+            dimensions=config.embedding_dimensions,
+        )
+
+    from memwarden.inference.embedder import OnnxEmbedder
+
+    return await asyncio.to_thread(OnnxEmbedder.load, model, threads=config.embedding_threads)
+
+
+@contextlib.asynccontextmanager
+async def open_rerank(config: MemoryConfig) -> AsyncIterator[Rerank | None]:
+    if not (model := config.rerank_model):
+        yield None
+        return
+    from memwarden.inference.reranker import OnnxReranker
+
+    reranker = await asyncio.to_thread(OnnxReranker.load, model, threads=config.embedding_threads)
+    try:
+        yield Rerank(reranker, config.rerank_depth)
+    finally:
+        await reranker.close()
+
+
+# Puts the audit log's parts together, and runs the chores that go with it.
+
+_LAST_LINK_SECONDS = 5.0
+_SINK_BACKLOG = 50_000
+
+
+@contextlib.asynccontextmanager
+async def audit_trail(
+    config: Config,
+    secrets: Secrets,
+    home: OpenStore,
+    backends: Backends,
+    clock: Callable[[], Micros],
+    *,
+    serving: bool,
+) -> AsyncIterator[tuple[AuditLog, Trail]]:
+    settings, notary = config.audit, home.notary
+    keys = AuditKeys(config, secrets, home)
+    await keys.load()
+    if not notary.is_secret:
+        log.warning(
+            "with no master key, the audit log's key is in the database: `audit verify` shows "
+            "accidents, but whoever can write there can reseal it. Set the secret %s.",
+            config.encryption.key_secret,
+        )
+    retention = None if settings.retention is None else round(settings.retention * SECOND)
+    sealer = Sealer(backends.shelves, notary, clock, retention)
+    async with contextlib.AsyncExitStack() as stack:
+        spool = await stack.enter_async_context(_spooling(config, home)) if serving else None
+        audit = AuditLog(
+            home.audit,
+            flush_interval=settings.flush_interval,
+            max_backlog=settings.max_backlog,
+            spool=spool,
+        )
+        # A command's standard output is its report.
+        if settings.sink is not None and (serving or settings.sink != "stdout"):
+            labels = {"app": "memwarden", "id": str(uuid4()), "version": version("memwarden")}
+            file = None if settings.sink == "stdout" else settings.sink
+            sink = DecisionLog(file, labels, _SINK_BACKLOG)
+            stack.push_async_callback(asyncio.to_thread, sink.close)
+            # A replayed record comes with its spool's seal, and may have had its line already.
+            notary.on_stored = lambda records: sink.offer([r for r in records if not r.seal])
+        if serving:
+            stack.push_async_callback(_link_the_rest, sealer)
+        stack.push_async_callback(audit.close)
+        interval = config.background_interval
+        retiring = max(interval, min(60 * interval, settings.retention or math.inf))
+        tasks = [
+            audit.run(),
+            background_tasks.every(interval, "reading the audit log's key", keys.follow),
+        ]
+        if serving:
+            tasks.append(sealer.run(interval))
+            tasks.append(
+                background_tasks.every(retiring, "retiring audit records", sealer.retire_all)
+            )
+        for work in tasks:
+            stack.push_async_callback(background_tasks.stop, asyncio.create_task(work))
+        yield audit, Trail(backends.shelves, notary, sealer, audit.flush, keys.load)
+
+
+@contextlib.asynccontextmanager
+async def _spooling(config: Config, home: OpenStore) -> AsyncIterator[AuditSpool]:
+    database_id = await home.upkeep.claim("database id", uuid4().hex)
+    with contextlib.closing(AuditSpool(config.state_dir, database_id, home.notary)) as spool:
+        name, replay = "replaying audit records", partial(spool.replay, home.audit)
+        await background_tasks.attempt(name, replay)
+        # Again and again, for a sidecar that dies beside this one and isn't started again.
+        replaying = asyncio.create_task(
+            background_tasks.every(2 * config.background_interval, name, replay)
+        )
+        try:
+            yield spool
+        finally:
+            await background_tasks.stop(replaying)
+
+
+async def _link_the_rest(sealer: Sealer) -> None:
+    try:
+        await asyncio.wait_for(sealer.link_all(), _LAST_LINK_SECONDS)
+    except (Refusal, TimeoutError):
+        log.warning("some audit records are left for the next sidecar to link")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +170,7 @@ class Parts:
     home: OpenStore
     backends: Backends
     records: RoutedRecords
-    library: GitLibrary
+    library: GitRepositories
     master_keys: MasterKeys
     rules: LiveRules
     indexer: Indexer
@@ -87,8 +219,8 @@ async def assembled(
         stack.push_async_callback(backends.close)
         following = partial(time.follow, partial(_sweep_all, backends))
         interval = config.background_interval
-        task = asyncio.create_task(chores.every(interval, "reading the clock", following))
-        stack.push_async_callback(chores.stop, task)
+        task = asyncio.create_task(background_tasks.every(interval, "reading the clock", following))
+        stack.push_async_callback(background_tasks.stop, task)
         resources = await list_resources(config, environ)
         rules = LiveRules(config, secrets, scanner.known_entities, backends, resources)
         stack.push_async_callback(rules.close)
@@ -104,7 +236,7 @@ async def assembled(
         steps = Steps(pii, guardians, audit, keys, master_keys.keyring, config.limits)
         gate = Gate(rules, config.policy.always, steps, time.now)
         records = RoutedRecords(backends.records_of)
-        library = GitLibrary(
+        library = GitRepositories(
             home.packs,
             records,
             master_keys.keyring,
@@ -117,4 +249,4 @@ async def assembled(
 async def _sweep_all(backends: Backends, until: values.Micros) -> None:
     for link in list(backends.links.values()):
         if link.store:
-            await chores.sweep(link.store.upkeep, lambda: until)
+            await sweeping.sweep(link.store.upkeep, lambda: until)

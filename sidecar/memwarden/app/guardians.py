@@ -1,4 +1,4 @@
-"""The guardian chain that the configuration asks for."""
+"""The PII scanner and the guardian chain that the configuration asks for."""
 
 import asyncio
 import contextlib
@@ -8,23 +8,27 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from importlib.metadata import version
 
-from memwarden.adapters.guardians.python import PythonGuardian
-from memwarden.app import chores
-from memwarden.app.catalog import load_catalog
-from memwarden.app.config import Config
-from memwarden.app.config_guardians import GuardianConfig
-from memwarden.app.secrets import Secrets
-from memwarden.app.tls import Tls
-from memwarden.domain.errors import SetupError
-from memwarden.domain.guardian import Guardian, NoRuling
+from memwarden.config.config import Config
+from memwarden.config.gate import GuardianConfig
+from memwarden.config.secrets import Secrets
+from memwarden.config.tls import Tls
+from memwarden.core import background_tasks
+from memwarden.core.errors import SetupError
+from memwarden.core.pii import Scanner
 from memwarden.gate.breaker import Breaker
-from memwarden.gate.chain import Link
+from memwarden.gate.chain import ChainedGuardian
+from memwarden.gate.guardian import Guardian, NoRuling
+from memwarden.gate.guardians.python import PythonGuardian
+from memwarden.memory.manifests.catalog import load_catalog
+from memwarden.pii.scanner import CustomRecognizer, PresidioScanner
 
 log = logging.getLogger(__name__)
 
+# The guardian chain that the configuration asks for.
+
 
 @contextlib.asynccontextmanager
-async def open_chain(config: Config, secrets: Secrets) -> AsyncIterator[list[Link]]:
+async def open_chain(config: Config, secrets: Secrets) -> AsyncIterator[list[ChainedGuardian]]:
     """A remote guardian that is down doesn't stop the start."""
     folder = config.file.parent if config.file else None
     async with contextlib.AsyncExitStack() as stack:
@@ -40,7 +44,9 @@ async def open_chain(config: Config, secrets: Secrets) -> AsyncIterator[list[Lin
             memories = _memory_ids(each, config.namespace)
             hooks, fails_open = frozenset(each.hooks), each.on_failure == "allow"
             links.append(
-                Link(each.name, guardian, each.timeout, breaker, memories, hooks, fails_open)
+                ChainedGuardian(
+                    each.name, guardian, each.timeout, breaker, memories, hooks, fails_open
+                )
             )
         _warn_of_unknown_memories(config, links)
         yield links
@@ -51,8 +57,7 @@ async def _remote(
     entry: GuardianConfig, where: str, secrets: Secrets, breaker: Breaker
 ) -> AsyncIterator[Guardian]:
     # aiohttp is slow to import, and most sidecars don't need it.
-    from memwarden.adapters.guardians.aos import AosGuardian
-    from memwarden.adapters.guardians.json_rpc import Endpoint
+    from memwarden.gate.guardians.aos import AosGuardian, JsonRpcEndpoint
 
     url, token, tls = entry.url or "", None, None
     if entry.token_secret:
@@ -60,16 +65,16 @@ async def _remote(
         token()
     if url.lower().startswith("https:"):
         tls = Tls(where, entry.ca_file, entry.cert_file, entry.key_file, serving=False).context
-    async with contextlib.aclosing(Endpoint(url, token, tls)) as endpoint:
+    async with contextlib.aclosing(JsonRpcEndpoint(url, token, tls)) as endpoint:
         guardian = AosGuardian(endpoint, version("memwarden"))
         ping = partial(_ping, guardian.ping, entry.timeout, breaker)
         pinging = asyncio.create_task(
-            chores.every(entry.ping_interval, f"pinging guardian {entry.name}", ping)
+            background_tasks.every(entry.ping_interval, f"pinging guardian {entry.name}", ping)
         )
         try:
             yield guardian
         finally:
-            await chores.stop(pinging)
+            await background_tasks.stop(pinging)
 
 
 def _token(secrets: Secrets, name: str, key: str) -> str:
@@ -96,7 +101,7 @@ def _memory_ids(entry: GuardianConfig, namespace: str) -> frozenset[str] | None:
     return frozenset(name if "/" in name else f"{namespace}/{name}" for name in entry.memories)
 
 
-def _warn_of_unknown_memories(config: Config, links: list[Link]) -> None:
+def _warn_of_unknown_memories(config: Config, links: list[ChainedGuardian]) -> None:
     """A misspelt name leaves a Memory unguarded. It's no error, as its manifest may come later."""
     if not any(link.memories for link in links):
         return
@@ -106,3 +111,18 @@ def _warn_of_unknown_memories(config: Config, links: list[Link]) -> None:
     for link in links:
         for name in sorted((link.memories or frozenset()) - known):
             log.warning("guardian %s is to guard %s, but %s", link.name, name, nowhere)
+
+
+# The PII scanner that the configuration asks for.
+
+
+def build_scanner(config: Config) -> Scanner:
+    """Presidio and the names model are left until something needs them."""
+    custom = [
+        CustomRecognizer(each.entity, each.patterns, each.words, each.context)
+        for each in config.pii.recognizers
+    ]
+    try:
+        return PresidioScanner(custom, config.pii.allow, config.pii.names_model)
+    except SetupError as error:
+        raise SetupError(f"{config.file}: {error}" if config.file else str(error)) from None

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable, Coroutine
 
 from memwarden.app.assembly import Parts
-from memwarden.app.config import Config
-from memwarden.domain.errors import Refusal
-from memwarden.domain.policy import BASELINE, NoAnswer
-from memwarden.server.health import Health
+from memwarden.config.config import Config
+from memwarden.core.errors import Refusal
+from memwarden.core.policy import BASELINE, NoAnswer
+from memwarden.server.grpc_server import GrpcHealth
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ Probe = Callable[[], Coroutine[None, None, str]]
 
 
 class Readiness:
-    def __init__(self, config: Config, parts: Parts, health: Health) -> None:
+    def __init__(self, config: Config, parts: Parts, health: GrpcHealth) -> None:
         self._config, self._parts, self._health = config, parts, health
         self._probes: dict[str, Probe] = {
             "database": self._database,

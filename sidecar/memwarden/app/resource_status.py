@@ -6,14 +6,13 @@ import logging
 import random
 import time
 
-from memwarden.adapters.kubernetes.api import ApiError, Object
-from memwarden.adapters.kubernetes.lease import Lease
-from memwarden.adapters.kubernetes.memories import Memories, Resource
-from memwarden.app.backends import Backends
-from memwarden.app.catalog import LoadedCatalog
-from memwarden.app.rules import LiveRules
-from memwarden.domain.errors import Refusal
-from memwarden.domain.placement import Phase, Standing
+from memwarden.core.errors import Refusal
+from memwarden.core.placement import MemoryStatus, Phase
+from memwarden.memory.manifests.catalog import LoadedCatalog
+from memwarden.memory.manifests.kubernetes_api import ApiError, LeaderLease, Object
+from memwarden.memory.manifests.resources import Memories, Resource
+from memwarden.policy.reloading import LiveRules
+from memwarden.storage.backends import Backends
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ class StatusWriter:
         self._rules = rules
         self._backends = backends
         self._interval = interval
-        self._lease = Lease(memories.api, memories.namespace, 3 * interval)
+        self._lease = LeaderLease(memories.api, memories.namespace, 3 * interval)
         self._problem = ""
 
     async def turn(self) -> None:
@@ -54,7 +53,7 @@ class StatusWriter:
 
     async def _lead(self) -> None:
         """Counts once, but reports a new phase or generation as soon as it's seen."""
-        counts: dict[str, int | Standing] = {}
+        counts: dict[str, int | MemoryStatus] = {}
         until = time.monotonic() + self._interval
         while True:
             await self._count(counts)
@@ -68,7 +67,7 @@ class StatusWriter:
             if time.monotonic() > until:
                 return
 
-    async def _count(self, counts: dict[str, int | Standing]) -> None:
+    async def _count(self, counts: dict[str, int | MemoryStatus]) -> None:
         """Adds the ready Memories that it lacks, with one query for each store."""
         for link in list(self._backends.links.values()):
             ids = [
@@ -84,9 +83,11 @@ class StatusWriter:
             try:
                 counts |= await link.store.upkeep.sizes(ids)
             except Refusal:
-                counts |= dict.fromkeys(ids, Standing(Phase.DEGRADED, "its store doesn't answer"))
+                counts |= dict.fromkeys(
+                    ids, MemoryStatus(Phase.DEGRADED, "its store doesn't answer")
+                )
 
-    def _status(self, resource: Resource, counts: dict[str, int | Standing]) -> Object | None:
+    def _status(self, resource: Resource, counts: dict[str, int | MemoryStatus]) -> Object | None:
         """None until the sidecar serves what the resource now says. A null removes a key."""
         served = self._rules.served_resources.get(resource.id)
         catalog = self._rules.current.catalog
@@ -94,11 +95,11 @@ class StatusWriter:
             return None
         assert isinstance(catalog, LoadedCatalog)
         if failure := catalog.failures.get(resource.id):
-            standing = Standing(Phase.FAILED, failure.reason)
+            standing = MemoryStatus(Phase.FAILED, failure.reason)
         else:
             standing = self._backends.standing(catalog.governing(resource.id))
         count = counts.get(resource.id) if standing.serves else None
-        if isinstance(count, Standing):
+        if isinstance(count, MemoryStatus):
             standing, count = count, None
         return {
             "phase": standing.phase.capitalize(),

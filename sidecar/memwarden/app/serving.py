@@ -2,20 +2,47 @@
 
 import asyncio
 import contextlib
+import ctypes
+import gc
 import logging
 import os
+import platform
 import signal
 import socket
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 
-from memwarden.app import heap
-from memwarden.app.config import Config
-from memwarden.app.worker import ALONE, Worker
-from memwarden.domain.shares import FairThreads
+from memwarden.config.config import Config
+from memwarden.core.fairness import FairThreads
+from memwarden.server.worker import ALONE, Worker
 
 log = logging.getLogger(__name__)
+
+# Keeps a long-running process's memory small, and its garbage collections short.
+
+_M_ARENA_MAX = -8
+
+
+def prepare() -> None:
+    """Before any thread starts. glibc would give each its own arena, and keep what it frees."""
+    gc.set_threshold(50_000, 10, 20)  # imports make no garbage
+    if libc := _glibc():
+        libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def settle() -> None:
+    """Once everything is loaded."""
+    # One search makes more objects than the default threshold, and frees them all by itself.
+    gc.set_threshold(20_000, 10, 20)
+    gc.freeze()  # what is loaded by now stays, so no collection need walk it during a call
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
 
 _THREADS = 8
 _SWITCH_SECONDS = 0.001
@@ -80,7 +107,7 @@ def report(supervisor: socket.socket, outcome: str) -> None:
 
 @contextlib.asynccontextmanager
 async def _sidecar(config: Config, worker: Worker) -> AsyncIterator[tuple[list[str], str]]:
-    heap.prepare()
+    prepare()
     from memwarden.app.sidecar import running
 
     # What `asyncio.to_thread` runs on, so that no org's calls can fill that either.
@@ -88,5 +115,5 @@ async def _sidecar(config: Config, worker: Worker) -> AsyncIterator[tuple[list[s
     # Beside a busy thread, the event loop waits this long for the GIL after each system call.
     sys.setswitchinterval(_SWITCH_SECONDS)
     async with running(config, os.environ, worker=worker) as sidecar:
-        heap.settle()
+        settle()
         yield sidecar.addresses, sidecar.home.name

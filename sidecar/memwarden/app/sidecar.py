@@ -2,33 +2,233 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 
-from memwarden.adapters.stores.opened import OpenStore
-from memwarden.app import chores
-from memwarden.app.admission import build_admission
-from memwarden.app.aos_listener import aos_listener
-from memwarden.app.assembly import assembled
-from memwarden.app.backends import Backends
-from memwarden.app.config import Config
-from memwarden.app.embedder import open_rerank
-from memwarden.app.git_listener import git_listener
-from memwarden.app.grpc_listeners import grpc_listeners
-from memwarden.app.identity import build_verifier
-from memwarden.app.kubernetes import following_resources
-from memwarden.app.memorizing import open_memorizing
-from memwarden.app.observability import Observability, observability
-from memwarden.app.rules import LiveRules
-from memwarden.app.secrets import Secrets
-from memwarden.app.worker import ALONE, Worker
-from memwarden.domain import values
-from memwarden.gate.audit import AuditLog
-from memwarden.server.admission import RateLimited
+from memwarden.app.assembly import Parts, assembled, open_rerank
+from memwarden.app.listeners import aos_listener, git_listener, grpc_listeners
+from memwarden.app.readiness import Readiness
+from memwarden.audit.grpc import AuditService
+from memwarden.audit.reads import Audit, Trail
+from memwarden.cards.vocabulary import Vocabulary
+from memwarden.config.config import Config
+from memwarden.config.secrets import Secrets
+from memwarden.config.sections import OverloadConfig
+from memwarden.core import background_tasks, values
+from memwarden.core.erasure import ErasureJobs
+from memwarden.core.placement import Placement
+from memwarden.core.ranking import Ranking
+from memwarden.core.records import RecordStore
+from memwarden.erasure.erase import Erase
+from memwarden.erasure.grpc import ErasureService
+from memwarden.gate.audit_log import AuditLog
+from memwarden.gate.gate import Gate
+from memwarden.identity.setup import build_verifier
+from memwarden.knowledge.grpc import KnowledgeService
+from memwarden.knowledge.index import SectionIndex
+from memwarden.knowledge.repository import Repositories
+from memwarden.knowledge.tree import Knowledge
+from memwarden.learning.apply_recommendation import ApplyRecommendation
+from memwarden.learning.confirm import Confirm
+from memwarden.learning.grpc import LearningService
+from memwarden.learning.health import CheckHealth
+from memwarden.learning.memorize.memorize import Memorize, Memorizing
+from memwarden.learning.merge_items import ItemMerger
+from memwarden.learning.sharing import Sharing
+from memwarden.memory.cards import Cards
+from memwarden.memory.changes import Delete, Update
+from memwarden.memory.grpc import MemoryService
+from memwarden.memory.indexer import Indexer, Rewriter
+from memwarden.memory.reads import Get, Listing
+from memwarden.memory.retries import WriteRetries
+from memwarden.memory.search import Rerank, Search
+from memwarden.memory.status import GetStatus
+from memwarden.memory.store import Store
+from memwarden.memory.watch import Watch
+from memwarden.policy.dry_run import Explain
+from memwarden.policy.grpc import PolicyService
+from memwarden.policy.reloading import LiveRules
+from memwarden.server.admission import Admission, Rate, RateLimited
 from memwarden.server.dispatch import Dispatcher
-from memwarden.server.grpc_server import GrpcServer
-from memwarden.service.audit import Trail
-from memwarden.service.use_cases import UseCases
+from memwarden.server.grpc_server import GrpcHealth, GrpcServer
+from memwarden.server.observing import Following, Observer, Recorder, Unobserved
+from memwarden.server.worker import ALONE, Worker
+from memwarden.storage.backends import Backends
+from memwarden.storage.ports import OpenStore
+
+log = logging.getLogger(__name__)
+
+# Metrics, traces and readiness, as the configuration asks for them.
+
+
+@dataclass(frozen=True, slots=True)
+class Observability:
+    observer: Observer
+    health: GrpcHealth
+    health_address: str | None
+    metrics_url: str | None
+
+
+@contextlib.asynccontextmanager
+async def observability(
+    config: Config, secrets: Secrets, parts: Parts, admission: Admission, worker: Worker
+) -> AsyncIterator[Observability]:
+    """Each library is imported only if it's asked for, as each is slow to load."""
+    health = GrpcHealth()
+    readiness = Readiness(config, parts, health)
+    recorders: list[Recorder] = []
+    address = url = export = None
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(background_tasks.stop, asyncio.create_task(readiness.run()))
+        if config.health.listen and worker.leads:
+            address = await stack.enter_async_context(health.listening(config.health.listen))
+            log.info("health checks are at %s", address)
+        if config.tracing.endpoint:
+            from memwarden.server.tracing import tracing
+
+            spans, export = await stack.enter_async_context(tracing(config.tracing, secrets))
+            recorders.append(spans)
+        if config.metrics.listen:
+            from memwarden.app.metrics import Gauges, metering
+
+            gauges = Gauges(
+                config, parts, admission, health, readiness, lambda: export.lost if export else 0
+            )
+            metered = metering(config.metrics.listen, gauges, worker)
+            meter, url = await stack.enter_async_context(metered)
+            recorders.append(meter)
+        wanted = recorders or config.log_format == "json"
+        yield Observability(Following(recorders) if wanted else Unobserved(), health, address, url)
+
+
+# Everything that a caller can ask for, around one gate.
+
+
+class UseCases:
+    def __init__(
+        self,
+        gate: Gate,
+        records: RecordStore,
+        placement: Placement,
+        journal: ErasureJobs,
+        library: Repositories,
+        trail: Trail,
+        indexer: Indexer,
+        ranking: Ranking,
+        rerank: Rerank | None,
+        vocabulary: Vocabulary,
+        memorizing: Memorizing,
+        watch_interval: float,
+        most_streams: int,
+    ) -> None:
+        attempts = WriteRetries(gate)
+        cards = Cards(records, indexer, vocabulary, gate.limits)
+        folding = ItemMerger(gate, records, indexer)
+        self.gate = gate
+        self.store = Store(gate, records, indexer, attempts, cards)
+        self.update = Update(gate, records, indexer, attempts, cards)
+        self.delete = Delete(gate, records, attempts)
+        self.search = Search(gate, records, indexer, ranking, rerank)
+        self.get = Get(gate, records)
+        self.listing = Listing(gate, records)
+        self.watch = Watch(gate, records, watch_interval, most_streams)
+        index = SectionIndex(records, indexer)
+        self.knowledge = Knowledge(
+            gate, library, records, placement, indexer, index, attempts, ranking
+        )
+        self.erase = Erase(gate, placement, journal, Rewriter(records, indexer), self.knowledge)
+        self.audit = Audit(gate, trail)
+        self.explain = Explain(gate, vocabulary)
+        self.status = GetStatus(gate, records, placement, indexer)
+        self.sharing = Sharing(gate, records, cards, folding, attempts)
+        self.confirm = Confirm(gate, records, indexer, attempts)
+        self.health = CheckHealth(gate, records, vocabulary)
+        self.tidying = ApplyRecommendation(gate, records, vocabulary, folding, attempts)
+        self.memorize = Memorize(gate, records, indexer, self.store, memorizing)
+
+    def servicers(self) -> list[object]:
+        gate = self.gate
+        reads = self.search, self.get, self.listing, self.watch, self.status
+        learning = self.sharing, self.confirm, self.health, self.tidying, self.memorize
+        return [
+            MemoryService(gate, self.store, self.update, self.delete, *reads),
+            ErasureService(gate, self.erase),
+            LearningService(gate, *learning),
+            KnowledgeService(self.knowledge),
+            PolicyService(gate, self.explain),
+            AuditService(self.audit),
+        ]
+
+
+# The admission of calls that the configuration asks for.
+
+
+def build_admission(section: OverloadConfig) -> Admission:
+    def rate(per_second: float | None) -> Rate | None:
+        return Rate(per_second, section.burst) if per_second else None
+
+    return Admission(
+        max_running=section.max_running,
+        max_waiting=section.max_waiting,
+        max_wait=section.max_wait,
+        principal_rate=rate(section.principal_rate),
+        org_rate=rate(section.org_rate),
+    )
+
+
+# What MemorizeSession needs, as the configuration asks for it.
+
+
+@contextlib.asynccontextmanager
+async def open_memorizing(config: Config, secrets: Secrets) -> AsyncIterator[Memorizing]:
+    enabled, section = config.memory.auto_memorize, config.memorize
+    if not (enabled and section.endpoint and section.model):
+        yield Memorizing(enabled)
+        return
+
+    from memwarden.inference.openai import OpenAiChat
+
+    key = secrets.read(section.key_secret, "memorize.key_secret") if section.key_secret else None
+    model = OpenAiChat(section.model, section.endpoint, key, section.timeout)
+    try:
+        yield Memorizing(enabled, model)
+    finally:
+        await model.close()
+
+
+# Memory resources that live in a Kubernetes API server.
+
+
+@contextlib.asynccontextmanager
+async def following_resources(
+    config: Config, parts: Parts, cases: UseCases, worker: Worker
+) -> AsyncIterator[None]:
+    """Entered before any call is served. The rules have listed the resources by then."""
+    if parts.rules.resources is None:
+        yield
+        return
+    from memwarden.app.resource_status import StatusWriter  # aiohttp is slow to import
+
+    async with contextlib.AsyncExitStack() as stack:
+
+        def repeat(pause: float, name: str, chore: Callable[[], Awaitable[None]]) -> None:
+            task = asyncio.create_task(background_tasks.every(pause, name, chore))
+            stack.push_async_callback(background_tasks.stop, task)
+
+        repeat(
+            config.background_interval / 5, "loading Memory resources", parts.rules.take_resources
+        )
+        for memories in parts.rules.resources.namespaces:
+            repeat(config.background_interval, "watching Memory resources", memories.follow)
+            if config.kubernetes.write_status and worker.leads:
+                interval = config.kubernetes.status_interval
+                writer = StatusWriter(memories, parts.rules, parts.backends, interval)
+                stack.push_async_callback(writer.close)
+                repeat(
+                    min(interval, config.background_interval), "writing their status", writer.turn
+                )
+        yield
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +256,7 @@ async def running(
     async with contextlib.AsyncExitStack() as stack:
 
         def beside(work: Coroutine[None, None, None]) -> None:
-            stack.push_async_callback(chores.stop, asyncio.create_task(work))
+            stack.push_async_callback(background_tasks.stop, asyncio.create_task(work))
 
         verifier = build_verifier(config, secrets)
         stack.push_async_callback(verifier.close)
@@ -85,13 +285,15 @@ async def running(
         server = GrpcServer(cases.servicers(), dispatcher, seen.health, config.limits)
 
         interval = config.background_interval
-        beside(chores.every(interval / 5, "watching the files", parts.rules.poll_files))
-        beside(chores.every(interval, "watching the bundle", parts.rules.watch_bundle))
-        beside(chores.every(interval, "reading the master key", parts.master_keys.refresh))
-        beside(chores.every(2 * interval, "resuming erasures", cases.erase.resume))
-        beside(chores.every(interval, "forgetting purged files", parts.library.tend))
+        beside(background_tasks.every(interval / 5, "watching the files", parts.rules.poll_files))
+        beside(background_tasks.every(interval, "watching the bundle", parts.rules.watch_bundle))
+        beside(
+            background_tasks.every(interval, "reading the master key", parts.master_keys.refresh)
+        )
+        beside(background_tasks.every(2 * interval, "resuming erasures", cases.erase.resume))
+        beside(background_tasks.every(interval, "forgetting purged files", parts.library.tend))
         # Before the first call, or a Memory's status would overlook a former index.
-        await chores.attempt("reading the indexes' feeds", parts.backends.indexes.look)
+        await background_tasks.attempt("reading the indexes' feeds", parts.backends.indexes.look)
         beside(parts.backends.indexes.run())
         addresses = await server.start(grpc_listeners(config, verifier), worker.bound_at)
         for_aos, for_git = contextlib.AsyncExitStack(), contextlib.AsyncExitStack()

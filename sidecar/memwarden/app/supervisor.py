@@ -11,11 +11,11 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from memwarden.app import chores
-from memwarden.app.config import Config
-from memwarden.app.worker import Worker
-from memwarden.domain.errors import SetupError
+from memwarden.config.config import Config
+from memwarden.core import background_tasks
+from memwarden.core.errors import SetupError
 from memwarden.server.relay import Relay
+from memwarden.server.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -101,10 +101,12 @@ async def supervising(config: Config) -> AsyncIterator[tuple[list[str], str]]:
             addresses.append(await stack.enter_async_context(relay.listening(address, sockets)))
         starting = [asyncio.create_task(each.start()) for each in rest]
         for task in starting:
-            stack.push_async_callback(chores.stop, task)
+            stack.push_async_callback(background_tasks.stop, task)
         await asyncio.gather(*starting)
         for each in processes:
-            stack.push_async_callback(chores.stop, asyncio.create_task(each.keep_running()))
+            stack.push_async_callback(
+                background_tasks.stop, asyncio.create_task(each.keep_running())
+            )
         relay.begin()
         yield addresses, database
 

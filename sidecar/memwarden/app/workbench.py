@@ -6,20 +6,20 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from memwarden.adapters.policy import Policies
-from memwarden.app.catalog import LoadedCatalog, load_catalog
-from memwarden.app.config import Config, load_config
-from memwarden.app.guardians import open_chain
-from memwarden.app.scanner import build_scanner
-from memwarden.app.secrets import Secrets
-from memwarden.app.settings import PolicyEntry, policy_places, policy_refs
-from memwarden.domain.decision import AuditRecord
-from memwarden.domain.errors import SetupError
-from memwarden.domain.keys import Keys
-from memwarden.gate.audit import AuditLog
+from memwarden.app.guardians import build_scanner, open_chain
+from memwarden.config.config import Config, load_config
+from memwarden.config.secrets import Secrets
+from memwarden.config.types import PolicyEntry, policy_places, policy_refs
+from memwarden.core.decision import AuditRecord
+from memwarden.core.errors import SetupError
+from memwarden.core.keys import Keys
+from memwarden.gate.audit_log import AuditLog
 from memwarden.gate.gate import Gate, Rules
 from memwarden.gate.pii import PiiGuardian
 from memwarden.gate.steps import Steps
+from memwarden.memory.manifests.catalog import LoadedCatalog, load_catalog
+from memwarden.policy.engine import Policies
+from memwarden.policy.workbench.scenarios import Result, Suite, run_scenario
 
 log = logging.getLogger(__name__)
 
@@ -105,3 +105,23 @@ def _catalog(config: Config, more: Sequence[Path], entities: frozenset[str]) -> 
     if catalog.mistakes:
         raise SetupError("\n".join(map(str, catalog.mistakes)))
     return catalog
+
+
+async def run_suites(
+    suites: Sequence[Suite], config: Config, environ: Mapping[str, str], opa_url: str | None
+) -> list[Result]:
+    """With no suite, the policies are still loaded as strictly as `serve` would."""
+    setups = [Setup(each.spec.policies, each.spec.memories) for each in suites]
+    for suite, setup in zip(suites, setups, strict=True):
+        if not (setup.always or setup.memories or config.policy.always or config.memories):
+            place = suite.document.place_of(())
+            logging.getLogger(__name__).warning(
+                "%s: only baseline applies; name the others under `policies`", place
+            )
+    vocabulary = config.cards.build_vocabulary()
+    async with open_gates(config, environ, setups or [Setup()], opa_url) as gates:
+        return [
+            await run_scenario(gate, suite, index, vocabulary)
+            for gate, suite in zip(gates, suites, strict=False)
+            for index in range(len(suite.spec.scenarios))
+        ]

@@ -53,11 +53,12 @@ def list_records(
 ) -> None:
     """List records, newest first."""
     with raw_connection(address, timeout) as client:
-        from memwarden.cli import audit_input, audit_output
+        from memwarden.cli import audit_io
+        from memwarden.cli.audit_io import fail_on
         from memwarden.v1 import audit_pb2 as pb
 
         names = {"memory": memory, "operation": operation, "user": user, "agent": agent}
-        wanted = audit_input.selection(since, until, verdict, source=source, item_id=item, **names)
+        wanted = audit_io.selection(since, until, verdict, source=source, item_id=item, **names)
         request = pb.ListAuditRecordsRequest(operator=operator, filter=wanted)
         records: list[pb.AuditRecord] = []
         gaps: dict[str, pb.AuditGap] = {}
@@ -69,10 +70,10 @@ def list_records(
             request.page_token = page.next_page_token
             if not page.next_page_token:
                 break
-    audit_output.listing(records, list(gaps.values()), as_json=as_json)
+    audit_io.listing(records, list(gaps.values()), as_json=as_json)
     if request.page_token:
         terminal.note("There may be older records; raise --limit to see them.")
-    audit_output.fail_on(list(gaps.values()))
+    fail_on(list(gaps.values()))
 
 
 @app.command()
@@ -85,13 +86,13 @@ def show(
 ) -> None:
     """Show one decision's record."""
     with raw_connection(address, timeout) as client:
-        from memwarden.cli import audit_input, audit_output
+        from memwarden.cli import audit_io
         from memwarden.v1 import audit_pb2 as pb
 
-        name = audit_input.text("the id", decision_id.strip())
+        name = audit_io.text("the id", decision_id.strip())
         request = pb.GetAuditRecordRequest(operator=operator, decision_id=name)
         reply = client.ask("GetAuditRecord", request)
-    audit_output.whole(reply.record, as_json=as_json)
+    audit_io.whole(reply.record, as_json=as_json)
 
 
 @app.command()
@@ -112,13 +113,13 @@ def tail(
 ) -> None:
     """Follow new records until you interrupt it."""
     with raw_connection(address, 30 if timeout is None else timeout) as client:
-        from memwarden.cli import audit_input, audit_output
+        from memwarden.cli import audit_io
         from memwarden.client import DeadlineExceeded
         from memwarden.v1 import audit_pb2 as pb
 
         names = {"memory": memory, "operation": operation, "user": user, "agent": agent}
-        wanted = audit_input.selection(since, None, verdict, source=source, item_id=item, **names)
-        resumed = audit_input.text("--cursor", cursor or "")
+        wanted = audit_io.selection(since, None, verdict, source=source, item_id=item, **names)
+        resumed = audit_io.text("--cursor", cursor or "")
         request = pb.TailAuditRequest(operator=operator, filter=wanted, cursor=resumed)
         reached, told = "", []
         # A supervisor stops a feed with SIGTERM, and needs the cursor most.
@@ -126,7 +127,7 @@ def tail(
         try:
             for reply in client.follow("TailAudit", request, timeout):
                 for record in reply.records:
-                    audit_output.followed(record, as_json=as_json)
+                    audit_io.followed(record, as_json=as_json)
                 for gap in (gap for gap in reply.gaps if gap not in told):
                     terminal.note(f"warning: {gap.store}: {gap.reason}")
                 reached, told = reply.cursor, list(reply.gaps)
@@ -155,11 +156,12 @@ def verify(
 ) -> None:
     """Check every record's seal. Exits 1 unless the whole log is intact."""
     with raw_connection(address, 30) as client:
-        from memwarden.cli import audit_heads, audit_output
+        from memwarden.cli import audit_io
+        from memwarden.cli.audit_io import check_org
         from memwarden.cli.progress import progress_bar
         from memwarden.v1 import audit_pb2 as pb
 
-        kept = audit_heads.read(heads) if heads else None
+        kept = audit_io.read(heads) if heads else None
         request = pb.VerifyAuditRequest(operator=operator, heads=kept.heads if kept else ())
         last, findings = pb.VerifyAuditResponse(), []
         with progress_bar("Verifying") as advance:
@@ -168,11 +170,11 @@ def verify(
                 if last.total > _QUICKLY_CHECKED:
                     advance(last.checked, last.total)
         if kept and heads:
-            audit_heads.check_org(heads, kept, last.org)
+            check_org(heads, kept, last.org)
         intact = last.done and not last.finding_count and not last.gaps
-        audit_output.verified(last, findings, intact=intact, as_json=as_json)
+        audit_io.verified(last, findings, intact=intact, as_json=as_json)
         if export_heads and intact:
-            audit_heads.write(export_heads, last)
+            audit_io.write(export_heads, last)
         elif export_heads:
             terminal.note(f"{export_heads} was not written.")
     if not intact:

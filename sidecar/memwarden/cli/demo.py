@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from memwarden.cli.studio import Browser, show
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from memwarden.client import Client
+
 
 _CONFIG = """\
 listen: 127.0.0.1:0
@@ -44,10 +45,10 @@ def demo(
     """Start a sidecar on SQLite, and show a redaction, a denial and a three-tier search."""
     from rich.console import Console
 
-    from memwarden.app.dev_key import mint
     from memwarden.cli import demo_data
     from memwarden.client import Client
-    from memwarden.domain.identity import Principal
+    from memwarden.core.principal import Principal
+    from memwarden.identity.dev_key import mint
 
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     with tempfile.TemporaryDirectory(prefix="memwarden-demo-") as name:

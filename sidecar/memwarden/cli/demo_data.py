@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 
 from memwarden.client import Client, Denied, ToolCall
-from memwarden.domain.identity import Principal
+from memwarden.core.principal import Principal
 
 VISITOR = Principal("acme", "user-1", teams=("platform",), roles=("org-admin", "auditor"))
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from memwarden.client import Condition
-from memwarden.domain.duration import parse_duration
-from memwarden.domain.limits import MIB, Limits
+from memwarden.core.validation import MIB, Limits
+from memwarden.core.values import parse_duration
 from memwarden.text import decode
 
 _COMPARISON = re.compile(r"==|!=|<=|>=|=|<|>|\s(?:in|contains)\s")

@@ -50,9 +50,9 @@ def put(
 ) -> None:
     """Write one file, as a commit."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import knowledge_input, knowledge_output
+        from memwarden.cli import knowledge_import, knowledge_io
 
-        body = knowledge_input.given(file)
+        body = knowledge_import.given(file)
         written = client.write_files(
             {path: body.data},
             executable=[path] * (executable or body.executable),
@@ -60,7 +60,7 @@ def put(
             expected_revision=expected_revision,
             **_choices(tier=tier, owner=owner, origin=origin),
         )
-    knowledge_output.written("Wrote", written, as_json=as_json)
+    knowledge_io.written("Wrote", written, as_json=as_json)
 
 
 @app.command()
@@ -78,18 +78,18 @@ def get(
 ) -> None:
     """Print the narrowest tier's file at a path."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import item_output, knowledge_output
-        from memwarden.cli.knowledge_places import Place, of_revision
+        from memwarden.cli import item_output, knowledge_io
+        from memwarden.cli.knowledge_io import FileArguments, repository_of_revision
 
-        place = Place(path, tier, owner)
-        place = of_revision(client, place, revision) if revision else place
+        place = FileArguments(path, tier, owner)
+        place = repository_of_revision(client, place, revision) if revision else place
         found = client.read_file(revision=revision, **place.arguments)
     if as_json:
         item_output.as_json(found)
     elif shadows:
-        knowledge_output.shadows(found)
+        knowledge_io.shadows(found)
     else:
-        knowledge_output.body(found.file)
+        knowledge_io.body(found.file)
 
 
 @app.command()
@@ -103,13 +103,13 @@ def ls(
 ) -> None:
     """List your effective files, or one tier's."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import item_output, knowledge_output
+        from memwarden.cli import item_output, knowledge_io
 
         entries = list(client.list_all_files(path, **_choices(tier=tier, owner=owner)))
     if as_json:
         item_output.as_json({"entries": entries})
     else:
-        knowledge_output.entries(entries)
+        knowledge_io.entries(entries)
 
 
 @app.command()
@@ -125,14 +125,14 @@ def rm(
 ) -> None:
     """Delete a file or a folder. History keeps it."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import knowledge_output
-        from memwarden.cli.knowledge_places import Place, of_file
+        from memwarden.cli import knowledge_io
+        from memwarden.cli.knowledge_io import FileArguments, repository_of_file
 
-        place = of_file(client, Place(path, tier, owner))
+        place = repository_of_file(client, FileArguments(path, tier, owner))
         written = client.delete_file(
             message=message, expected_revision=expected_revision, **place.arguments
         )
-    knowledge_output.written("Deleted", written, as_json=as_json)
+    knowledge_io.written("Deleted", written, as_json=as_json)
 
 
 @app.command()
@@ -150,21 +150,21 @@ def search(
 ) -> None:
     """Search the sections of your effective files, outside always/."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import item_output, knowledge_output
+        from memwarden.cli import item_output, knowledge_io
 
         narrowing = _choices(mode=mode, tiers=tiers or (), owners=owners or ())
         hits = client.search_files(" ".join(query), limit=limit, **narrowing)
-    (item_output.as_json if as_json else knowledge_output.hits)(hits)
+    (item_output.as_json if as_json else knowledge_io.hits)(hits)
 
 
 @app.command()
 def context(address: Address = None, timeout: Timeout = 30, as_json: AsJson = False) -> None:
     """Show what an agent gets at the start of a turn."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import item_output, knowledge_output
+        from memwarden.cli import item_output, knowledge_io
 
         turn = client.turn_context()
-    (item_output.as_json if as_json else knowledge_output.context)(turn)
+    (item_output.as_json if as_json else knowledge_io.context)(turn)
 
 
 @app.command()
@@ -179,14 +179,14 @@ def log(
 ) -> None:
     """List the commits of every tier that you read, newest first."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import item_output, knowledge_output
-        from memwarden.cli.knowledge_places import Place, history
+        from memwarden.cli import item_output, knowledge_io
+        from memwarden.cli.knowledge_io import FileArguments, history
 
-        commits = list(islice(history(client, Place(path, tier, owner)), limit + 1))
+        commits = list(islice(history(client, FileArguments(path, tier, owner)), limit + 1))
     if as_json:
         item_output.as_json({"commits": commits[:limit], "more": len(commits) > limit})
     else:
-        knowledge_output.commits(commits[:limit], more=len(commits) > limit)
+        knowledge_io.commits(commits[:limit], more=len(commits) > limit)
 
 
 @app.command()
@@ -204,16 +204,16 @@ def diff(
 ) -> None:
     """Show what a commit changed, by default the latest."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import item_output, knowledge_output
-        from memwarden.cli import knowledge_places as places
+        from memwarden.cli import item_output, knowledge_io
+        from memwarden.cli.knowledge_io import FileArguments, repository_of_revision
 
-        revision, place = places.targeted(target, places.Place(path, tier, owner))
+        revision, place = knowledge_io.targeted(target, FileArguments(path, tier, owner))
         if known := revision or since:
-            place = places.of_revision(client, place, known)
+            place = repository_of_revision(client, place, known)
         else:
-            revision, place = places.latest(client, place)
+            revision, place = knowledge_io.latest(client, place)
         diffs = client.diff_files(from_revision=since, to_revision=revision, **place.arguments)
-    (item_output.as_json if as_json else knowledge_output.diffs)(diffs)
+    (item_output.as_json if as_json else knowledge_io.diffs)(diffs)
 
 
 @app.command()
@@ -232,18 +232,22 @@ def revert(
     if not (target or path):
         terminal.misused("nothing to revert: give a revision or a path")
     with connected(address, None, timeout) as client:
-        from memwarden.cli import knowledge_output
-        from memwarden.cli import knowledge_places as places
+        from memwarden.cli import knowledge_io
+        from memwarden.cli.knowledge_io import (
+            FileArguments,
+            repository_of_history,
+            repository_of_revision,
+        )
 
-        revision, place = places.targeted(target, places.Place(path, tier, owner))
+        revision, place = knowledge_io.targeted(target, FileArguments(path, tier, owner))
         if revision:
-            place = places.of_revision(client, place, revision)
+            place = repository_of_revision(client, place, revision)
         else:
-            revision, place = places.latest(client, places.of_history(client, place))
+            revision, place = knowledge_io.latest(client, repository_of_history(client, place))
         written = client.revert_commit(
             revision, message=message, expected_revision=expected_revision, **place.arguments
         )
-    knowledge_output.written("Reverted", written, as_json=as_json)
+    knowledge_io.written("Reverted", written, as_json=as_json)
 
 
 @app.command()
@@ -259,15 +263,15 @@ def purge(
 ) -> None:
     """Rewrite history so that a file or a folder was never in it."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import knowledge_output
-        from memwarden.cli.knowledge_places import Place, of_history
+        from memwarden.cli import knowledge_io
+        from memwarden.cli.knowledge_io import FileArguments, repository_of_history
 
-        place = of_history(client, Place(path, tier, owner))
+        place = repository_of_history(client, FileArguments(path, tier, owner))
         if not yes:
             question = f'Purge "{place.path}" and all its history from {place}?'
             terminal.confirm(f"{question} This can't be undone.", "purge", "purged")
         written = client.purge_path(expected_revision=expected_revision, **place.arguments)
-    knowledge_output.written("Purged", written, as_json=as_json)
+    knowledge_io.written("Purged", written, as_json=as_json)
     terminal.note("Clones and backups still hold it.")
 
 
@@ -285,14 +289,14 @@ def import_folder(
 ) -> None:
     """Write every file of a folder. It deletes nothing, and is safe to run again."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import knowledge_import, knowledge_input, knowledge_output
+        from memwarden.cli import knowledge_import, knowledge_io
         from memwarden.cli.progress import progress_bar
 
-        found = knowledge_input.walk(folder, into)
+        found = knowledge_import.walk(folder, into)
         options = _choices(tier=tier, owner=owner, origin=origin, message=message)
         with progress_bar("Importing") as advance:
             outcome = knowledge_import.run(client, found, options, advance)
-        knowledge_output.imported(outcome.report, as_json=as_json)
+        knowledge_io.imported(outcome.report, as_json=as_json)
         if outcome.stopped_by:
             raise outcome.stopped_by
     if outcome.report.refused:

@@ -13,6 +13,7 @@ from memwarden.cli.items import Address, AsJson, Memory, Owners, Tiers, Timeout
 if TYPE_CHECKING:
     from memwarden.client import Effect, Health, Recommendation
 
+
 Id = Annotated[str, Argument(help="The item's id.", show_default=False)]
 Preview = Annotated[bool, Option("--preview", help="Show the result, and change nothing.")]
 IfVersion = Annotated[int | None, Option(help="Only if the item is at this version.")]
@@ -35,10 +36,10 @@ def publish(
 ) -> None:
     """Move your personal item to your team."""
     with connected(address, memory, timeout) as client:
-        from memwarden.cli import learning_output
+        from memwarden.cli.item_output import print_effect
 
         effect = client.publish(id, team=team, keep=keep, preview=preview, if_version=if_version)
-    learning_output.effect(effect, preview=preview, as_json=as_json)
+    print_effect(effect, preview=preview, in_json=as_json)
 
 
 def promote(
@@ -62,7 +63,7 @@ def promote(
     if as_is and discard:
         terminal.misused("give --as-is or --discard, not both")
     with connected(address, memory, timeout) as client:
-        from memwarden.cli import learning_output
+        from memwarden.cli.item_output import print_effect
         from memwarden.client import FailedPrecondition
 
         step = partial(
@@ -81,7 +82,7 @@ def promote(
                 "the item forms no card, which takes a problem followed by steps, so it was kept; "
                 "add --as-is to promote it as a plain fact, or --discard to delete it"
             ) from None
-    learning_output.effect(effect, preview=preview, as_json=as_json)
+    print_effect(effect, preview=preview, in_json=as_json)
     if effect.item and effect.resolution and effect.resolution.outcome == "review":
         how = "add --into ID" if preview else "see `memwarden health`"
         terminal.note(f"To merge it with a card that may be the same, {how}.")
@@ -130,22 +131,23 @@ def health(
         terminal.misused("--pick goes with --apply")
     narrowing: dict[str, Any] = {"tiers": tiers or (), "owners": owners or ()}
     with connected(address, memory, timeout) as client:
-        from memwarden.cli import item_output, learning_output
+        from memwarden.cli import item_output
+        from memwarden.cli.item_output import print_effect, print_health
 
         report = client.check_health(limit=limit, **narrowing)
         if apply is None:
-            (item_output.as_json if as_json else learning_output.health)(report)
+            (item_output.as_json if as_json else print_health)(report)
             return
         step = partial(client.apply_recommendation, _named(report, apply))
         effect = _with_picks(step, picks, preview=preview, as_json=as_json)
-    learning_output.effect(effect, preview=preview, as_json=as_json)
+    print_effect(effect, preview=preview, in_json=as_json)
 
 
 def _with_picks(
     step: Callable[..., "Effect"], picks: list[str] | None, *, preview: bool, as_json: bool
 ) -> "Effect":
     """A step that is refused for want of picks shows what there is to pick."""
-    from memwarden.cli import learning_output
+    from memwarden.cli.item_output import print_effect
     from memwarden.client import FailedPrecondition
 
     try:
@@ -153,7 +155,7 @@ def _with_picks(
     except FailedPrecondition as refusal:
         if refusal.reason != "NEEDS_PICKS":
             raise
-    learning_output.effect(step(picks=picks or (), preview=True), preview=True, as_json=as_json)
+    print_effect(step(picks=picks or (), preview=True), preview=True, in_json=as_json)
     terminal.note("error: nothing was changed, as the items disagree and a pick is missing")
     raise Exit(terminal.REFUSED)
 

@@ -10,12 +10,12 @@ from typing import Annotated
 
 import typer
 
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
 
 # In the order of `--help`: each command's module, and its function or its group of commands.
 COMMANDS = {
     "serve": "sidecar:serve",
-    "token": "token:token",
+    "token": "tokens:token",
     "demo": "demo:demo",
     "store": "items:store",
     "search": "items:search",
@@ -34,13 +34,13 @@ COMMANDS = {
     "studio": "studio:studio",
     "mcp": "mcp:mcp",
     "validate": "validate:validate",
-    "doctor": "doctor:doctor",
+    "doctor": "doctor.command:doctor",
     "migrate": "sidecar:migrate",
     "reembed": "sidecar:reembed",
     "reindex": "sidecar:reindex",
     "rotate-key": "sidecar:rotate_key",
-    "forget-backend": "memory_backends:forget_backend",
-    "git-credential": "git_credential:git_credential",
+    "forget-backend": "sidecar:forget_backend",
+    "git-credential": "tokens:git_credential",
     "knowledge": "knowledge:app",
     "policy": "policy:app",
     "audit": "audit:app",
@@ -91,7 +91,7 @@ def main() -> None:
     try:
         build_app(named or COMMANDS)(prog_name="memwarden")
     except SetupError as error:
-        logs = sys.modules.get("memwarden.app.logs")  # loaded only by a command that has a log
+        logs = sys.modules.get("memwarden.server.logs")  # loaded only by a command that has a log
         if logs and logs.is_json():
             logging.getLogger("memwarden").error("%s", error)
             sys.exit(1)

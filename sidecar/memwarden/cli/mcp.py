@@ -9,7 +9,7 @@ from typer import Option
 from memwarden.cli import terminal
 from memwarden.cli.connection import connected
 from memwarden.cli.items import Address, ExecutionId, Memory, SessionId, Timeout
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
 
 
 def mcp(
@@ -67,7 +67,7 @@ def mcp(
 
 
 def _listen(address: str, *, named: bool) -> tuple[socket.socket, str]:
-    from memwarden.app.addresses import is_local
+    from memwarden.config.addresses import is_local
 
     host, _, port = address.rpartition(":")
     if host in ("", "unix") or not (port.isdecimal() and len(port) <= 5 and int(port) < 2**16):

@@ -7,15 +7,7 @@ from typer import Argument, Option
 
 from memwarden.cli import terminal
 from memwarden.cli.connection import connected
-from memwarden.cli.items import (
-    Address,
-    AsJson,
-    ExecutionId,
-    Memory,
-    Owners,
-    Tiers,
-    Timeout,
-)
+from memwarden.cli.items import Address, AsJson, ExecutionId, Memory, Owners, Tiers, Timeout
 
 
 def memories(

@@ -9,7 +9,7 @@ from rich.text import Text
 from memwarden.cli import item_output
 from memwarden.cli.terminal import counted, line, note
 from memwarden.client import Event, MemoryStatus, Receipt
-from memwarden.domain.stranded import described
+from memwarden.core.placement import described
 
 
 def statuses(found: Sequence[MemoryStatus]) -> None:

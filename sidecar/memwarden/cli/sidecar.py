@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
+
+from memwarden.cli import terminal
 
 if TYPE_CHECKING:
-    from memwarden.app.config import Config
+    from memwarden.config.config import Config
+
+
+# The commands that hold the database's credentials: `serve` and the operator's.
 
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="The configuration file.")]
 StateDir = Annotated[
@@ -27,8 +33,8 @@ Listen = Annotated[
 
 
 def configured(file: Path | None, **flags: object) -> "Config":
-    from memwarden.app import logs
-    from memwarden.app.config import load_config
+    from memwarden.config.config import load_config
+    from memwarden.server import logs
 
     # Else gRPC starts its threads again in a child that is about to run `opa`, and can crash it.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -36,7 +42,7 @@ def configured(file: Path | None, **flags: object) -> "Config":
 
 
 def start_logging(config: "Config") -> None:
-    from memwarden.app import logs
+    from memwarden.server import logs
 
     logs.set_up_from(lambda: config, os.environ)
 
@@ -73,7 +79,8 @@ def serve(
         allow_dev_key_off_loopback=allow_dev_key_off_loopback or None,
         allow_plaintext=allow_plaintext or None,
     )
-    from memwarden.app import commands, serving
+    from memwarden.app import serving
+    from memwarden.cli.admin import commands
 
     commands.run(serving.serve(settings))
 
@@ -86,7 +93,7 @@ def migrate(
 ) -> None:
     """Bring the database, and those that manifests name, to this version's schema."""
     settings = configured(config, state_dir=state_dir, database=database, memories=memories)
-    from memwarden.app import commands
+    from memwarden.cli.admin import commands
 
     def report(name: str, applied: Sequence[str]) -> None:
         print(*(f"Applied {each}" for each in applied), f"{name} is up to date.", sep="\n")
@@ -102,7 +109,7 @@ def reembed(
 ) -> None:
     """Embed every item again with the configured model. If it's stopped, run it again."""
     settings = configured(config, state_dir=state_dir, database=database, memories=memories)
-    from memwarden.app import commands
+    from memwarden.cli.admin import commands
     from memwarden.cli.progress import progress_bar
 
     with progress_bar("Embedding") as advance:
@@ -125,12 +132,13 @@ def reindex(
 ) -> None:
     """Rebuild Memories in the vector index that each names, and clear their former ones."""
     settings = configured(config, state_dir=state_dir, database=database, memories=memories)
-    from memwarden.app import commands, reindexing
+    from memwarden.cli.admin import commands
+    from memwarden.cli.admin.commands import ReindexResult
     from memwarden.cli.progress import progress_bar
 
     lines = []
 
-    def report(done: reindexing.Outcome) -> None:
+    def report(done: ReindexResult) -> None:
         place = f"{done.items} items are in {done.index}" if done.index else "it has no index"
         lines.append(f"{done.memory}: {place}.")
         lines.extend(f"{done.memory}: cleared from {each}." for each in done.cleared)
@@ -138,7 +146,7 @@ def reindex(
 
     try:
         with progress_bar("Indexing") as advance:
-            command = reindexing.reindex(settings, names or (), advance, report, abandon=abandon)
+            command = commands.reindex(settings, names or (), advance, report, abandon=abandon)
             if not commands.run(command):
                 lines.append("No Memory has a vector index. Are these the manifests of `serve`?")
     finally:
@@ -151,7 +159,33 @@ def rotate_key(
 ) -> None:
     """Wrap every org's key with the current master key. No item is rewritten."""
     settings = configured(config, state_dir=state_dir, database=database)
-    from memwarden.app import commands
+    from memwarden.cli.admin import commands
 
     name, master, count = commands.run(commands.rotate_key(settings))
     print(f"Wrapped {count} keys anew. {name} now needs only the master key {master}.")
+
+
+# The operator's command for a backend that is gone for good.
+
+
+def forget_backend(
+    backend: Annotated[
+        str, Argument(metavar="TYPE:SECRET", help="As a receipt names it.", show_default=False)
+    ],
+    config: ConfigFile = None,
+    state_dir: StateDir = None,
+    database: Database = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Don't ask first.")] = False,
+) -> None:
+    """Stop looking for a former backend, so that erasures and audits complete without it."""
+    settings = configured(config, state_dir=state_dir, database=database)
+    from memwarden.cli.admin import commands
+
+    def confirm(memories: Sequence[str]) -> None:
+        held = f"items of {', '.join(memories)}" if memories else "audit records"
+        if not yes:
+            question = f"{backend} may still hold {held}, which nothing will reach. Forget it?"
+            terminal.confirm(question, "forget it", "forgotten")
+
+    commands.run(commands.forget_backend(settings, backend, confirm))
+    print(f"Forgot {backend}. Nothing in it was deleted.")

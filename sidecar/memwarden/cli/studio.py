@@ -9,11 +9,12 @@ from typer import Option
 
 from memwarden.cli.connection import connected, raw_connection
 from memwarden.cli.items import Address, Timeout
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
 
 if TYPE_CHECKING:
     from memwarden.client import Client
     from memwarden.client.raw import RawClient
+
 
 Browser = Annotated[bool, Option(help="Open Studio's link in a browser, besides printing it.")]
 

@@ -1,13 +1,44 @@
 """`memwarden validate`, which needs no sidecar."""
 
+import logging
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NoReturn
 
+import typer
 from typer import Argument, Option
 
 from memwarden.cli import terminal
-from memwarden.cli.reporting import fail, warnings_shown
+
+# How the offline checks show warnings and mistakes.
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING:  # The errors are in the report.
+            terminal.note(f"warning: {record.getMessage()}")
+
+
+@contextmanager
+def warnings_shown(but: str = "") -> Iterator[None]:
+    """`but` is a phrase of those that are to be left out."""
+    logger, handler = logging.getLogger("memwarden"), _Warnings()
+    handler.addFilter(lambda record: not (but and but in record.getMessage()))
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def fail(mistakes: Sequence[str]) -> NoReturn:
+    for mistake in mistakes:
+        print(terminal.safe(mistake))
+    terminal.note(f"Found {terminal.counted(len(mistakes), 'mistake')}.")
+    raise typer.Exit(terminal.REFUSED)
+
 
 _SETTINGS = ("MEMWARDEN_CONFIG", "MEMWARDEN_MEMORIES", "MEMWARDEN_POLICIES")
 
@@ -38,14 +69,14 @@ def validate(
     if schema:
         if given:
             terminal.misused("--schema checks nothing, so give it no files")
-        from memwarden.app.json_schemas import schema_text
+        from memwarden.cli.admin.json_schemas import schema_text
 
         print(schema_text(schema), end="")
         return
     if not given and not any(map(os.environ.get, _SETTINGS)):
         terminal.misused("nothing to check: give a PATH, --config, --memories or --policies")
 
-    from memwarden.app.checkup import check
+    from memwarden.cli.admin.validate import check
 
     flags = {"memories": memories or [], "policies": policies or []}
     with warnings_shown():

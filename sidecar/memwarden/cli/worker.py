@@ -5,9 +5,10 @@ import pickle
 import socket
 import sys
 
-from memwarden.app import commands, serving
+from memwarden.app import serving
+from memwarden.cli.admin import commands
 from memwarden.cli.sidecar import start_logging
-from memwarden.domain.errors import SetupError
+from memwarden.core.errors import SetupError
 
 
 def main() -> None:

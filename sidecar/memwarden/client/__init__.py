@@ -1,9 +1,7 @@
 """The Python client. It speaks gRPC only, as any user's program would."""
 
 from memwarden.client.asynchronous import AsyncClient
-from memwarden.client.batch import Batch
 from memwarden.client.blocking import Client
-from memwarden.client.cards import Candidate, Card, Resolution, Signal, ToolCall
 from memwarden.client.errors import (
     Conflict,
     DeadlineExceeded,
@@ -17,8 +15,7 @@ from memwarden.client.errors import (
     Unauthenticated,
     Unavailable,
 )
-from memwarden.client.filters import Condition, Field, Filter
-from memwarden.client.knowledge_model import (
+from memwarden.client.knowledge import (
     Commit,
     CommitPage,
     Diff,
@@ -33,7 +30,7 @@ from memwarden.client.knowledge_model import (
     TurnContext,
     Written,
 )
-from memwarden.client.learning_model import (
+from memwarden.client.learning import (
     Disagreement,
     Effect,
     Health,
@@ -46,6 +43,8 @@ from memwarden.client.learning_model import (
 )
 from memwarden.client.model import (
     Caller,
+    Candidate,
+    Card,
     Decision,
     Draft,
     Event,
@@ -62,14 +61,19 @@ from memwarden.client.model import (
     Receipt,
     Redaction,
     Remaining,
+    Resolution,
     ScorePart,
+    Signal,
     Source,
     Stored,
     StoreReceipt,
     StrandedItems,
     Tier,
+    ToolCall,
     Verdict,
 )
+from memwarden.client.replies import Batch
+from memwarden.client.requests import Condition, Field, Filter
 
 __all__ = [
     "AsyncClient",

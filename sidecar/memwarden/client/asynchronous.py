@@ -8,14 +8,12 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import grpc
 
 from memwarden.client import calls, knowledge, learning
-from memwarden.client.base import BaseClient
-from memwarden.client.calls import Call
-from memwarden.client.channels import Channels
-from memwarden.client.knowledge_model import Commit, ListedFile
-from memwarden.client.methods import Paged, described_by
+from memwarden.client.base import BaseClient, Paged, described_by
+from memwarden.client.calls import RpcCall
+from memwarden.client.channels import Channels, Stubs
+from memwarden.client.knowledge import Commit, ListedFile
 from memwarden.client.model import Event, Events, Item
-from memwarden.client.stubs import Stubs
-from memwarden.client.watching import Watching
+from memwarden.client.retries import Watching
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -23,7 +21,7 @@ _G = TypeVar("_G", bound=Paged)
 
 
 def _method(
-    build: Callable[_P, Call[_T]],
+    build: Callable[_P, RpcCall[_T]],
 ) -> Callable[Concatenate["AsyncClient", _P], Coroutine[Any, Any, _T]]:
     @described_by(build)
     async def method(self: "AsyncClient", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
@@ -33,7 +31,7 @@ def _method(
 
 
 def _pager(
-    build: Callable[_P, Call[_G]],
+    build: Callable[_P, RpcCall[_G]],
     kind: type[_T],
     entries: Callable[[_G], Iterable[_T]],
 ) -> Callable[Concatenate["AsyncClient", _P], AsyncIterator[_T]]:
@@ -54,7 +52,7 @@ def _pager(
 
 
 def _watcher(
-    build: Callable[_P, Call[Events]],
+    build: Callable[_P, RpcCall[Events]],
 ) -> Callable[Concatenate["AsyncClient", _P], AsyncGenerator[Event, None]]:
     @described_by(build, returns=AsyncGenerator[Event, None])
     def method(
@@ -123,7 +121,7 @@ class AsyncClient(BaseClient):
             await channel.close(None)
         return stubs
 
-    async def _make(self, call: Call[_T]) -> _T:
+    async def _make(self, call: RpcCall[_T]) -> _T:
         attempts = self._begin(call)
         while True:
             stubs = await self._connected()

@@ -8,9 +8,8 @@ from typing import Any, get_args
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from memwarden.client.messages import choice, message
+from memwarden.client.messages import choice, from_struct, message
 from memwarden.client.model import Verdict
-from memwarden.client.values import from_struct
 from memwarden.v1 import audit_pb2 as pb
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)

@@ -1,22 +1,50 @@
 """The settings that both clients have."""
 
+import inspect
 import os
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, TypeVar, get_args
 
 import grpc
 
-from memwarden.client.attempts import Attempts
-from memwarden.client.calls import Call
+from memwarden.client.calls import RpcCall
 from memwarden.client.channels import Transport
 from memwarden.client.errors import invalid
 from memwarden.client.messages import message
 from memwarden.client.model import Events
+from memwarden.client.retries import CallRetries, Watching
 from memwarden.client.tokens import File, Tokens, checked_token
-from memwarden.client.watching import Watching
 from memwarden.v1 import memory_pb2 as pb
+
+# Lends a function of `calls` to a method, so that help() and editors show its signature.
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class Paged(Protocol):
+    @property
+    def next_page_token(self) -> str: ...
+
+
+def described_by(build: Callable[..., Any], returns: object = None) -> Callable[[_F], _F]:
+    signature = inspect.signature(build)
+    this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    signature = signature.replace(
+        parameters=[this, *signature.parameters.values()],
+        return_annotation=returns or get_args(signature.return_annotation)[0],
+    )
+
+    def describe(method: _F) -> _F:
+        method.__name__ = method.__qualname__ = build.__name__
+        method.__doc__ = build.__doc__
+        method.__dict__["__signature__"] = signature
+        return method
+
+    return describe
+
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 
@@ -63,9 +91,9 @@ class BaseClient(ABC):
     @abstractmethod
     def _set_up(self) -> None: ...
 
-    def _begin(self, call: Call[Any]) -> Attempts:
+    def _begin(self, call: RpcCall[Any]) -> CallRetries:
         token, timeout = self._complete(call)
-        return Attempts(
+        return CallRetries(
             call,
             address=self.address,
             metadata=self._tokens.metadata(token),
@@ -73,7 +101,7 @@ class BaseClient(ABC):
             retries=self._retries,
         )
 
-    def _begin_watch(self, call: Call[Events]) -> Watching:
+    def _begin_watch(self, call: RpcCall[Events]) -> Watching:
         token, timeout = self._complete(call)
         return Watching(
             call,
@@ -84,7 +112,7 @@ class BaseClient(ABC):
             retries=self._retries,
         )
 
-    def _complete(self, call: Call[Any]) -> tuple[str | None, float | None]:
+    def _complete(self, call: RpcCall[Any]) -> tuple[str | None, float | None]:
         """Fills the request from its options and our defaults. Returns its token and timeout."""
         options = call.options
         if unknown := options.keys() - call.takes:

@@ -8,21 +8,19 @@ from typing import Concatenate, ParamSpec, Self, TypeVar
 import grpc
 
 from memwarden.client import calls, knowledge, learning
-from memwarden.client.base import BaseClient
-from memwarden.client.calls import Call
-from memwarden.client.channels import Channels
-from memwarden.client.knowledge_model import Commit, ListedFile
-from memwarden.client.methods import Paged, described_by
+from memwarden.client.base import BaseClient, Paged, described_by
+from memwarden.client.calls import RpcCall
+from memwarden.client.channels import Channels, Stubs
+from memwarden.client.knowledge import Commit, ListedFile
 from memwarden.client.model import Event, Events, Item
-from memwarden.client.stubs import Stubs
-from memwarden.client.watching import Watching
+from memwarden.client.retries import Watching
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _G = TypeVar("_G", bound=Paged)
 
 
-def _method(build: Callable[_P, Call[_T]]) -> Callable[Concatenate["Client", _P], _T]:
+def _method(build: Callable[_P, RpcCall[_T]]) -> Callable[Concatenate["Client", _P], _T]:
     @described_by(build)
     def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         return self._make(build(*args, **kwargs))
@@ -31,7 +29,7 @@ def _method(build: Callable[_P, Call[_T]]) -> Callable[Concatenate["Client", _P]
 
 
 def _pager(
-    build: Callable[_P, Call[_G]], kind: type[_T], entries: Callable[[_G], Iterable[_T]]
+    build: Callable[_P, RpcCall[_G]], kind: type[_T], entries: Callable[[_G], Iterable[_T]]
 ) -> Callable[Concatenate["Client", _P], Iterator[_T]]:
     @described_by(build, returns=GenericAlias(Iterator, kind))
     def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> Iterator[_T]:
@@ -47,7 +45,7 @@ def _pager(
 
 
 def _watcher(
-    build: Callable[_P, Call[Events]],
+    build: Callable[_P, RpcCall[Events]],
 ) -> Callable[Concatenate["Client", _P], Generator[Event, None, None]]:
     @described_by(build, returns=Generator[Event, None, None])
     def method(
@@ -114,7 +112,7 @@ class Client(BaseClient):
             channel.close()
         return stubs
 
-    def _make(self, call: Call[_T]) -> _T:
+    def _make(self, call: RpcCall[_T]) -> _T:
         attempts = self._begin(call)
         while True:
             stubs = self._connected()

@@ -7,12 +7,10 @@ from datetime import timedelta
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from memwarden.client import replies, requests
-from memwarden.client.batch import Batch
-from memwarden.client.cards import Card, ToolCall
-from memwarden.client.filters import Filter
-from memwarden.client.messages import flag, message, one_or_many
+from memwarden.client.messages import flag, message, one_or_many, to_struct
 from memwarden.client.model import (
     Caller,
+    Card,
     Decision,
     Draft,
     Events,
@@ -25,8 +23,10 @@ from memwarden.client.model import (
     Receipt,
     Stored,
     Tier,
+    ToolCall,
 )
-from memwarden.client.values import to_struct
+from memwarden.client.replies import Batch
+from memwarden.client.requests import Filter
 from memwarden.v1 import memory_pb2 as pb
 
 _T = TypeVar("_T")
@@ -49,21 +49,21 @@ class RunOptions(CommonOptions, total=False):
     execution_id: str | None
 
 
-class Options(RunOptions, total=False):
+class MemoryOptions(RunOptions, total=False):
     """What a method on one Memory takes. None means the client's own Memory."""
 
     memory: str | None
 
 
 @dataclass(frozen=True, slots=True)
-class Call(Generic[_T]):
+class RpcCall(Generic[_T]):
     rpc: str
     request: Any = field(repr=False)
     parse: Callable[[Any], _T]
     options: Mapping[str, Any] = field(repr=False)
     repeatable: bool
     """Whether it may be sent again when nobody knows if it took effect."""
-    takes: frozenset[str] = Options.__optional_keys__
+    takes: frozenset[str] = MemoryOptions.__optional_keys__
     """Its options. Unless `memory` is among them, the client's own Memory doesn't apply."""
 
 
@@ -81,8 +81,8 @@ def store(
     card: Card | None = None,
     evidence: Sequence[ToolCall] = (),
     request_id: str | None = None,
-    **options: Unpack[Options],
-) -> Call[Stored]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Stored]:
     """Stores one item, by default in the Memory's narrowest tier.
 
     Storing a `key` again replaces its item; `if_version` makes that conditional, with 0 for "only
@@ -106,19 +106,22 @@ def store(
     request = message(
         pb.MemoryStoreRequest, draft=requests.draft(draft), request_id=request_id or new_id()
     )
-    return Call("MemoryStore", request, replies.stored, options, repeatable=True)
+    return RpcCall("MemoryStore", request, replies.stored, options, repeatable=True)
 
 
 def store_batch(
-    drafts: Iterable[Draft | str], *, request_id: str | None = None, **options: Unpack[Options]
-) -> Call[Batch]:
+    drafts: Iterable[Draft | str],
+    *,
+    request_id: str | None = None,
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Batch]:
     """Stores several items in one call. A refused draft raises nothing: see `Batch.errors`."""
     request = message(
         pb.BatchMemoryStoreRequest,
         drafts=[requests.draft(each) for each in one_or_many(drafts)],
         request_id=request_id or new_id(),
     )
-    return Call("BatchMemoryStore", request, replies.batch, options, repeatable=True)
+    return RpcCall("BatchMemoryStore", request, replies.batch, options, repeatable=True)
 
 
 def search(
@@ -131,8 +134,8 @@ def search(
     mode: Mode | None = None,
     min_similarity: float | None = None,
     explain: bool = False,
-    **options: Unpack[Options],
-) -> Call[Hits]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Hits]:
     """Searches every tier within the caller's reach, unless `tiers` or `owners` narrow it."""
     request = message(
         pb.MemoryContextRetrievalRequest,
@@ -143,7 +146,7 @@ def search(
         explain=flag("explain", explain),
         **requests.narrowing(tiers, owners, filter),
     )
-    return Call("MemoryContextRetrieval", request, replies.hits, options, repeatable=True)
+    return RpcCall("MemoryContextRetrieval", request, replies.hits, options, repeatable=True)
 
 
 def get(
@@ -153,8 +156,8 @@ def get(
     tier: Tier | None = None,
     owner: str | None = None,
     neighbors: int = 0,
-    **options: Unpack[Options],
-) -> Call[Found]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Found]:
     """Reads one item by id, or by key from the narrowest tier that holds it."""
     request = message(
         pb.GetItemRequest,
@@ -163,7 +166,7 @@ def get(
         neighbors=neighbors,
         **requests.target(id, key),
     )
-    return Call("GetItem", request, replies.found, options, repeatable=True)
+    return RpcCall("GetItem", request, replies.found, options, repeatable=True)
 
 
 def list_items(
@@ -174,8 +177,8 @@ def list_items(
     oldest_first: bool = False,
     page_size: int | None = None,
     page_token: str | None = None,
-    **options: Unpack[Options],
-) -> Call[Page]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Page]:
     """Lists items, newest first: `list` gives one page, and `list_all` walks through them all."""
     request = message(
         pb.ListItemsRequest,
@@ -184,7 +187,7 @@ def list_items(
         page_token=page_token,
         **requests.narrowing(tiers, owners, filter),
     )
-    return Call("ListItems", request, replies.page, options, repeatable=True)
+    return RpcCall("ListItems", request, replies.page, options, repeatable=True)
 
 
 def update(
@@ -196,8 +199,8 @@ def update(
     origin: Origin | None = None,
     if_version: int | None = None,
     request_id: str | None = None,
-    **options: Unpack[Options],
-) -> Call[Stored]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Stored]:
     """Replaces what is given and keeps the rest. `fields` replaces all the fields."""
     request = message(
         pb.UpdateItemRequest,
@@ -209,7 +212,7 @@ def update(
         if_version=if_version,
         request_id=request_id or new_id(),
     )
-    return Call("UpdateItem", request, replies.updated, options, repeatable=True)
+    return RpcCall("UpdateItem", request, replies.updated, options, repeatable=True)
 
 
 def delete(
@@ -220,8 +223,8 @@ def delete(
     owner: str | None = None,
     if_version: int | None = None,
     request_id: str | None = None,
-    **options: Unpack[Options],
-) -> Call[Decision]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Decision]:
     """Hard-deletes one item by id, or by key in the scope that `store` would write to."""
     request = message(
         pb.DeleteItemRequest,
@@ -231,7 +234,7 @@ def delete(
         request_id=request_id or new_id(),
         **requests.target(id, key),
     )
-    return Call("DeleteItem", request, replies.deleted, options, repeatable=True)
+    return RpcCall("DeleteItem", request, replies.deleted, options, repeatable=True)
 
 
 def watch(
@@ -239,15 +242,15 @@ def watch(
     cursor: str | None = None,
     tiers: Tier | Iterable[Tier] = (),
     owners: str | Iterable[str] = (),
-    **options: Unpack[Options],
-) -> Call[Events]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Events]:
     """Follows a blackboard: every item there is, or what changed since `cursor`, then each change.
 
     It reconnects by itself, and has no deadline unless this call is given a `timeout`. Leaving the
     loop or closing the client ends it.
     """
     request = message(pb.WatchRequest, cursor=cursor, **requests.scopes(tiers, owners))
-    return Call("Watch", request, replies.events, options, repeatable=True)
+    return RpcCall("Watch", request, replies.events, options, repeatable=True)
 
 
 def erase(
@@ -260,7 +263,7 @@ def erase(
     include_authored: bool = False,
     memory: str | None = None,
     **options: Unpack[CommonOptions],
-) -> Call[Receipt]:
+) -> RpcCall[Receipt]:
     """Hard-deletes everything of a user, a client, that client's user, an instance or a run.
 
     An instance is named by `agent` and `instance`, with its `client` if it has one.
@@ -281,25 +284,25 @@ def erase(
     )
     # A repeat's receipt would leave out what the first attempt erased.
     takes = CommonOptions.__optional_keys__
-    return Call("Erase", request, replies.receipt, options, repeatable=False, takes=takes)
+    return RpcCall("Erase", request, replies.receipt, options, repeatable=False, takes=takes)
 
 
-def get_memory(memory: str | None = None, **options: Unpack[RunOptions]) -> Call[MemoryStatus]:
+def get_memory(memory: str | None = None, **options: Unpack[RunOptions]) -> RpcCall[MemoryStatus]:
     """Reports on one Memory, by default the client's own, even if it failed to load."""
     chosen = {**options, "memory": memory}
-    return Call("GetMemory", pb.GetMemoryRequest(), replies.memory, chosen, repeatable=True)
+    return RpcCall("GetMemory", pb.GetMemoryRequest(), replies.memory, chosen, repeatable=True)
 
 
-def list_memories(**options: Unpack[RunOptions]) -> Call[tuple[MemoryStatus, ...]]:
+def list_memories(**options: Unpack[RunOptions]) -> RpcCall[tuple[MemoryStatus, ...]]:
     """Reports on every Memory that the caller may see, by namespace and name."""
     request, takes = pb.ListMemoriesRequest(), RunOptions.__optional_keys__
-    return Call("ListMemories", request, replies.memories, options, repeatable=True, takes=takes)
+    return RpcCall("ListMemories", request, replies.memories, options, repeatable=True, takes=takes)
 
 
-def get_caller(**options: Unpack[CallerOptions]) -> Call[Caller]:
+def get_caller(**options: Unpack[CallerOptions]) -> RpcCall[Caller]:
     """Says whom the sidecar takes the caller for, or raises Unauthenticated."""
     request, takes = pb.GetCallerRequest(), CallerOptions.__optional_keys__
-    return Call("GetCaller", request, replies.caller, options, repeatable=True, takes=takes)
+    return RpcCall("GetCaller", request, replies.caller, options, repeatable=True, takes=takes)
 
 
 def new_id() -> str:

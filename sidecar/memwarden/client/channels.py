@@ -1,22 +1,41 @@
 """A client's channel. gRPC can't give one a renewed certificate, so it is then replaced."""
 
+import importlib
 import logging
 import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import grpc
 
 from memwarden.client.errors import invalid
-from memwarden.client.stubs import Stubs
 from memwarden.client.tokens import File, file_setting, unusable
 
 if TYPE_CHECKING:
     from memwarden.client.pem import Pem, PemFiles
 
 logger = logging.getLogger("memwarden.client")
+
+# The RPCs of every service by name, which is unique among them.
+
+_SERVICES = ("Memory", "Learning", "Knowledge", "Policy", "Audit")
+
+
+class Stubs:
+    def __init__(self, channel: object) -> None:
+        self._channel = channel
+
+    def __getattr__(self, rpc: str) -> Any:
+        """A service's stubs are imported only when one of them is called."""
+        for service in _SERVICES:
+            module = importlib.import_module(f"memwarden.v1.{service.lower()}_pb2_grpc")
+            vars(self).update(vars(getattr(module, f"{service}ServiceStub")(self._channel)))
+            if rpc in vars(self):
+                return vars(self)[rpc]
+        raise AttributeError(rpc)
+
 
 _C = TypeVar("_C")
 _OPTIONS = (

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from memwarden.client import requests
-from memwarden.client.filters import Filter
-from memwarden.client.messages import NEWER, message, names
-from memwarden.client.values import from_struct, to_struct
+from memwarden.client.messages import NEWER, from_struct, message, names, to_struct
+from memwarden.client.requests import Filter
 from memwarden.v1 import memory_pb2
 from memwarden.v1 import policy_pb2 as pb
 

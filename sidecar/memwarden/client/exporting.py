@@ -1,13 +1,52 @@
 """Items as JSON Lines, CSV or mem0's JSON, for memwarden's own commands and pages."""
 
 import csv
+import json
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, TextIO
 
-from memwarden.client import cells
 from memwarden.client.blocking import Client
 from memwarden.client.errors import InvalidArgument, PermissionDenied
 from memwarden.client.model import Item, Page
+
+# CSV cells that no spreadsheet runs, and that give their text back exactly.
+
+_SIGN = "[-=+@\uff0d\uff1d\uff0b\uff20]"
+_FORMULA = re.compile(_SIGN)
+_GUARDED = re.compile(f"'{_SIGN}")
+# A spreadsheet that expects another separator loses track of our quotes, and starts cells here.
+_INNER_FORMULA = re.compile(rf'[;\t\n](?=(?:[^\S\t\n]|")*+{_SIGN})')
+# What a terminal obeys, a reader takes for a line's end, or import drops.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
+
+
+def to_json(value: object) -> str:
+    """One line, with no control character in it."""
+    return _CONTROL.sub(_escape, json.dumps(value, ensure_ascii=False))
+
+
+def json_cell(value: object) -> str:
+    return _INNER_FORMULA.sub(_escape, to_json(value))
+
+
+def text_cell(text: str) -> str:
+    if text_of(text.strip()) != text or _CONTROL.search(text) or _INNER_FORMULA.search(text):
+        return f"'{json_cell(text)}"
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def text_of(cell: str) -> str:
+    if cell.startswith("'\""):
+        with suppress(ValueError):
+            return str(json.loads(cell[1:]))
+    return cell[1:] if _GUARDED.match(cell) else cell
+
+
+def _escape(match: re.Match[str]) -> str:
+    return f"\\u{ord(match[0]):04x}"
+
 
 _COLUMNS = (
     *("id", "content", "fields", "key", "tier", "owner", "origin", "session_id", "expire_time"),
@@ -54,7 +93,7 @@ def write(items: Iterable[Item], format: str, out: TextIO) -> None:
 
 
 def json_lines(items: Iterable[Item]) -> Iterator[str]:
-    return (f"{cells.to_json(_row(item))}\n" for item in items)
+    return (f"{to_json(_row(item))}\n" for item in items)
 
 
 def _row(item: Item) -> dict[str, Any]:
@@ -69,10 +108,9 @@ def _csv(rows: Iterable[dict[str, Any]], out: TextIO) -> None:
     writer = csv.writer(out, quoting=csv.QUOTE_ALL)
     writer.writerow(_COLUMNS)
     for row in rows:
-        fields = cells.json_cell(row["fields"]) if row["fields"] else ""
+        fields = json_cell(row["fields"]) if row["fields"] else ""
         writer.writerow(
-            fields if name == "fields" else cells.text_cell(value or "")
-            for name, value in row.items()
+            fields if name == "fields" else text_cell(value or "") for name, value in row.items()
         )
 
 
@@ -80,5 +118,5 @@ def _mem0(rows: Iterable[dict[str, Any]], out: TextIO) -> None:
     out.write('{"results": [')
     for number, row in enumerate(rows):
         renamed = {_MEM0_NAMES.get(name, name): value for name, value in row.items()}
-        out.write(f"{',' if number else ''}\n{cells.to_json(renamed)}")
+        out.write(f"{',' if number else ''}\n{to_json(renamed)}")
     out.write("\n]}\n")

@@ -1,26 +1,274 @@
 """The methods on knowledge files, each as a call to be made, like those in `calls`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypeVar, Unpack
+from typing import Any, Literal, TypeAlias, TypeVar, Unpack
 
-from memwarden.client import knowledge_replies as replies
 from memwarden.client import requests
-from memwarden.client.calls import Call, RunOptions, new_id
+from memwarden.client.calls import RpcCall, RunOptions, new_id
 from memwarden.client.errors import invalid
-from memwarden.client.knowledge_model import (
-    CommitPage,
-    Diffs,
-    FileHits,
-    FilePage,
-    FoundFile,
-    TurnContext,
-    Written,
-)
+from memwarden.client.messages import NEWER, names, one_or_many
 from memwarden.client.messages import message as built
-from memwarden.client.messages import one_or_many
-from memwarden.client.model import Mode, Origin, Tier
+from memwarden.client.model import Decision, Mode, Origin, Tier
+from memwarden.client.replies import decision
 from memwarden.v1 import knowledge_pb2 as pb
+from memwarden.v1 import memory_pb2
+
+# What the methods on knowledge files return.
+
+Change: TypeAlias = Literal["added", "modified", "deleted"]
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    path: str
+    tier: Tier
+    owner: str
+    content: str | None
+    """Its text, with \\n ending the lines. None with `data`, in a list and among `shadows`."""
+    data: bytes | None
+    """In place of `content`, a skill's asset, or its script with CRLF, a BOM or UTF-16."""
+    size: int
+    executable: bool
+    revision: str
+    """The repository's when it was read, for a write's `expected_revision`."""
+    update_time: datetime
+    author_user: str
+    author_agent: str
+    origin: Origin = "agent_generated"
+
+
+@dataclass(frozen=True, slots=True)
+class FoundFile:
+    file: File
+    shadows: tuple[File, ...]
+    """The broader tiers' files that it hides, narrowest first."""
+    decision: Decision
+
+
+@dataclass(frozen=True, slots=True)
+class ListedFile:
+    file: File
+    shadows: tuple[Tier, ...]
+    """The tiers in which it hides a file."""
+
+
+@dataclass(frozen=True, slots=True)
+class FilePage:
+    entries: tuple[ListedFile, ...]
+    next_page_token: str
+    """Empty on the last page. An earlier page may be short, or even empty."""
+    decision: Decision
+
+
+@dataclass(frozen=True, slots=True)
+class FileHit:
+    """One section of a file."""
+
+    path: str
+    tier: Tier
+    owner: str
+    headings: tuple[str, ...]
+    """Those above it and its own, outermost first."""
+    start_line: int
+    end_line: int
+    """From 1, both included."""
+    content: str
+    score: float
+    similarity: float | None
+    keyword_score: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class FileHits:
+    """A search's hits, best first. It can be indexed and iterated."""
+
+    hits: tuple[FileHit, ...]
+    decision: Decision
+    truncated: bool
+    """The lowest hits were left out to keep the reply small enough."""
+
+    def __iter__(self) -> Iterator[FileHit]:
+        return iter(self.hits)
+
+    def __len__(self) -> int:
+        return len(self.hits)
+
+    def __getitem__(self, index: int) -> FileHit:
+        return self.hits[index]
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    name: str
+    description: str
+    path: str
+    """Of its SKILL.md."""
+    tier: Tier
+
+
+@dataclass(frozen=True, slots=True)
+class TurnContext:
+    documents: tuple[File, ...]
+    """The effective files under always/, in full, by path."""
+    skills: tuple[Skill, ...]
+    revision: str
+    unchanged: bool
+    """`documents` and `skills` are those of the previous one, and weren't sent again."""
+    decision: Decision
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    revision: str
+    """The repository's, afterwards."""
+    changed_paths: tuple[str, ...]
+    """Empty if everything was already so, and then no commit was made."""
+    tier: Tier
+    owner: str
+    decision: Decision
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    revision: str
+    tier: Tier
+    owner: str
+    message: str
+    """Empty if the caller may not read it."""
+    paths: tuple[str, ...]
+    time: datetime
+    author_user: str
+    author_agent: str
+
+
+@dataclass(frozen=True, slots=True)
+class CommitPage:
+    commits: tuple[Commit, ...]
+    next_page_token: str
+    """Empty on the last page. An earlier page may be short, or even empty."""
+    decision: Decision
+
+
+@dataclass(frozen=True, slots=True)
+class Diff:
+    path: str
+    kind: Change
+    patch: str
+    """A unified diff. Empty for an asset that isn't text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Diffs:
+    diffs: tuple[Diff, ...]
+    truncated: bool
+    """Later files were left out to keep the reply small enough."""
+    decision: Decision
+
+
+# KnowledgeService's replies, as the client's own values.
+
+_TIERS, _CHANGES = names(memory_pb2.Tier), names(pb.DiffFilesResponse.Diff.Kind)
+_ORIGINS = names(memory_pb2.Origin)
+
+_Wrote = pb.WriteFilesResponse | pb.DeleteFileResponse | pb.RevertCommitResponse
+
+
+def found(reply: pb.ReadFileResponse) -> FoundFile:
+    shadows = tuple(map(_file, reply.shadows))
+    return FoundFile(_file(reply.file), shadows, decision(reply.decision))
+
+
+def files(reply: pb.ListFilesResponse) -> FilePage:
+    entries = (
+        ListedFile(_file(each.file), tuple(_TIERS.get(t, NEWER) for t in each.shadows))
+        for each in reply.entries
+    )
+    return FilePage(tuple(entries), reply.next_page_token, decision(reply.decision))
+
+
+def hits(reply: pb.SearchFilesResponse) -> FileHits:
+    return FileHits(tuple(map(_hit, reply.hits)), decision(reply.decision), reply.truncated)
+
+
+def turn(previous: TurnContext | None, reply: pb.GetTurnContextResponse) -> TurnContext:
+    decided = decision(reply.decision)
+    if previous and reply.unchanged:
+        return replace(previous, revision=reply.revision, unchanged=True, decision=decided)
+    skills = (
+        Skill(each.name, each.description, each.path, _TIERS.get(each.tier, NEWER))
+        for each in reply.skills
+    )
+    documents = tuple(map(_file, reply.documents))
+    return TurnContext(documents, tuple(skills), reply.revision, False, decided)
+
+
+def written(reply: _Wrote | pb.PurgePathResponse) -> Written:
+    done = reply.written
+    return Written(
+        revision=done.revision,
+        changed_paths=tuple(done.changed_paths),
+        tier=_TIERS.get(done.tier, NEWER),
+        owner=done.owner,
+        decision=decision(done.decision),
+    )
+
+
+def commits(reply: pb.ListCommitsResponse) -> CommitPage:
+    listed = (
+        Commit(
+            revision=each.revision,
+            tier=_TIERS.get(reply.tier, NEWER),
+            owner=reply.owner,
+            message=each.message,
+            paths=tuple(each.paths),
+            time=each.time.ToDatetime(UTC),
+            author_user=each.author_user,
+            author_agent=each.author_agent,
+        )
+        for each in reply.commits
+    )
+    return CommitPage(tuple(listed), reply.next_page_token, decision(reply.decision))
+
+
+def diffs(reply: pb.DiffFilesResponse) -> Diffs:
+    listed = (Diff(d.path, _CHANGES.get(d.kind, NEWER), d.patch) for d in reply.diffs)
+    return Diffs(tuple(listed), reply.truncated, decision(reply.decision))
+
+
+def _file(file: pb.File) -> File:
+    return File(
+        path=file.path,
+        tier=_TIERS.get(file.tier, NEWER),
+        owner=file.owner,
+        content=file.content if file.HasField("content") else None,
+        data=file.data if file.HasField("data") else None,
+        size=file.size,
+        executable=file.executable,
+        revision=file.revision,
+        update_time=file.update_time.ToDatetime(UTC),
+        author_user=file.author_user,
+        author_agent=file.author_agent,
+        origin=_ORIGINS.get(file.origin, NEWER),
+    )
+
+
+def _hit(hit: pb.SearchFilesResponse.Hit) -> FileHit:
+    return FileHit(
+        path=hit.path,
+        tier=_TIERS.get(hit.tier, NEWER),
+        owner=hit.owner,
+        headings=tuple(hit.headings),
+        start_line=hit.start_line,
+        end_line=hit.end_line,
+        content=hit.content,
+        score=hit.score,
+        similarity=hit.similarity if hit.HasField("similarity") else None,
+        keyword_score=hit.keyword_score if hit.HasField("keyword_score") else None,
+    )
+
 
 _T = TypeVar("_T")
 
@@ -32,13 +280,13 @@ def read_file(
     owner: str | None = None,
     revision: str | None = None,
     **options: Unpack[RunOptions],
-) -> Call[FoundFile]:
+) -> RpcCall[FoundFile]:
     """Reads the narrowest tier's file at a path, or that of `tier`, and says what it shadows.
 
     `revision`, which needs a tier, reads it as it was at that commit.
     """
     request = built(pb.ReadFileRequest, path=path, revision=revision, **_place(tier, owner))
-    return _read("ReadFile", request, replies.found, options)
+    return _read("ReadFile", request, found, options)
 
 
 def list_files(
@@ -49,11 +297,11 @@ def list_files(
     page_size: int | None = None,
     page_token: str | None = None,
     **options: Unpack[RunOptions],
-) -> Call[FilePage]:
+) -> RpcCall[FilePage]:
     """Lists the effective files in a folder and below it, or those of `tier`, by path."""
     page = {"page_size": page_size, "page_token": page_token}
     request = built(pb.ListFilesRequest, path=path, **page, **_place(tier, owner))
-    return _read("ListFiles", request, replies.files, options)
+    return _read("ListFiles", request, files, options)
 
 
 def search_files(
@@ -64,18 +312,18 @@ def search_files(
     owners: str | Iterable[str] = (),
     mode: Mode | None = None,
     **options: Unpack[RunOptions],
-) -> Call[FileHits]:
+) -> RpcCall[FileHits]:
     """Searches the sections of the effective files outside always/."""
     scopes = requests.scopes(tiers, owners)
     request = built(
         pb.SearchFilesRequest, query=query, limit=limit, mode=requests.mode(mode), **scopes
     )
-    return _read("SearchFiles", request, replies.hits, options)
+    return _read("SearchFiles", request, hits, options)
 
 
 def turn_context(
     previous: TurnContext | None = None, **options: Unpack[RunOptions]
-) -> Call[TurnContext]:
+) -> RpcCall[TurnContext]:
     """The documents under always/, and the skills' names and descriptions.
 
     Pass the last turn's answer: if nothing has changed, they are taken from it and not sent again.
@@ -83,7 +331,7 @@ def turn_context(
     if not isinstance(previous, TurnContext | None):
         raise invalid("previous", "must be a TurnContext, as turn_context gave it")
     request = built(pb.GetTurnContextRequest, known_revision=previous and previous.revision)
-    return _read("GetTurnContext", request, partial(replies.turn, previous), options)
+    return _read("GetTurnContext", request, partial(turn, previous), options)
 
 
 def write_files(
@@ -97,7 +345,7 @@ def write_files(
     origin: Origin | None = None,
     request_id: str | None = None,
     **options: Unpack[RunOptions],
-) -> Call[Written]:
+) -> RpcCall[Written]:
     """Makes one commit of all the files or none, by default in the narrowest tier.
 
     Each path has its text, its bytes as they were saved, or None to delete it. `executable` names
@@ -128,7 +376,7 @@ def delete_file(
     expected_revision: str | None = None,
     request_id: str | None = None,
     **options: Unpack[RunOptions],
-) -> Call[Written]:
+) -> RpcCall[Written]:
     """Deletes a file or a folder, by default from the narrowest tier. History keeps it."""
     commit = {"message": message, "expected_revision": expected_revision}
     request = built(
@@ -149,14 +397,14 @@ def list_commits(
     page_size: int | None = None,
     page_token: str | None = None,
     **options: Unpack[RunOptions],
-) -> Call[CommitPage]:
+) -> RpcCall[CommitPage]:
     """Lists one repository's commits that changed a file or a folder, newest first.
 
     With no tier it's that of the effective file at `path`, or the narrowest that has had the path.
     """
     page = {"page_size": page_size, "page_token": page_token}
     request = built(pb.ListCommitsRequest, path=path, **page, **_place(tier, owner))
-    return _read("ListCommits", request, replies.commits, options)
+    return _read("ListCommits", request, commits, options)
 
 
 def diff_files(
@@ -167,11 +415,11 @@ def diff_files(
     from_revision: str | None = None,
     to_revision: str | None = None,
     **options: Unpack[RunOptions],
-) -> Call[Diffs]:
+) -> RpcCall[Diffs]:
     """Compares two commits: by default the latest, and the one before `to_revision`."""
     span = {"from_revision": from_revision, "to_revision": to_revision}
     request = built(pb.DiffFilesRequest, path=path, **span, **_place(tier, owner))
-    return _read("DiffFiles", request, replies.diffs, options)
+    return _read("DiffFiles", request, diffs, options)
 
 
 def revert_commit(
@@ -184,7 +432,7 @@ def revert_commit(
     expected_revision: str | None = None,
     request_id: str | None = None,
     **options: Unpack[RunOptions],
-) -> Call[Written]:
+) -> RpcCall[Written]:
     """Undoes a commit, or what it did to `path`, by a new one.
 
     It raises Conflict if one of those files has changed since.
@@ -209,7 +457,7 @@ def purge_path(
     expected_revision: str | None = None,
     request_id: str | None = None,
     **options: Unpack[RunOptions],
-) -> Call[Written]:
+) -> RpcCall[Written]:
     """Rewrites history so that a file or a folder was never in it, for good. It takes a person."""
     request = built(
         pb.PurgePathRequest,
@@ -232,10 +480,14 @@ def _edit(path: str, body: str | bytes | None, executable: bool) -> pb.WriteFile
     return built(pb.WriteFilesRequest.Edit, path=path, executable=executable, **given)
 
 
-def _read(rpc: str, request: object, parse: Callable[[Any], _T], options: RunOptions) -> Call[_T]:
-    return Call(rpc, request, parse, options, repeatable=True, takes=RunOptions.__optional_keys__)
+def _read(
+    rpc: str, request: object, parse: Callable[[Any], _T], options: RunOptions
+) -> RpcCall[_T]:
+    return RpcCall(
+        rpc, request, parse, options, repeatable=True, takes=RunOptions.__optional_keys__
+    )
 
 
-def _write(rpc: str, request: object, options: RunOptions) -> Call[Written]:
+def _write(rpc: str, request: object, options: RunOptions) -> RpcCall[Written]:
     takes = RunOptions.__optional_keys__
-    return Call(rpc, request, replies.written, options, repeatable=True, takes=takes)
+    return RpcCall(rpc, request, written, options, repeatable=True, takes=takes)

@@ -1,27 +1,219 @@
 """The methods of the learning loop, each as a call to be made, like those in `calls`."""
 
-from collections.abc import Iterable
-from typing import Unpack, get_args
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, Unpack, get_args
 
-from memwarden.client import learning_replies as replies
-from memwarden.client import requests
-from memwarden.client.calls import Call, Options, new_id
-from memwarden.client.card_messages import to_calls
+from google.protobuf.struct_pb2 import Struct
+
+from memwarden.client import replies, requests
+from memwarden.client.calls import MemoryOptions, RpcCall, new_id
 from memwarden.client.errors import invalid
-from memwarden.client.learning_model import (
-    Effect,
-    Fallback,
-    Health,
-    Memorized,
-    Recommendation,
-    Remedy,
-    Role,
-    Subject,
-    Turn,
+from memwarden.client.messages import (
+    NEWER,
+    choice,
+    each_of,
+    flag,
+    from_resolution,
+    from_signals,
+    from_struct,
+    message,
+    names,
+    one_or_many,
+    to_calls,
 )
-from memwarden.client.messages import choice, each_of, flag, message, one_or_many
-from memwarden.client.model import Stored, Tier
+from memwarden.client.model import Decision, Item, Resolution, Signal, Stored, Tier, ToolCall
 from memwarden.v1 import learning_pb2 as pb
+
+# What the calls of the learning loop take and return.
+
+Action: TypeAlias = Literal["created", "merged", "replaced", "deleted", "needs_picks"]
+Fallback: TypeAlias = Literal["as_is", "discard"]
+Remedy: TypeAlias = Literal["merge", "review", "make_card", "clear_sources"]
+Role: TypeAlias = Literal["user", "assistant"]
+Finding: TypeAlias = Literal["fact", "preference", "correction", "card"]
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    id: str
+    """What to put in `picks`. Empty if the result can't have this value."""
+    value: Any
+    has_value: bool
+    """False for "none", and for a part that every merge replaces, such as "content"."""
+    item_ids: tuple[str, ...]
+    """The items that have this value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Disagreement:
+    """Something in which the items of a step differ. A person picks the result's value."""
+
+    name: str
+    """Such as "fields.class" or "key", or another part that a policy may hide an item by."""
+    options: tuple[Option, ...]
+
+    def describe(self, option: Option) -> str:
+        """An option's value, for people."""
+        if option.has_value:
+            return json.dumps(option.value, ensure_ascii=False)
+        if option.item_ids or self.name == "key":
+            return "none"
+        return "the result's own, by which a policy may show it to other readers"
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """What a step did, or in a preview would do."""
+
+    action: Action
+    item: Item | None
+    """None if nothing is saved. Only its id if a read wouldn't show it. A preview makes no id."""
+    deleted_ids: tuple[str, ...]
+    resolution: Resolution | None
+    already_done: bool
+    """An earlier call had done it, and this one changed nothing."""
+    decision: Decision
+    disagreements: tuple[Disagreement, ...] = ()
+    """Until each has a pick, a preview's action is "needs_picks", and the step is refused."""
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """An item that a recommendation is about."""
+
+    id: str
+    version: int
+    tier: Tier
+    owner: str
+    title: str
+
+
+@dataclass(frozen=True, slots=True)
+class Recommendation:
+    id: str
+    """The same for as long as its kind and its items' versions are."""
+    kind: Remedy
+    items: tuple[Subject, ...]
+    tier: Tier
+    """With `owner`, where the card is to be saved."""
+    owner: str
+    signals: tuple[Signal, ...]
+    score: float
+    obstacle: str
+    """Why this caller can't apply it, if that is known beforehand."""
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    recommendations: tuple[Recommendation, ...]
+    """The surest first."""
+    more: bool
+    """There were more than `limit`."""
+    cards_examined: int
+    notes_examined: int
+    truncated: bool
+    """Only the newest items were examined. Narrow `tiers` or `owners` to see the rest."""
+    decision: Decision
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    role: Role
+    text: str = ""
+    tool_calls: Sequence[ToolCall] = ()
+    """Those that the assistant made in this turn, in order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    kind: Finding
+    item: Item
+    decision: Decision
+
+
+@dataclass(frozen=True, slots=True)
+class Memorized:
+    enabled: bool
+    """False while `memory.auto_memorize` is off, and then nothing is saved."""
+    saved: tuple[Saved, ...]
+    repeats: int
+    """How many of the things found were already known."""
+    refused: int
+    """How many the gate refused."""
+    decision: Decision
+
+
+# The replies of LearningService, as the client's own values.
+
+_ACTIONS, _REMEDIES = names(pb.Effect.Action), names(pb.Recommendation.Kind)
+_FINDINGS = names(pb.MemorizeSessionResponse.Memorized.Kind)
+
+
+def effect(
+    reply: pb.PublishItemResponse | pb.PromoteItemResponse | pb.ApplyRecommendationResponse,
+) -> Effect:
+    done = reply.effect
+    return Effect(
+        _ACTIONS.get(done.action, NEWER),
+        replies.item(done.item) if done.HasField("item") else None,
+        tuple(done.deleted_ids),
+        from_resolution(done.resolution),
+        done.already_done,
+        replies.decision(done.decision),
+        tuple(Disagreement(e.name, tuple(map(_option, e.options))) for e in done.disagreements),
+    )
+
+
+def _option(given: pb.Disagreement.Option) -> Option:
+    value = from_struct(Struct(fields={"value": given.value}))["value"]
+    return Option(given.id, value, given.HasField("value"), tuple(given.item_ids))
+
+
+def confirmed(reply: pb.ConfirmCardResponse) -> Stored:
+    return Stored(replies.item(reply.item), replies.decision(reply.decision))
+
+
+def health(reply: pb.CheckHealthResponse) -> Health:
+    return Health(
+        tuple(map(_recommendation, reply.recommendations)),
+        reply.more,
+        reply.cards_examined,
+        reply.notes_examined,
+        reply.truncated,
+        replies.decision(reply.decision),
+    )
+
+
+def memorized(reply: pb.MemorizeSessionResponse) -> Memorized:
+    saved = (
+        Saved(
+            _FINDINGS.get(each.kind, NEWER),
+            replies.item(each.item),
+            replies.decision(each.decision),
+        )
+        for each in reply.saved
+    )
+    decision = replies.decision(reply.decision)
+    return Memorized(reply.enabled, tuple(saved), reply.repeats, reply.refused, decision)
+
+
+def _recommendation(given: pb.Recommendation) -> Recommendation:
+    items = (
+        Subject(each.id, each.version, replies.tier(each.tier), each.owner, each.title)
+        for each in given.items
+    )
+    return Recommendation(
+        id=given.id,
+        kind=_REMEDIES.get(given.kind, NEWER),
+        items=tuple(items),
+        tier=replies.tier(given.tier),
+        owner=given.owner,
+        signals=from_signals(given.signals),
+        score=given.score,
+        obstacle=given.obstacle,
+    )
 
 
 def publish(
@@ -31,8 +223,8 @@ def publish(
     keep: bool = False,
     preview: bool = False,
     if_version: int | None = None,
-    **options: Unpack[Options],
-) -> Call[Effect]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Effect]:
     """Moves your personal item to a team, or with `keep` copies it. It takes a member in person.
 
     `team` is needed if you are in several. `preview` passes the gate and changes nothing.
@@ -45,7 +237,7 @@ def publish(
         preview=flag("preview", preview),
         if_version=if_version,
     )
-    return Call("PublishItem", request, replies.effect, options, repeatable=True)
+    return RpcCall("PublishItem", request, effect, options, repeatable=True)
 
 
 def promote(
@@ -56,8 +248,8 @@ def promote(
     picks: str | Iterable[str] = (),
     preview: bool = False,
     if_version: int | None = None,
-    **options: Unpack[Options],
-) -> Call[Effect]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Effect]:
     """Distils a team's item into a card in the org tier, and deletes it. It takes an admin.
 
     An item that forms no card is refused and kept, unless `fallback` is "as_is" or "discard".
@@ -73,7 +265,7 @@ def promote(
         preview=flag("preview", preview),
         if_version=if_version,
     )
-    return Call("PromoteItem", request, replies.effect, options, repeatable=True)
+    return RpcCall("PromoteItem", request, effect, options, repeatable=True)
 
 
 def confirm_card(
@@ -83,8 +275,8 @@ def confirm_card(
     note: str | None = None,
     if_version: int | None = None,
     request_id: str | None = None,
-    **options: Unpack[Options],
-) -> Call[Stored]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Stored]:
     """Reports a run of a card's steps. A successful one makes the card and its steps verified.
 
     `note` joins its verification, or after a failed run its cautions. `if_version` is the version
@@ -98,7 +290,7 @@ def confirm_card(
         if_version=if_version,
         request_id=request_id or new_id(),
     )
-    return Call("ConfirmCard", request, replies.confirmed, options, repeatable=True)
+    return RpcCall("ConfirmCard", request, confirmed, options, repeatable=True)
 
 
 def check_health(
@@ -106,11 +298,11 @@ def check_health(
     tiers: Tier | Iterable[Tier] = (),
     owners: str | Iterable[str] = (),
     limit: int | None = None,
-    **options: Unpack[Options],
-) -> Call[Health]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Health]:
     """Recommends how to tidy the cards and notes within the caller's reach. It changes nothing."""
     request = message(pb.CheckHealthRequest, limit=limit, **requests.scopes(tiers, owners))
-    return Call("CheckHealth", request, replies.health, options, repeatable=True)
+    return RpcCall("CheckHealth", request, health, options, repeatable=True)
 
 
 def apply_recommendation(
@@ -119,8 +311,8 @@ def apply_recommendation(
     picks: str | Iterable[str] = (),
     preview: bool = False,
     request_id: str | None = None,
-    **options: Unpack[Options],
-) -> Call[Effect]:
+    **options: Unpack[MemoryOptions],
+) -> RpcCall[Effect]:
     """Carries out one of `check_health`'s. It raises Conflict if one of its items has changed.
 
     For fewer items or another target, pass a copy made with `dataclasses.replace`. `picks` has an
@@ -144,14 +336,14 @@ def apply_recommendation(
         preview=flag("preview", preview),
         request_id=request_id or new_id(),
     )
-    return Call("ApplyRecommendation", request, replies.effect, options, repeatable=True)
+    return RpcCall("ApplyRecommendation", request, effect, options, repeatable=True)
 
 
-def memorize_session(turns: Iterable[Turn], **options: Unpack[Options]) -> Call[Memorized]:
+def memorize_session(turns: Iterable[Turn], **options: Unpack[MemoryOptions]) -> RpcCall[Memorized]:
     """Saves what is durable in a transcript to the caller's personal tier, without repeats."""
     request = pb.MemorizeSessionRequest(turns=map(_turn, each_of(Turn, "turns", turns)))
     # A repeat's reply would leave out what the first attempt saved.
-    return Call("MemorizeSession", request, replies.memorized, options, repeatable=False)
+    return RpcCall("MemorizeSession", request, memorized, options, repeatable=False)
 
 
 def _turn(turn: Turn) -> pb.Turn:

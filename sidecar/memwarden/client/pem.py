@@ -16,7 +16,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from memwarden.client.small_files import read_small
+from memwarden.client.tokens import read_small
 
 _BLOCK = re.compile(r"-----BEGIN ([A-Z ]+)-----((?:[^-]|-(?!----))*+)(-----END \1-----)?")
 _CURVES = ("secp256r1", "secp384r1")

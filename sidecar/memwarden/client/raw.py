@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import grpc
 
-from memwarden.client.attempts import Attempts
 from memwarden.client.base import BaseClient
-from memwarden.client.calls import Call
-from memwarden.client.stubs import Stubs
+from memwarden.client.calls import RpcCall
+from memwarden.client.channels import Stubs
+from memwarden.client.retries import CallRetries
 
 
 class RawClient(BaseClient):
@@ -39,10 +39,10 @@ class RawClient(BaseClient):
             finally:
                 stream.cancel()
 
-    def _attempts(self, rpc: str, request: object, timeout: float) -> Attempts:
+    def _attempts(self, rpc: str, request: object, timeout: float) -> CallRetries:
         """Only a call that never began is sent again, so no reply is repeated."""
-        return Attempts(
-            Call(rpc, request, lambda reply: reply, {}, repeatable=False),
+        return CallRetries(
+            RpcCall(rpc, request, lambda reply: reply, {}, repeatable=False),
             address=self.address,
             metadata=self._tokens.metadata(),
             timeout=timeout,

@@ -1,5 +1,6 @@
 """Replies and error statuses, as the client's own values."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -9,11 +10,31 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from google.rpc import error_details_pb2, status_pb2
 
 from memwarden.client import errors, model
-from memwarden.client.batch import Batch
-from memwarden.client.card_messages import from_card, from_resolution
-from memwarden.client.messages import NEWER, names
-from memwarden.client.values import from_struct
+from memwarden.client.errors import MemwardenError
+from memwarden.client.messages import NEWER, from_card, from_resolution, from_struct, names
+from memwarden.client.model import Stored
 from memwarden.v1 import memory_pb2 as pb
+
+# The outcome of a batch, whose drafts are judged one by one.
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    results: tuple[Stored | MemwardenError, ...]
+    """One for each draft, in order. A refusal is the exception that `store` would have raised."""
+    truncated: bool
+    """Later items come without content, fields and card. They are stored in full."""
+
+    @property
+    def stored(self) -> tuple[Stored, ...]:
+        return tuple(result for result in self.results if isinstance(result, Stored))
+
+    @property
+    def errors(self) -> dict[int, MemwardenError]:
+        """The refusals, by the position of their drafts."""
+        results = enumerate(self.results)
+        return {at: result for at, result in results if isinstance(result, MemwardenError)}
+
 
 _TIERS, _ORIGINS, _VERDICTS = names(pb.Tier), names(pb.Origin), names(pb.Verdict)
 _PHASES, _KINDS = names(pb.Memory.Phase), names(pb.WatchResponse.Event.Kind)

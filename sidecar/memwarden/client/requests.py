@@ -1,19 +1,92 @@
 """The parts of requests."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, get_args
+from typing import Any, Literal, NoReturn, TypeAlias, get_args
 
 from google.protobuf.duration_pb2 import Duration
 
 from memwarden.client import model
-from memwarden.client.card_messages import to_calls, to_card
 from memwarden.client.errors import invalid
-from memwarden.client.filters import Filter, conditions
-from memwarden.client.messages import choice, one_or_many
-from memwarden.client.messages import message as message
-from memwarden.client.values import to_struct, to_value
+from memwarden.client.messages import (
+    choice,
+    message,
+    one_or_many,
+    to_calls,
+    to_card,
+    to_struct,
+    to_value,
+)
 from memwarden.v1 import memory_pb2 as pb
+
+# Filters: `{"status": "open"}`, `Field("n") > 9`, or a list of both.
+
+Operator: TypeAlias = Literal["==", "!=", "<", "<=", ">", ">=", "in", "contains"]
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """A typed comparison. A missing field, or one of another type, matches under no operator."""
+
+    field: str
+    operator: Operator
+    value: object
+
+    def __bool__(self) -> NoReturn:
+        # Python would silently drop one half of `a and b`, or of `1 < Field("n") < 9`.
+        raise TypeError("Put conditions in a list; `and`, `or` and chained comparisons don't work.")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Field:
+    """A field, where dots reach into objects, or one such as `$create_time`."""
+
+    name: str
+
+    def __eq__(self, value: object) -> Condition:  # type: ignore[override]
+        return Condition(self.name, "==", value)
+
+    def __ne__(self, value: object) -> Condition:  # type: ignore[override]
+        return Condition(self.name, "!=", value)
+
+    def __lt__(self, value: object) -> Condition:
+        return Condition(self.name, "<", value)
+
+    def __le__(self, value: object) -> Condition:
+        return Condition(self.name, "<=", value)
+
+    def __gt__(self, value: object) -> Condition:
+        return Condition(self.name, ">", value)
+
+    def __ge__(self, value: object) -> Condition:
+        return Condition(self.name, ">=", value)
+
+    def is_in(self, values: Iterable[object]) -> Condition:
+        if isinstance(values, str | bytes):
+            raise invalid("filter", "needs a list for is_in, not a string")
+        return Condition(self.name, "in", tuple(values))
+
+    def contains(self, value: object) -> Condition:
+        """The field, a list, holds the value."""
+        return Condition(self.name, "contains", value)
+
+
+_Term: TypeAlias = Condition | Mapping[str, object]
+Filter: TypeAlias = _Term | Iterable[_Term]
+
+
+def conditions(filter: Filter) -> Iterator[Condition]:
+    is_list = isinstance(filter, Iterable) and not isinstance(filter, Mapping | str)
+    terms: Iterable[object] = filter if is_list else [filter]  # type: ignore[assignment]
+    for term in terms:
+        if isinstance(term, Condition):
+            yield term
+        elif isinstance(term, Mapping):
+            yield from (Condition(name, "==", value) for name, value in term.items())
+        else:
+            raise invalid("filter", 'must be like {"status": "open"} or [Field("n") > 9]')
+
 
 _LONGEST_DURATION_SECONDS = 315_576_000_000
 _OPERATORS = {

@@ -1,27 +1,31 @@
-"""The gate's judgement of text that an agent keeps in a store of its own."""
+"""Judges text that an agent keeps in a store of its own, for the AOS listener."""
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from memwarden.domain.decision import Decision
-from memwarden.domain.errors import Forbidden
-from memwarden.domain.items import Author, Item, Origin
-from memwarden.domain.priority import give_way
-from memwarden.domain.schema import Schema
-from memwarden.domain.scope import Scope, Tier
-from memwarden.gate.call import Call, Docket
+from memwarden.core.decision import Decision, Denied, Hook, Reason, Verdict
+from memwarden.core.errors import Forbidden, Invalid
+from memwarden.core.fairness import give_way
+from memwarden.core.items import Author, Item, Origin
+from memwarden.core.memory import Schema
+from memwarden.core.principal import Context, Principal
+from memwarden.core.scopes import Scope, Tier
+from memwarden.core.validation import check_text
+from memwarden.gate.call import Call, DecisionBuilder
 from memwarden.gate.chain import Chain
-from memwarden.gate.document import ReadRequest
-from memwarden.gate.edits import Passing
+from memwarden.gate.edits import GatedItem
 from memwarden.gate.gate import Gate
-from memwarden.gate.reading import Reading
-from memwarden.gate.writing import Writing
+from memwarden.gate.policy_input import ReadRequest
+from memwarden.gate.reading import GatedRead
+from memwarden.gate.writing import GatedWrite
+
+# The gate's judgement of text that an agent keeps in a store of its own.
 
 _TURN = 16  # strings judged before other calls get a turn
 
 
-class Advising:
+class AosGate:
     """The PII guardian and the policies, with no store.
 
     The chain is left out. A guardian could be this sidecar, or one that asks this one in turn.
@@ -31,12 +35,16 @@ class Advising:
         self._steps = steps = copy.copy(gate.steps)
         steps.chain = Chain((), steps.pii, steps.editor)
 
-    async def on_write(self, docket: Docket, texts: Sequence[str]) -> tuple[list[str], Decision]:
+    async def on_write(
+        self, docket: DecisionBuilder, texts: Sequence[str]
+    ) -> tuple[list[str], Decision]:
         """The texts as they may be stored. One that is denied denies them all."""
         call = docket.call
         call.reach.check_write(_own_scope(call), None)
         # A schema describes the Memory's own items, and a bare string has no fields to fit it.
-        writing = Writing(self._steps, replace(call, memory=replace(call.memory, schema=Schema())))
+        writing = GatedWrite(
+            self._steps, replace(call, memory=replace(call.memory, schema=Schema()))
+        )
         admitted = []
         for index, text in enumerate(texts):
             passing = await writing.screen(_item(call, index, text), "")
@@ -46,18 +54,20 @@ class Advising:
         await self._steps.audit.record_read(docket.record())
         return admitted, docket.decision()
 
-    async def on_read(self, docket: Docket, texts: Sequence[str]) -> tuple[list[str], Decision]:
+    async def on_read(
+        self, docket: DecisionBuilder, texts: Sequence[str]
+    ) -> tuple[list[str], Decision]:
         """The texts that may be shown, in their order."""
         call = docket.call
         own = replace(call.reach, memory=replace(call.memory, tiers=(_own_scope(call).tier,)))
         if call.memory.readable_by is not None and not own.readable():
             problem = "this Memory's access.readableBy doesn't name the caller"
             raise Forbidden(problem, reason="OUT_OF_REACH")
-        reading = await Reading.open(self._steps, call, docket, ReadRequest())
-        screened: dict[str, Passing] = {}
+        reading = await GatedRead.open(self._steps, call, docket, ReadRequest())
+        screened: dict[str, GatedItem] = {}
         for index, text in enumerate(texts):
             item = _item(call, index, text)
-            screened[item.id] = Passing(item, item)
+            screened[item.id] = GatedItem(item, item)
             # Unlike a stored item, it has never been scanned.
             await self._steps.editor.scan(call, screened[item.id])
             await _take_turns(index)
@@ -98,3 +108,46 @@ def _item(call: Call, index: int, text: str) -> Item:
         expire_time=None if call.memory.ttl is None else call.now + call.memory.ttl,
         session_id=call.context.session_id,
     )
+
+
+# Judges a step of an agent that has its own store.
+
+STRINGS = 2000
+
+# The names that policies already know, so that one written for the Memory holds here too.
+_OPERATIONS = {Hook.STORE: "store", Hook.RETRIEVAL: "search"}
+
+
+@dataclass(frozen=True, slots=True)
+class AosVerdict:
+    decision: Decision
+    texts: Sequence[str] = ()
+
+
+class JudgeAosStep:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._advising = AosGate(gate)
+
+    async def step(
+        self, caller: Principal, memory: str, context: Context, hook: Hook, given: Sequence[object]
+    ) -> AosVerdict:
+        """A denial is an answer like any other. Whatever else refuses the call is raised."""
+        call = self._gate.call(caller, memory, context, _OPERATIONS[hook])
+        judge = self._advising.on_write if hook is Hook.STORE else self._advising.on_read
+        try:
+            async with self._gate.deciding(call) as docket:
+                docket.note("via", "aos")
+                texts, decision = await judge(docket, self._checked(given))
+        except Denied as denial:
+            return AosVerdict(denial.decision)
+        except Forbidden as refusal:
+            docket.reasons = [Reason("memwarden", refusal.reason.lower(), refusal.message)]
+            return AosVerdict(docket.decision(Verdict.DENY))
+        return AosVerdict(decision, texts)
+
+    def _checked(self, given: Sequence[object]) -> list[str]:
+        if len(given) > STRINGS:
+            raise Invalid("params.memory", f"is over the limit of {STRINGS} strings", limit=STRINGS)
+        limit = self._gate.limits.content_bytes
+        return [check_text(f"params.memory[{i}]", each, limit) for i, each in enumerate(given)]

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from memwarden.domain.guardian import BreakerState, Standing
+from memwarden.gate.guardian import BreakerState, GuardianHealth
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +59,9 @@ class Breaker:
         self._healthy = self._answers_pings = False
         self._problem = f"was pinged, and {problem}"
 
-    def standing(self) -> Standing:
+    def standing(self) -> GuardianHealth:
         counts = self._failures, self._failed_open
-        return Standing(self._name, self._healthy, self._state(), *counts, self._problem)
+        return GuardianHealth(self._name, self._healthy, self._state(), *counts, self._problem)
 
     def _state(self) -> BreakerState:
         if self._next_trial is None:

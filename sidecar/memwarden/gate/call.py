@@ -6,18 +6,18 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 from uuid import uuid4
 
-from memwarden.domain.decision import AuditRecord, Decision, Denied, Reason, Redaction, Verdict
-from memwarden.domain.errors import Refusal
-from memwarden.domain.guardian import Review, Ruling
-from memwarden.domain.identity import Context, Principal
-from memwarden.domain.items import Item
-from memwarden.domain.memory import Memory, MemoryType, PolicyRef
-from memwarden.domain.policy import Answer, NoAnswer, PolicySet
-from memwarden.domain.reach import Reach
-from memwarden.domain.records import Permit
-from memwarden.domain.scope import Scope
-from memwarden.domain.seal import Seal
-from memwarden.domain.values import Fields, Json, Micros
+from memwarden.core.decision import AuditRecord, Decision, Denied, Reason, Redaction, Verdict
+from memwarden.core.errors import Refusal
+from memwarden.core.items import Item
+from memwarden.core.memory import Memory, MemoryType, PolicyRef
+from memwarden.core.policy import Answer, NoAnswer, PolicySet
+from memwarden.core.principal import Context, Principal
+from memwarden.core.proof import GateProof
+from memwarden.core.reach import Reach
+from memwarden.core.records import Permit
+from memwarden.core.scopes import Scope
+from memwarden.core.values import Fields, Json, Micros
+from memwarden.gate.guardian import Review, Ruling
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Call:
     now: Micros
     policy_set: PolicySet
     policies: tuple[PolicyRef, ...]
-    witness: "Witness | None" = None
+    witness: "Tracer | None" = None
     """Set in a dry run. Every docket of the call inherits it."""
 
     @property
@@ -45,17 +45,17 @@ class Call:
 
 
 def permit_for(call: Call) -> Permit:
-    return Permit(call.principal, call.memory, call.context, call.now, Seal.GATE)
+    return Permit(call.principal, call.memory, call.context, call.now, GateProof.GATE)
 
 
 def permit_within(call: Call, scope: Scope) -> Permit:
     """For an erasure or an operator's scan, which go where their caller doesn't reach."""
     holder = Principal(scope.org, scope.user, scope.agent, scope.client, scope.name, (scope.name,))
     memory = replace(call.memory, owner_agent="")
-    return Permit(holder, memory, Context(scope.name), call.now, Seal.GATE)
+    return Permit(holder, memory, Context(scope.name), call.now, GateProof.GATE)
 
 
-class Witness(Protocol):
+class Tracer(Protocol):
     """Hears what each policy and guardian says in a dry run."""
 
     def policies(self, document: Fields, answers: Mapping[str, Answer | NoAnswer]) -> None: ...
@@ -65,7 +65,7 @@ class Witness(Protocol):
 
 
 @dataclass(slots=True)
-class Docket:
+class DecisionBuilder:
     """What has been said and done about one decision so far. A batch has one for each draft."""
 
     call: Call
@@ -76,7 +76,7 @@ class Docket:
     items: list[str] = field(default_factory=list)
     notes: dict[str, list[Json]] = field(default_factory=dict)
     """For the audit record alone: drops, shadow policies' answers, keyed hashes."""
-    witness: Witness | None = None
+    witness: Tracer | None = None
 
     def __post_init__(self) -> None:
         self.witness = self.witness or self.call.witness

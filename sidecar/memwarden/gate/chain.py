@@ -8,31 +8,31 @@ from typing import Any
 
 import orjson
 
-from memwarden.domain.decision import Denied, Hook, Reason
-from memwarden.domain.errors import Invalid, Unavailable
-from memwarden.domain.guardian import (
+from memwarden.core.decision import Denied, Hook, Reason
+from memwarden.core.errors import Invalid, Unavailable
+from memwarden.core.items import Item
+from memwarden.core.stages import Stage, timed
+from memwarden.gate.breaker import Breaker
+from memwarden.gate.call import Call, DecisionBuilder
+from memwarden.gate.edits import Editor, GatedItem
+from memwarden.gate.guardian import (
     Allow,
     Deny,
     Entry,
     Guardian,
+    GuardianHealth,
     Modify,
     NoRuling,
     Review,
     Ruling,
-    Standing,
 )
-from memwarden.domain.items import Item
-from memwarden.domain.stages import Stage, timed
-from memwarden.gate.breaker import Breaker
-from memwarden.gate.call import Call, Docket
-from memwarden.gate.edits import Editor, Passing
 from memwarden.gate.pii import PiiGuardian
 
 _BREAKER_OPEN = "isn't asked for now: it kept failing, so its circuit breaker is open"
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class ChainedGuardian:
     name: str
     guardian: Guardian
     timeout: float
@@ -47,18 +47,23 @@ class Link:
 
 
 class Chain:
-    def __init__(self, links: Sequence[Link], pii: PiiGuardian, editor: Editor) -> None:
+    def __init__(self, links: Sequence[ChainedGuardian], pii: PiiGuardian, editor: Editor) -> None:
         self.links = tuple(links)
         self._pii = pii
         self._editor = editor
 
-    def standings(self) -> list[Standing]:
+    def standings(self) -> list[GuardianHealth]:
         """In the chain's order."""
         return [link.breaker.standing() for link in self.links]
 
     async def review(
-        self, call: Call, docket: Docket, hook: Hook, passing: list[Passing], query: str = ""
-    ) -> list[Passing]:
+        self,
+        call: Call,
+        docket: DecisionBuilder,
+        hook: Hook,
+        passing: list[GatedItem],
+        query: str = "",
+    ) -> list[GatedItem]:
         """Those that every guardian let through, in their order and as last changed."""
         for link in self.links:
             if not link.covers(call.memory.id, hook):
@@ -85,8 +90,12 @@ class Chain:
         return passing
 
     async def _follow(
-        self, docket: Docket, link: Link, review: Review, passing: list[Passing]
-    ) -> list[Passing]:
+        self,
+        docket: DecisionBuilder,
+        link: ChainedGuardian,
+        review: Review,
+        passing: list[GatedItem],
+    ) -> list[GatedItem]:
         with timed(Stage.GUARDIANS, link.name):
             ruling = await _ask(link, review)
         if docket.witness:
@@ -116,7 +125,9 @@ class Chain:
                 docket.note_drop(each.item, link.name)
         return list(edited)
 
-    async def _edited(self, call: Call, each: Passing, entry: Entry, why: list[Reason]) -> Passing:
+    async def _edited(
+        self, call: Call, each: GatedItem, entry: Entry, why: list[Reason]
+    ) -> GatedItem:
         copy = replace(each, reasons=[*each.reasons], redactions=[*each.redactions])
         try:
             await self._editor.rewrite(call, copy, entry.content, entry.fields, why)
@@ -125,7 +136,9 @@ class Chain:
         return copy
 
 
-def _go_without(docket: Docket, link: Link, review: Review, problem: str) -> None:
+def _go_without(
+    docket: DecisionBuilder, link: ChainedGuardian, review: Review, problem: str
+) -> None:
     """Refuses the call, unless the guardian is one that may fail open."""
     if docket.witness:
         outcome = "; the call goes on without it" if link.fails_open else ""
@@ -144,7 +157,7 @@ def _go_without(docket: Docket, link: Link, review: Review, problem: str) -> Non
             link.breaker.failed_open()
 
 
-async def _ask(link: Link, review: Review) -> Ruling:
+async def _ask(link: ChainedGuardian, review: Review) -> Ruling:
     deadline = time.monotonic() + link.timeout
     # In a task of its own, so that a guardian that swallows cancellation can't hold the call.
     task = asyncio.create_task(_review(link.guardian, review))

@@ -5,21 +5,19 @@ from dataclasses import dataclass, field, replace
 
 import orjson
 
-from memwarden.domain.decision import Path, Reason, Redaction
-from memwarden.domain.errors import Invalid
-from memwarden.domain.items import Item
-from memwarden.domain.langgraph import is_from_langgraph, without_stale_copies
-from memwarden.domain.limits import Limits
-from memwarden.domain.memory import PiiHandling
-from memwarden.domain.validation import check_fields, check_text
+from memwarden.core.decision import Path, Reason, Redaction
+from memwarden.core.errors import Invalid
+from memwarden.core.items import Item
+from memwarden.core.memory import PiiHandling
+from memwarden.core.validation import Limits, check_fields, check_text
 from memwarden.gate import pii
-from memwarden.gate.call import Call, Docket
-from memwarden.gate.effects import Patch
-from memwarden.gate.rego import policy_failure
+from memwarden.gate.call import Call, DecisionBuilder
+from memwarden.gate.langgraph import is_from_langgraph, without_stale_copies
+from memwarden.gate.rego import Patch, policy_failure
 
 
 @dataclass(slots=True, eq=False)
-class Passing:
+class GatedItem:
     """What is said of an item stays with it, so a Decision speaks only of items it goes with."""
 
     original: Item
@@ -31,7 +29,7 @@ class Passing:
     rewritten: bool = False
     """A patch or a guardian changed it, so the `deny` rules have to see it again."""
 
-    def report(self, docket: Docket, path: Path) -> None:
+    def report(self, docket: DecisionBuilder, path: Path) -> None:
         docket.items.append(self.item.id)
         docket.reasons += self.reasons
         docket.redactions += (each.under(path) for each in self.redactions)
@@ -43,7 +41,7 @@ class Editor:
         self._pii = guardian
         self._limits = limits
 
-    async def scan(self, call: Call, passing: Passing) -> None:
+    async def scan(self, call: Call, passing: GatedItem) -> None:
         also = frozenset(passing.redact)
         passing.item, redactions = await self._pii.clean_item(call, passing.item, also)
         passing.redactions += redactions
@@ -52,14 +50,14 @@ class Editor:
             for entity in sorted({each.entity for each in redactions})
         )
 
-    async def stored(self, call: Call, item: Item) -> Passing:
+    async def stored(self, call: Call, item: Item) -> GatedItem:
         """A stored item as a policy may see it. It may date from when the Memory allowed PII."""
-        passing = Passing(item, item)
+        passing = GatedItem(item, item)
         if item.pii and call.memory.pii_handling is not PiiHandling.ALLOW:
             await self.scan(call, passing)
         return passing
 
-    async def redact(self, call: Call, passing: Passing, entities: Mapping[str, str]) -> None:
+    async def redact(self, call: Call, passing: GatedItem, entities: Mapping[str, str]) -> None:
         if entities.keys() - passing.redact.keys():
             passing.redact = {**entities, **passing.redact}
             if not passing.rewritten:  # from the start again, so that offsets are the original's
@@ -69,7 +67,7 @@ class Editor:
             await self.scan(call, passing)
 
     async def apply(
-        self, call: Call, passing: Passing, patch: Patch | None, entities: Mapping[str, str]
+        self, call: Call, passing: GatedItem, patch: Patch | None, entities: Mapping[str, str]
     ) -> None:
         """Carries out the policies' `patch` and `redact`. A patch's ttl is the caller's to use."""
         await self.redact(call, passing, entities)
@@ -85,7 +83,7 @@ class Editor:
             raise policy_failure(patch.sources[0], f"the patched {error}") from None
 
     async def rewrite(
-        self, call: Call, passing: Passing, content: object, fields: object, why: list[Reason]
+        self, call: Call, passing: GatedItem, content: object, fields: object, why: list[Reason]
     ) -> None:
         """Raises Invalid if the new content or fields couldn't have come from a caller."""
         item, limits = passing.item, self._limits

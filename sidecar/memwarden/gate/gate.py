@@ -5,20 +5,20 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from memwarden.domain import values
-from memwarden.domain.erasure import Subject
-from memwarden.domain.errors import Forbidden, Refusal
-from memwarden.domain.identity import Context, Principal
-from memwarden.domain.memory import Catalog, Memory, PolicyRef, merged
-from memwarden.domain.policy import BASELINE, PolicySet, PolicyStatus
-from memwarden.domain.stages import followed
-from memwarden.domain.validation import NAME_BYTES, check_context, check_text
-from memwarden.gate.call import Call, Docket
-from memwarden.gate.document import ReadRequest
-from memwarden.gate.erasing import Erasing
-from memwarden.gate.reading import Reading
+from memwarden.core import values
+from memwarden.core.erasure import DataSubject
+from memwarden.core.errors import Forbidden, Refusal
+from memwarden.core.memory import Catalog, Memory, PolicyRef, merged
+from memwarden.core.policy import BASELINE, PolicySet, PolicyStatus
+from memwarden.core.principal import Context, Principal
+from memwarden.core.stages import followed
+from memwarden.core.validation import NAME_BYTES, check_context, check_text
+from memwarden.gate.call import Call, DecisionBuilder
+from memwarden.gate.maintenance import ErasureGate
+from memwarden.gate.policy_input import ReadRequest
+from memwarden.gate.reading import GatedRead
 from memwarden.gate.steps import Steps
-from memwarden.gate.writing import Writing
+from memwarden.gate.writing import GatedWrite
 
 # These can go on with ids that were stored, when there is no caller to refuse.
 _FROM_STORED_CONTEXT = ("erase", "scan")
@@ -79,30 +79,30 @@ class Gate:
         return self._rules.current.status
 
     @contextlib.asynccontextmanager
-    async def deciding(self, call: Call) -> AsyncIterator[Docket]:
+    async def deciding(self, call: Call) -> AsyncIterator[DecisionBuilder]:
         """A docket that is audited even if the call is refused."""
-        docket = Docket(call)
+        docket = DecisionBuilder(call)
         try:
             yield docket
         except Refusal as refusal:
             await self.record_refusals([(docket, refusal)])
             raise
 
-    async def record_refusals(self, refused: Sequence[tuple[Docket, Refusal]]) -> None:
+    async def record_refusals(self, refused: Sequence[tuple[DecisionBuilder, Refusal]]) -> None:
         audit = self.steps.audit
         spooled = [audit.record_refusal(docket.record(refusal)) for docket, refusal in refused]
         # A denial's caller is about to be told a decision's id.
         if not all(spooled) or any(isinstance(refusal, Forbidden) for _, refusal in refused):
             await audit.flush()
 
-    async def reading(self, docket: Docket, request: ReadRequest) -> Reading:
-        return await Reading.open(self.steps, docket.call, docket, request)
+    async def reading(self, docket: DecisionBuilder, request: ReadRequest) -> GatedRead:
+        return await GatedRead.open(self.steps, docket.call, docket, request)
 
-    def writing(self, call: Call) -> Writing:
-        return Writing(self.steps, call)
+    def writing(self, call: Call) -> GatedWrite:
+        return GatedWrite(self.steps, call)
 
-    def erasing(self, subject: Subject) -> Erasing:
-        return Erasing(self.steps, subject)
+    def erasing(self, subject: DataSubject) -> ErasureGate:
+        return ErasureGate(self.steps, subject)
 
     async def refuse_pii_in_key(self, call: Call, key: str) -> None:
         await self.steps.pii.refuse_in_names(call, "", key, {})

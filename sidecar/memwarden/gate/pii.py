@@ -1,33 +1,107 @@
 """The PII guardian. It runs first, and again on whatever a later step changes."""
 
+import asyncio
 import dataclasses
+import logging
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import orjson
 
-from memwarden.domain.decision import Path, Reason, Redaction
-from memwarden.domain.errors import Incapable, Invalid
-from memwarden.domain.filters import Condition
-from memwarden.domain.identity import Context
-from memwarden.domain.items import Item
-from memwarden.domain.memory import MemoryType, PiiHandling
-from memwarden.domain.pii import (
+from memwarden.core.decision import Path, Reason, Redaction
+from memwarden.core.errors import Incapable, Invalid, SetupError, Unavailable
+from memwarden.core.fairness import FairThreads
+from memwarden.core.filters import Condition
+from memwarden.core.items import Item
+from memwarden.core.keys import Keyring, derived
+from memwarden.core.memory import MemoryType, PiiHandling
+from memwarden.core.pii import (
     DEFAULT,
     MODELLED,
     PSEUDONYM,
     Finding,
-    Job,
+    ScanJob,
     Scanner,
     placeholder,
     pseudonym,
     redact,
 )
-from memwarden.domain.sealing import Keyring, derived
-from memwarden.domain.values import Fields, Json
+from memwarden.core.principal import Context
+from memwarden.core.stages import Stage, timed
+from memwarden.core.values import Fields, Json
 from memwarden.gate.call import Call
-from memwarden.gate.pii_workers import Workers
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# Where the PII guardian's scans run, and for how long.
+
+_INLINE_BYTES = 2048  # below this a scan for patterns costs less than the hop to a thread
+_BYTES_PER_TIMEOUT = 4096  # of a scan for names
+_LOADING_SECONDS = 60.0
+# A sidecar shares its machine, whose size says nothing about the container's quota.
+_MOST_THREADS = 4
+
+
+class Workers:
+    def __init__(self, scanner: Scanner, timeout: float, source: str) -> None:
+        self._scanner = scanner
+        self._timeout = timeout
+        self._metadata = {"source": source}
+        threads = min(os.cpu_count() or 1, _MOST_THREADS)
+        # Threads start on first use. Long texts have their own, so that a query waits for none.
+        self._short = FairThreads(threads, "names", short_jobs=True)
+        self._long = FairThreads(max(1, threads // 2) + 1, "names-long")
+        self._patterns = FairThreads(2, "pii")  # one for an org, as these scans hold the GIL
+
+    async def run(
+        self, scan: Callable[[], T], size: int, entities: frozenset[str], job: ScanJob
+    ) -> T:
+        try:
+            if not self._scanner.is_loaded:  # a command's; a sidecar loads it before it serves
+                await asyncio.to_thread(self._scanner.load)
+            with timed(Stage.PII):
+                if not MODELLED.isdisjoint(entities):
+                    return await self._with_model(scan, size, job)
+                if size <= _INLINE_BYTES:
+                    return scan()
+                # Not wait_for, which in Python 3.11 can swallow the call's cancellation.
+                async with asyncio.timeout(self._timeout):
+                    return await asyncio.wrap_future(self._patterns.submit(scan))
+        except (Invalid, Unavailable):
+            raise
+        except SetupError as error:
+            raise Incapable(
+                f"the PII guardian can't look for names. {error}",
+                reason="NAMES_MODEL_UNAVAILABLE",
+                metadata=self._metadata,
+            ) from None
+        except Exception as error:
+            log.error("the PII guardian failed: %s", type(error).__name__)
+            late = " within pii.timeout" if isinstance(error, TimeoutError) else ""
+            raise self._unavailable(f"the PII guardian can't answer{late}") from None
+
+    async def _with_model(self, scan: Callable[[], T], size: int, job: ScanJob) -> T:
+        if not (loading := self._scanner.load_model()).done():
+            try:
+                await asyncio.wait_for(asyncio.wrap_future(loading), _LOADING_SECONDS)
+            except TimeoutError:
+                raise self._unavailable("the names model is still loading; try again") from None
+        if failure := loading.exception():
+            raise SetupError(str(failure))
+        pool = self._short if size <= _INLINE_BYTES else self._long
+        try:
+            async with asyncio.timeout(self._timeout * (1 + size / _BYTES_PER_TIMEOUT)):
+                return await asyncio.get_running_loop().run_in_executor(pool, scan)
+        finally:
+            job.abandoned.set()  # after a timeout, or when the caller has gone
+
+    def _unavailable(self, message: str) -> Unavailable:
+        return Unavailable(message, reason="GUARDIAN_UNAVAILABLE", metadata=self._metadata)
+
 
 SOURCE = "pii"
 _LEAST_NUMBER = 1000  # no shorter number is even a PIN
@@ -55,7 +129,7 @@ class _Pass:
         usual = scanner.default_entities if memory.pii_entities is None else memory.pii_entities
         self._scanner = scanner
         self._also = also
-        self.job = Job(call.principal.org)
+        self.job = ScanJob(call.principal.org)
         self.sought = _spelled_out(usual, scanner) | also
         self._replaced = also if memory.pii_handling is PiiHandling.ALLOW else self.sought
         self._key = key
@@ -215,7 +289,7 @@ class PiiGuardian:
     ) -> list[Reason]:
         """What policies and guardians say is redacted whatever the Memory allows, and cut."""
         entities = self._scanner.default_entities | (call.memory.pii_entities or NOTHING) | also
-        job = Job(call.principal.org)
+        job = ScanJob(call.principal.org)
 
         def scrub(text: str, limit: int) -> str:
             text = text[:_MESSAGE_SCANNED].encode(errors="replace").decode().replace("\0", "")

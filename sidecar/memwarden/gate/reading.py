@@ -6,18 +6,17 @@ from dataclasses import replace
 
 import orjson
 
-from memwarden.domain.decision import Decision, Hook, Path, Reason
-from memwarden.domain.filters import Filter
-from memwarden.domain.items import Item
-from memwarden.domain.langgraph import is_from_langgraph, without_stale_copies
-from memwarden.domain.limits import MIB
-from memwarden.domain.priority import give_way
-from memwarden.domain.scope import Scope
-from memwarden.gate import document
-from memwarden.gate.call import Call, Docket, permit_for
-from memwarden.gate.document import ReadRequest
-from memwarden.gate.edits import Passing
-from memwarden.gate.effects import Effects, Subject
+from memwarden.core.decision import Decision, Hook, Path, Reason
+from memwarden.core.fairness import give_way
+from memwarden.core.filters import Filter
+from memwarden.core.items import Item
+from memwarden.core.scopes import Scope
+from memwarden.core.validation import MIB
+from memwarden.gate.call import Call, DecisionBuilder, permit_for
+from memwarden.gate.edits import GatedItem
+from memwarden.gate.langgraph import is_from_langgraph, without_stale_copies
+from memwarden.gate.policy_input import ReadRequest, for_read
+from memwarden.gate.rego import Effects, EvaluationTarget
 from memwarden.gate.steps import Steps
 
 _SLICE_BYTES = 4 * MIB
@@ -28,21 +27,21 @@ Revision = tuple[str, int]
 """An item's id and version."""
 
 
-class Reading:
+class GatedRead:
     """A read whose request the policies have allowed. Items leave through `sift` and `review`."""
 
     def __init__(
         self,
         steps: Steps,
         call: Call,
-        docket: Docket,
+        docket: DecisionBuilder,
         request: ReadRequest,
         effects: Effects,
     ) -> None:
         self._steps = steps
         self._docket = docket
         self._redact = effects.redact
-        self._sifted: dict[Revision, Passing | None] = {}
+        self._sifted: dict[Revision, GatedItem | None] = {}
         self._reviewed: set[Revision] = set()
         self._evaluated = self._guardians_asked = False
         self.call = call
@@ -56,17 +55,19 @@ class Reading:
         """Whether a policy or a guardian that applies is able to drop or mask a result."""
 
     @staticmethod
-    async def open(steps: Steps, call: Call, docket: Docket, request: ReadRequest) -> "Reading":
+    async def open(
+        steps: Steps, call: Call, docket: DecisionBuilder, request: ReadRequest
+    ) -> "GatedRead":
         if request.key:
             await steps.pii.refuse_in_names(call, "", request.key, {})
         request = await _cleaned(steps, docket, request, frozenset())
-        asked = document.for_read(call, request)
-        effects = await steps.rego.enforce(call, docket, asked, Subject.REQUEST, ())
+        asked = for_read(call, request)
+        effects = await steps.rego.enforce(call, docket, asked, EvaluationTarget.REQUEST, ())
         if effects.redact:
             request = await _cleaned(steps, docket, request, frozenset(effects.redact))
         if request.query and not call.memory.encrypted:  # the hash's key is in the database
             docket.note("query", steps.keys.hash("query", [call.principal.org, request.query]))
-        return Reading(steps, call, docket, request, effects)
+        return GatedRead(steps, call, docket, request, effects)
 
     def scopes(self) -> list[Scope]:
         """What a search or a listing covers. If that's nothing, the Decision says so."""
@@ -84,7 +85,7 @@ class Reading:
         cleaned, _ = await self._steps.pii.clean_item(self.call, item, frozenset())
         return replace(item, pii=cleaned.pii)
 
-    async def sift(self, items: Sequence[Item]) -> list[Passing]:
+    async def sift(self, items: Sequence[Item]) -> list[GatedItem]:
         """Those that the policies don't drop, in order. Each version is judged only once."""
         revisions, sifted = [(item.id, item.version) for item in items], self._sifted
         fresh = {at: item for at, item in zip(revisions, items, strict=True) if at not in sifted}
@@ -93,7 +94,7 @@ class Reading:
             passing = []
             for item in fresh.values():
                 if not item.pii:
-                    passing.append(Passing(item, item))
+                    passing.append(GatedItem(item, item))
                     continue
                 passing.append(await self._steps.editor.stored(self.call, item))
                 if len(passing) % _TURN == 0:
@@ -102,14 +103,14 @@ class Reading:
                 await self._judge(part)
         return [each for revision in revisions if (each := sifted[revision])]
 
-    async def review(self, passing: list[Passing]) -> list[Passing]:
+    async def review(self, passing: list[GatedItem]) -> list[GatedItem]:
         """Those that the guardians let through, and of which the filter still holds."""
         return [each for each in await self._reviewed_once(passing) if self.matches(each)]
 
-    async def shown(self, items: Sequence[Item]) -> dict[Revision, Passing]:
+    async def shown(self, items: Sequence[Item]) -> dict[Revision, GatedItem]:
         """Those that the policies and the guardians let through, whatever the filter says."""
         # Guardians tell entries apart by their ids, so they get one version of an item at a time.
-        rounds, seen = dict[int, list[Passing]](), Counter[str]()
+        rounds, seen = dict[int, list[GatedItem]](), Counter[str]()
         for each in dict.fromkeys(await self.sift(items)):
             seen[each.item.id] += 1
             rounds.setdefault(seen[each.item.id], []).append(each)
@@ -120,7 +121,7 @@ class Reading:
             for each in await self._reviewed_once(part)
         }
 
-    async def _reviewed_once(self, passing: list[Passing]) -> list[Passing]:
+    async def _reviewed_once(self, passing: list[GatedItem]) -> list[GatedItem]:
         """`sift` no longer passes a version that fails here."""
         fresh = [each for each in passing if revision_of(each.original) not in self._reviewed]
         if fresh or not self._guardians_asked:
@@ -132,21 +133,23 @@ class Reading:
                     self._sifted[revision] = None
         return [each for each in passing if self._sifted[revision_of(each.original)]]
 
-    async def _guarded(self, passing: list[Passing]) -> list[Passing]:
+    async def _guarded(self, passing: list[GatedItem]) -> list[GatedItem]:
         call, steps, docket = self.call, self._steps, self._docket
         query = self.request.query
         passing = await steps.chain.review(call, docket, Hook.RETRIEVAL, passing, query)
         if any(each.rewritten for each in passing):
             for part in _slices(passing):
-                asked = document.for_read(call, self.request, [each.item for each in part])
-                effects = await steps.rego.enforce(call, docket, asked, Subject.REQUEST, ())
+                asked = for_read(call, self.request, [each.item for each in part])
+                effects = await steps.rego.enforce(
+                    call, docket, asked, EvaluationTarget.REQUEST, ()
+                )
                 for each in part:
                     await steps.editor.redact(call, each, effects.redact)
         for each in passing:
             each.item = each.item.as_seen_by(call.principal)
         return passing
 
-    def matches(self, passing: Passing) -> bool:
+    def matches(self, passing: GatedItem) -> bool:
         """Whether the filter holds of what the caller would see, and reads nothing hidden."""
         if not self.filter:
             return True
@@ -157,18 +160,20 @@ class Reading:
         shown = passing.item
         return self.filter.holds(shown) and not self.filter.sees_change(passing.original, shown)
 
-    async def release(self, shown: Iterable[tuple[Path, Passing]]) -> Decision:
+    async def release(self, shown: Iterable[tuple[Path, GatedItem]]) -> Decision:
         """Records the read. `shown` is what the reply holds, and where."""
         for path, each in shown:
             each.report(self._docket, path)
         await self._steps.audit.record_read(self._docket.record())
         return self._docket.decision()
 
-    async def _judge(self, passing: list[Passing]) -> None:
+    async def _judge(self, passing: list[GatedItem]) -> None:
         call, editor = self.call, self._steps.editor
         items = [each.item for each in passing]
-        asked = document.for_read(call, self.request, items)
-        effects = await self._steps.rego.enforce(call, self._docket, asked, Subject.RESULTS, items)
+        asked = for_read(call, self.request, items)
+        effects = await self._steps.rego.enforce(
+            call, self._docket, asked, EvaluationTarget.RESULTS, items
+        )
         redact = {**self._redact, **effects.redact}
         for index, each in enumerate(passing):
             if index in effects.drops:
@@ -186,7 +191,7 @@ class Reading:
 
 
 async def _cleaned(
-    steps: Steps, docket: Docket, request: ReadRequest, also: frozenset[str]
+    steps: Steps, docket: DecisionBuilder, request: ReadRequest, also: frozenset[str]
 ) -> ReadRequest:
     if not request.query and not request.filter:
         return request
@@ -201,7 +206,7 @@ def revision_of(item: Item) -> Revision:
     return (item.id, item.version)
 
 
-def _slices(passing: list[Passing]) -> Iterator[list[Passing]]:
+def _slices(passing: list[GatedItem]) -> Iterator[list[GatedItem]]:
     """At least one slice, each small enough for a policy engine's input."""
     start = size = 0
     for index, each in enumerate(passing):

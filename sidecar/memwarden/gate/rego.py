@@ -1,20 +1,135 @@
 """The policy step: asks every policy that applies, and enforces or records its answer."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
 
-from memwarden.domain.decision import Reason
-from memwarden.domain.errors import Unavailable
-from memwarden.domain.items import Item
-from memwarden.domain.policy import Answer, NoAnswer
-from memwarden.domain.priority import give_way_if_heavy
-from memwarden.domain.stages import Stage, timed
-from memwarden.domain.values import Fields, Json
-from memwarden.gate.call import Call, Docket
-from memwarden.gate.effects import Effects, Nonsense, Subject
+from memwarden.core.decision import Reason
+from memwarden.core.errors import Unavailable
+from memwarden.core.fairness import give_way_if_heavy
+from memwarden.core.items import Item
+from memwarden.core.policy import Answer, NoAnswer
+from memwarden.core.stages import Stage, timed
+from memwarden.core.validation import TTL_SECONDS
+from memwarden.core.values import SECOND, Fields, Json, Micros
+from memwarden.gate.call import Call, DecisionBuilder
 from memwarden.gate.pii import PiiGuardian
 
 log = logging.getLogger(__name__)
+
+# Reads policies' answers. Whatever the contract doesn't allow is nonsense, and refuses.
+
+
+class Nonsense(Exception):
+    """Says which rule is at fault and how, without any of its value."""
+
+
+class EvaluationTarget(Enum):
+    """What an evaluation is about, which decides the rules that count."""
+
+    REQUEST = "a read's request, a delete, or something already patched"
+    ITEM = "a write's item"
+    RESULTS = "a read's results"
+
+
+@dataclass(slots=True)
+class Patch:
+    """All the patches of one item, merged."""
+
+    content: str | None = None
+    fields: dict[str, Json] = field(default_factory=dict)
+    ttl: Micros | None = None
+    sources: list[str] = field(default_factory=list)
+
+    def merge(self, other: "Patch") -> None:
+        if other.content is not None:
+            if self.content not in (None, other.content):
+                raise Nonsense("`patch` conflicts with another patch of the same content")
+            self.content = other.content
+        for name, value in other.fields.items():
+            if self.fields.setdefault(name, value) != value:
+                raise Nonsense("`patch` conflicts with another patch of the same field")
+        if other.ttl is not None:
+            self.ttl = min(other.ttl, self.ttl or other.ttl)
+        self.sources += other.sources
+
+
+@dataclass(slots=True)
+class Effects:
+    """Drops and patches are by index into the results. A write's item has the index 0."""
+
+    denials: list[Reason] = field(default_factory=list)
+    drops: dict[int, str] = field(default_factory=dict)
+    redact: dict[str, str] = field(default_factory=dict)
+    patches: dict[int, Patch] = field(default_factory=dict)
+    can_hide: bool = False
+    """Some policy has a `drop`, `redact` or `patch` rule, whether or not it named anything."""
+
+    def add(
+        self,
+        source: str,
+        answer: Answer,
+        subject: EvaluationTarget,
+        count: int,
+        entities: frozenset[str],
+    ) -> None:
+        self.denials += sorted(_denial(source, each) for each in answer.deny)
+        # A rule that names nothing gives an empty list. The empty tuple stands for no rule.
+        self.can_hide |= (answer.drop, answer.redact, answer.patch) != ((), (), ())
+        for entity in answer.redact:
+            if not isinstance(entity, str) or entity not in entities:
+                raise Nonsense("`redact` names no entity that the PII guardian knows")
+            self.redact.setdefault(entity, source)
+        if subject is EvaluationTarget.REQUEST or count == 0:
+            return
+        if subject is EvaluationTarget.RESULTS:
+            for index in answer.drop:
+                self.drops.setdefault(_index("drop", index, count), source)
+        for each in answer.patch:
+            index, patch = _patch(source, each, subject, count)
+            self.patches.setdefault(index, Patch()).merge(patch)
+
+
+def _denial(source: str, value: Json) -> Reason:
+    if isinstance(value, str):
+        return Reason(source, "denied", value)
+    if isinstance(value, Mapping):
+        code, message = value.get("code", "denied"), value.get("message", "")
+        if isinstance(code, str) and isinstance(message, str):
+            return Reason(source, code, message)
+    raise Nonsense("`deny` holds neither a string nor {code, message}")
+
+
+def _index(rule: str, value: Json, count: int) -> int:
+    if isinstance(value, int | float) and not isinstance(value, bool) and value in range(count):
+        return int(value)
+    raise Nonsense(f"`{rule}` names no index of input.results")
+
+
+def _patch(source: str, value: Json, subject: EvaluationTarget, count: int) -> tuple[int, Patch]:
+    if not isinstance(value, Mapping) or set(value) - {"index", "content", "fields", "ttl_seconds"}:
+        raise Nonsense("`patch` takes objects with index, content, fields and ttl_seconds")
+    if subject is EvaluationTarget.ITEM and "index" in value:
+        raise Nonsense("`patch` takes no index on a write")
+    index = 0 if subject is EvaluationTarget.ITEM else _index("patch", value.get("index"), count)
+    patch = Patch(sources=[source])
+    for name, given in value.items():
+        match name, given:
+            case "index", _:
+                pass
+            case "content", str(text):
+                patch.content = text
+            case "fields", dict(fields):
+                patch.fields = dict(fields)
+            case "ttl_seconds", int(seconds) | float(seconds) if (
+                seconds is not True and seconds > 0
+            ):
+                patch.ttl = max(1, round(min(seconds, TTL_SECONDS) * SECOND))
+            case _:
+                raise Nonsense(f"`patch` has a {name} of the wrong type or range")
+    return index, patch
+
 
 _DENIALS_KEPT = 32
 
@@ -33,7 +148,12 @@ class Rego:
         self._pii = pii
 
     async def consult(
-        self, call: Call, docket: Docket, document: Fields, subject: Subject, items: Sequence[Item]
+        self,
+        call: Call,
+        docket: DecisionBuilder,
+        document: Fields,
+        subject: EvaluationTarget,
+        items: Sequence[Item],
     ) -> Effects:
         """What the enforced policies want, denials included."""
         packages = [each.package for each in call.policies]
@@ -57,7 +177,12 @@ class Rego:
         return effects
 
     async def enforce(
-        self, call: Call, docket: Docket, document: Fields, subject: Subject, items: Sequence[Item]
+        self,
+        call: Call,
+        docket: DecisionBuilder,
+        document: Fields,
+        subject: EvaluationTarget,
+        items: Sequence[Item],
     ) -> Effects:
         """As `consult`, but a denial ends the call."""
         effects = await self.consult(call, docket, document, subject, items)
@@ -75,7 +200,7 @@ class Rego:
         effects: Effects,
         name: str,
         answer: Answer | NoAnswer,
-        subject: Subject,
+        subject: EvaluationTarget,
         items: Sequence[Item],
     ) -> None:
         if isinstance(answer, NoAnswer):
@@ -84,10 +209,10 @@ class Rego:
 
     async def _note_shadow(
         self,
-        docket: Docket,
+        docket: DecisionBuilder,
         name: str,
         answer: Answer | NoAnswer,
-        subject: Subject,
+        subject: EvaluationTarget,
         items: Sequence[Item],
     ) -> None:
         effects = Effects()

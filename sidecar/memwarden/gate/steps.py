@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from memwarden.domain.keys import Keys
-from memwarden.domain.limits import Limits
-from memwarden.domain.sealing import Keyring
-from memwarden.gate.audit import AuditLog
-from memwarden.gate.chain import Chain, Link
+from memwarden.core.keys import Keyring, Keys
+from memwarden.core.validation import Limits
+from memwarden.gate.audit_log import AuditLog
+from memwarden.gate.chain import Chain, ChainedGuardian
 from memwarden.gate.edits import Editor
 from memwarden.gate.pii import PiiGuardian
 from memwarden.gate.rego import Rego
@@ -16,7 +15,7 @@ class Steps:
     def __init__(
         self,
         pii: PiiGuardian,
-        guardians: Sequence[Link],
+        guardians: Sequence[ChainedGuardian],
         audit: AuditLog,
         keys: Keys,
         keyring: Keyring,

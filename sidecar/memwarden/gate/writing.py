@@ -3,27 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from memwarden.domain import authorship
-from memwarden.domain.cards.credit import rewritten
-from memwarden.domain.decision import Hook, Path, Reason
-from memwarden.domain.errors import Forbidden, Invalid
-from memwarden.domain.items import Author, Item, earliest
-from memwarden.domain.memory import MemoryType
-from memwarden.domain.records import Change
-from memwarden.domain.scope import BREADTH, Scope, Tier
-from memwarden.domain.seal import Seal
-from memwarden.domain.sealing import derived
-from memwarden.domain.values import Fields
-from memwarden.gate import document
-from memwarden.gate.call import Call, Docket, permit_for
-from memwarden.gate.document import ReadRequest
-from memwarden.gate.edits import Passing
-from memwarden.gate.effects import Subject
-from memwarden.gate.reading import Reading
+from memwarden.cards.credit import rewritten
+from memwarden.core.decision import Hook, Path, Reason
+from memwarden.core.errors import Forbidden, Invalid
+from memwarden.core.items import Author, Item, check_origin, earliest, made_from, succeeding
+from memwarden.core.keys import derived
+from memwarden.core.memory import MemoryType
+from memwarden.core.proof import GateProof
+from memwarden.core.records import Change
+from memwarden.core.scopes import BREADTH, Scope, Tier
+from memwarden.core.values import Fields
+from memwarden.gate.call import Call, DecisionBuilder, permit_for
+from memwarden.gate.edits import GatedItem
+from memwarden.gate.policy_input import ReadRequest, for_read, for_write
+from memwarden.gate.reading import GatedRead
+from memwarden.gate.rego import EvaluationTarget
 from memwarden.gate.steps import Steps
 
+# The gate's side of a write: redact, Rego, guardians, and the `deny` rules once more.
 
-class Writing:
+
+class GatedWrite:
     """The steps of one attempt at a write."""
 
     def __init__(self, steps: Steps, call: Call) -> None:
@@ -42,26 +42,26 @@ class Writing:
         """For what is only hashed, and never stored."""
         return await self._steps.pii.clean_fields(self.call, parts)
 
-    async def screen(self, item: Item, prefix: str) -> Passing:
+    async def screen(self, item: Item, prefix: str) -> GatedItem:
         """The PII guardian's turn. Nothing else may see the item before it."""
         call = self.call
         await self._steps.pii.refuse_in_names(call, prefix, item.key, item.fields)
         call.memory.schema.check(prefix, item.content, item.fields)
-        passing = Passing(item, _expiring(call, item))
+        passing = GatedItem(item, _expiring(call, item))
         await self._steps.editor.scan(call, passing)
         return passing
 
-    async def screen_beside(self, passing: Passing, parts: Fields) -> Fields:
+    async def screen_beside(self, passing: GatedItem, parts: Fields) -> Fields:
         """Redacts what a draft brings besides its item, such as evidence."""
         carrier = replace(passing.item, content="", fields=parts)
-        beside = Passing(carrier, carrier)
+        beside = GatedItem(carrier, carrier)
         await self._steps.editor.scan(self.call, beside)
         passing.item = replace(passing.item, pii=beside.item.pii)
         passing.reasons += beside.reasons
         passing.redactions += (replace(each, path=each.path[1:]) for each in beside.redactions)
         return beside.item.fields
 
-    async def reshape(self, passing: Passing, item: Item, prefix: str) -> None:
+    async def reshape(self, passing: GatedItem, item: Item, prefix: str) -> None:
         """Puts what the sidecar made of a screened item in its place, and screens that too."""
         limit = self._steps.limits.content_bytes
         if len(item.content.encode()) > limit:
@@ -74,7 +74,12 @@ class Writing:
         passing.item = rewritten(item, passing.item)
 
     async def admit(
-        self, docket: Docket, passing: Passing, existing: Item | None, path: Path, prefix: str
+        self,
+        docket: DecisionBuilder,
+        passing: GatedItem,
+        existing: Item | None,
+        path: Path,
+        prefix: str,
     ) -> Change:
         """Judges a screened item that would take the place of `existing`."""
         self._check_reach(docket, passing.item.scope, existing)
@@ -83,12 +88,12 @@ class Writing:
         item = await self._admitted(docket, passing, existing, path, prefix)
         if existing:
             await self._check_may_replace(docket, existing, item)
-        return Change(item, existing.version if existing else 0, Seal.GATE)
+        return Change(item, existing.version if existing else 0, GateProof.GATE)
 
-    def _succeed(self, passing: Passing, existing: Item) -> None:
+    def _succeed(self, passing: GatedItem, existing: Item) -> None:
         if self.is_edit(passing.item):
             editor = Author.of(self.call.principal)
-            passing.item = authorship.succeeding(existing, passing.item, editor)
+            passing.item = succeeding(existing, passing.item, editor)
 
     def is_edit(self, item: Item) -> bool:
         """A file's versions, and the posts under a shared space's key, each stand on their own."""
@@ -96,7 +101,7 @@ class Writing:
         is_post = call.reach.is_shared_space and call.operation == "store" and item.key
         return call.memory.type is not MemoryType.KNOWLEDGE and not is_post
 
-    async def _check_may_replace(self, docket: Docket, existing: Item, item: Item) -> None:
+    async def _check_may_replace(self, docket: DecisionBuilder, existing: Item, item: Item) -> None:
         """Asked after the policies, so that a denied caller learns nothing of the stored item."""
         call = self.call
         if await self.is_dropped(docket, existing):
@@ -104,10 +109,14 @@ class Writing:
             if call.memory.type is MemoryType.KNOWLEDGE:
                 raise Forbidden("this path isn't the caller's to write", reason="WITHHELD")
             raise Forbidden("this key isn't the caller's to write", reason="OUT_OF_REACH")
-        authorship.check_origin(call.principal, existing, item, is_edit=self.is_edit(item))
+        check_origin(call.principal, existing, item, is_edit=self.is_edit(item))
 
     async def admit_move(
-        self, docket: Docket, passing: Passing, sources: Sequence[Item], replaced: Item | None
+        self,
+        docket: DecisionBuilder,
+        passing: GatedItem,
+        sources: Sequence[Item],
+        replaced: Item | None,
     ) -> Change:
         """Judges an item that is made from stored ones, and would take the place of `replaced`.
 
@@ -119,7 +128,7 @@ class Writing:
             call.reach.check_move(source.scope, target, replaced)
         docket.notes["scope"] = [{"tier": target.tier, "owner": target.owner}]
         docket.notes["sources"] = [source.id for source in sources]
-        passing.item = authorship.made_from(passing.item, sources)
+        passing.item = made_from(passing.item, sources)
         if replaced:
             self._succeed(passing, replaced)
         moves = sorted(
@@ -127,24 +136,31 @@ class Writing:
             key=lambda move: (move[0] != "promote", move[0] != "publish"),
         )
         (operation, first), *others = moves
-        mover = Writing(self._steps, replace(call, operation=operation))
+        mover = GatedWrite(self._steps, replace(call, operation=operation))
         item = await mover._admitted(docket, passing, first, ("item",), "")
         others += [(call.operation, first)] * (operation != call.operation)
         others += [("update", replaced)] if replaced else []
         for operation, existing in others:
             await self.vet(docket, operation, item, existing)
         if replaced and not call.principal.in_person:
-            authorship.check_origin(call.principal, replaced, item, is_edit=True)
-        return Change(item, replaced.version if replaced else 0, Seal.GATE)
+            check_origin(call.principal, replaced, item, is_edit=True)
+        return Change(item, replaced.version if replaced else 0, GateProof.GATE)
 
-    async def vet(self, docket: Docket, operation: str, item: Item, existing: Item) -> None:
+    async def vet(
+        self, docket: DecisionBuilder, operation: str, item: Item, existing: Item
+    ) -> None:
         """The `deny` rules' view of an admitted item, as another operation that it amounts to."""
         call = replace(self.call, operation=operation)
-        asked = document.for_write(call, item, await self._as_seen(existing))
-        await self._steps.rego.enforce(call, docket, asked, Subject.REQUEST, ())
+        asked = for_write(call, item, await self._as_seen(existing))
+        await self._steps.rego.enforce(call, docket, asked, EvaluationTarget.REQUEST, ())
 
     async def _admitted(
-        self, docket: Docket, passing: Passing, existing: Item | None, path: Path, prefix: str
+        self,
+        docket: DecisionBuilder,
+        passing: GatedItem,
+        existing: Item | None,
+        path: Path,
+        prefix: str,
     ) -> Item:
         screened = passing.item
         try:
@@ -163,11 +179,11 @@ class Writing:
         return item
 
     async def _judge(
-        self, docket: Docket, passing: Passing, existing: Item | None, prefix: str
+        self, docket: DecisionBuilder, passing: GatedItem, existing: Item | None, prefix: str
     ) -> None:
         call, steps, item = self.call, self._steps, passing.item
-        asked = document.for_write(call, item, existing)
-        effects = await steps.rego.enforce(call, docket, asked, Subject.ITEM, [item])
+        asked = for_write(call, item, existing)
+        effects = await steps.rego.enforce(call, docket, asked, EvaluationTarget.ITEM, [item])
         if also := frozenset(effects.redact):
             await steps.pii.refuse_in_names(call, prefix, item.key, item.fields, also)
         patch = effects.patches.get(0)
@@ -179,38 +195,38 @@ class Writing:
                 passing.reasons += (Reason(source, "patched") for source in patch.sources)
         await steps.chain.review(call, docket, Hook.STORE, [passing])
         if passing.rewritten:
-            asked = document.for_write(call, passing.item, existing)
-            effects = await steps.rego.enforce(call, docket, asked, Subject.REQUEST, ())
+            asked = for_write(call, passing.item, existing)
+            effects = await steps.rego.enforce(call, docket, asked, EvaluationTarget.REQUEST, ())
             await steps.editor.redact(call, passing, effects.redact)
 
     async def admit_removal(
-        self, docket: Docket, existing: Item, operation: str = "delete"
+        self, docket: DecisionBuilder, existing: Item, operation: str = "delete"
     ) -> Change:
         """Only policies judge a delete: a guardian that dislikes a text mustn't keep it stored."""
         docket.items.append(existing.id)
         self._check_reach(docket, existing.scope, existing)
         call, seen = replace(self.call, operation=operation), await self._as_seen(existing)
-        asked = document.for_write(call, seen, seen)
-        await self._steps.rego.enforce(call, docket, asked, Subject.REQUEST, ())
-        return Change(existing, existing.version, Seal.GATE, remove=True)
+        asked = for_write(call, seen, seen)
+        await self._steps.rego.enforce(call, docket, asked, EvaluationTarget.REQUEST, ())
+        return Change(existing, existing.version, GateProof.GATE, remove=True)
 
-    async def admit_request(self, docket: Docket, existing: Item | None = None) -> None:
+    async def admit_request(self, docket: DecisionBuilder, existing: Item | None = None) -> None:
         """For a call that has no item to judge, or none yet."""
-        asked = document.for_write(self.call, None, existing and await self._as_seen(existing))
-        await self._steps.rego.enforce(self.call, docket, asked, Subject.REQUEST, ())
+        asked = for_write(self.call, None, existing and await self._as_seen(existing))
+        await self._steps.rego.enforce(self.call, docket, asked, EvaluationTarget.REQUEST, ())
 
-    async def is_dropped(self, docket: Docket, item: Item) -> bool:
+    async def is_dropped(self, docket: DecisionBuilder, item: Item) -> bool:
         """Whether policy hides the item from this caller's reads, and so from its writes."""
         if item is self._last_shown:
             return False
         call, rego = self.call.as_get(), self._steps.rego
-        asked = document.for_read(call, ReadRequest(), [await self._as_seen(item)])
-        effects = await rego.consult(call, docket, asked, Subject.RESULTS, [item])
+        asked = for_read(call, ReadRequest(), [await self._as_seen(item)])
+        effects = await rego.consult(call, docket, asked, EvaluationTarget.RESULTS, [item])
         sources = list(effects.drops.values())
         if effects.denials and not sources:
             # A rule that denies every read hides no item in particular: the caller only writes.
-            asked = document.for_read(call, ReadRequest(), [])
-            anyway = (await rego.consult(call, docket, asked, Subject.RESULTS, [])).denials
+            asked = for_read(call, ReadRequest(), [])
+            anyway = (await rego.consult(call, docket, asked, EvaluationTarget.RESULTS, [])).denials
             sources = [each.source for each in effects.denials if each not in anyway]
         if sources:
             docket.note_drop(item, sources[0])
@@ -218,7 +234,7 @@ class Writing:
             self._last_shown = item
         return bool(sources)
 
-    def _check_reach(self, docket: Docket, scope: Scope, existing: Item | None) -> None:
+    def _check_reach(self, docket: DecisionBuilder, scope: Scope, existing: Item | None) -> None:
         self.call.reach.check_write(scope, existing)
         docket.notes.setdefault("scope", [{"tier": scope.tier, "owner": scope.owner}])
 
@@ -231,20 +247,20 @@ class Writing:
         if not (items := [item for item in items if call.reach.may_read(item.scope)]):
             return {}
         try:
-            reading = await Reading.open(self._steps, call, Docket(call), ReadRequest())
+            reading = await GatedRead.open(self._steps, call, DecisionBuilder(call), ReadRequest())
             shown = await reading.review(await reading.sift(items))
         except Forbidden:
             return {}
         return {each.item.id: each.item for each in shown}
 
-    async def reveal(self, docket: Docket, item: Item | None, path: Path) -> Item | None:
+    async def reveal(self, docket: DecisionBuilder, item: Item | None, path: Path) -> Item | None:
         """A stored item as a read would show it, for a write's reply. None if a read wouldn't."""
         if item is None or not self.call.reach.may_read(item.scope):
             return None
         call = self.call.as_get()
-        aside = Docket(call, notes=docket.notes)
+        aside = DecisionBuilder(call, notes=docket.notes)
         try:
-            reading = await Reading.open(self._steps, call, aside, ReadRequest())
+            reading = await GatedRead.open(self._steps, call, aside, ReadRequest())
             shown = await reading.review(await reading.sift([item]))
         except Forbidden:
             docket.note("withheld", item.id)
@@ -265,3 +281,11 @@ def _operation(call: Call, source: Scope, target: Scope) -> str:
 def _expiring(call: Call, item: Item) -> Item:
     expiry = earliest(item.expire_time, call.memory.schema.expiry(item.fields))
     return item if expiry == item.expire_time else replace(item, expire_time=expiry)
+
+
+# The gate's leave to index a knowledge file, whose text it has admitted as a whole.
+
+
+def section_change(section: Item, *, remove: bool) -> Change:
+    """A section is a pointer: a search shows it only as part of a file that passes the gate."""
+    return Change(section, section.version, GateProof.GATE, remove=remove)

@@ -4,7 +4,7 @@ The public names are these and `langgraph.MemwardenStore`, which needs the extra
 """
 
 from memwarden.integrations.context import FormattedContext, format_context
-from memwarden.integrations.tool_errors import ToolError
 from memwarden.integrations.toolbox import Toolbox
+from memwarden.integrations.tools import ToolError
 
 __all__ = ["FormattedContext", "ToolError", "Toolbox", "format_context"]

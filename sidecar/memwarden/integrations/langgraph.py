@@ -1,21 +1,156 @@
 """A LangGraph store whose every read and write passes the gate."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Literal, Unpack, get_args
 
 from langgraph.store import base
+from langgraph.store.base import get_text_at_path
 
 from memwarden.client import Client, Condition, Item, NotFound, Origin, Tier, Unauthenticated
-from memwarden.client.calls import Options
+from memwarden.client.calls import MemoryOptions
 from memwarden.client.errors import invalid
-from memwarden.integrations import langgraph_items as items
-from memwarden.integrations.langgraph_items import Namespace
-from memwarden.integrations.langgraph_text import paths_of, text_of
+from memwarden.client.messages import from_struct, to_value
+from memwarden.client.requests import Operator
 
-__all__ = ["MemwardenStore"]
+# How LangGraph's namespaces, values and filters are written as keys, fields and conditions.
+
+FIELD = "_langgraph"
+"""Holds the item's key, and the namespace's labels by position: only fields can be filtered."""
+
+Namespace = tuple[str, ...]
+
+_OPERATORS: dict[str, Operator] = {
+    "$eq": "==",
+    "$ne": "!=",
+    "$gt": ">",
+    "$gte": ">=",
+    "$lt": "<",
+    "$lte": "<=",
+}
+
+
+def item_key(namespace: Namespace, key: str) -> str:
+    if not isinstance(key, str):
+        raise invalid("key", "must be a string")
+    return json.dumps([*namespace, key], ensure_ascii=False)
+
+
+def name_of(item: Item) -> tuple[Namespace, str] | None:
+    """None for an item that something else stored."""
+    try:
+        *namespace, key = parts = json.loads(item.key)
+    except (ValueError, TypeError, RecursionError):
+        return None
+    if not all(isinstance(part, str) for part in parts):
+        return None
+    return (tuple(namespace), key) if item_key(tuple(namespace), key) == item.key else None
+
+
+def fields_of(namespace: Namespace, key: str, value: Mapping[str, Any]) -> dict[str, Any]:
+    """The value's own names stay at the top, where policies look for them."""
+    if not isinstance(value, Mapping) or FIELD in value:
+        raise invalid("value", f"must be a dict, without the name {FIELD}")
+    labels = {str(position): label for position, label in enumerate(namespace)}
+    return {**value, FIELD: {"key": item_key(namespace, key), **labels}}
+
+
+def value_of(item: Item) -> dict[str, Any]:
+    return {name: value for name, value in item.fields.items() if name != FIELD}
+
+
+def under(prefix: Namespace, *, wildcards: bool = False) -> list[Condition]:
+    labels = [
+        Condition(f"{FIELD}.{position}", "==", label)
+        for position, label in enumerate(prefix)
+        if not (wildcards and label == "*")
+    ]
+    return labels or [Condition(f"{FIELD}.key", "!=", "")]
+
+
+def conditions(filter: Mapping[str, Any], path: str = "") -> Iterator[Condition]:
+    for name, wanted in filter.items():
+        if path and name in _OPERATORS:
+            yield _condition(path, _OPERATORS[name], wanted)
+        elif not isinstance(name, str) or not name or name.startswith("$") or "." in name:
+            problem = f"takes the operators {', '.join(_OPERATORS)}, and names with no dot"
+            raise invalid("filter", problem)
+        elif isinstance(wanted, Mapping) and wanted:
+            yield from conditions(wanted, f"{path}.{name}" if path else name)
+        else:
+            yield _condition(f"{path}.{name}" if path else name, "==", wanted)
+
+
+def _condition(path: str, operator: Operator, value: object) -> Condition:
+    if isinstance(value, Mapping | list | tuple):
+        raise invalid("filter", "compares strings, numbers, booleans and None, not lists or dicts")
+    return Condition(path, operator, value)
+
+
+# The text that a query is matched against: a copy of some of a value's strings.
+#
+# The sidecar finds some values by their field's name, and the copy mustn't keep what the field
+# loses. So each string is copied behind that name, and one named like a secret isn't copied.
+
+# The sidecar reads past these to the name above, as in {"password": {"old": ...}}.
+_VAGUE_NAMES = re.compile(
+    r"values?|text|data|raw|number|no|old|new|current|previous|default|primary|secondary|main"
+    r"|home|work|office|personal|\d+",
+    re.IGNORECASE,
+)
+# It redacts such a field whole, but in a text only what looks the part.
+_SECRET_NAMES = re.compile(
+    r"(?:pass(?:word|wd|phrase|code|wort)|pwd|kennwort|contrase.a|senha|mot de passe|пароль"
+    r"|密码|密碼|パスワード|비밀번호|.key(?:[-_]base|[-_]data)?|secret|token|credentials?"
+    r"|authorization|signature|sessionid|cookie|(?-i:(?<![A-Za-z])|(?=[A-Z]))(?:auth|pass|pw|sig))"
+    r"(?:[-_]?(?:[0-9]|confirm(?:ation)?|value))?$",
+    re.IGNORECASE,
+)
+
+
+def paths_of(index: object) -> Sequence[str]:
+    if index is False:
+        return ()
+    paths = [index] if isinstance(index, str) else index
+    if not isinstance(paths, Sequence) or not all(isinstance(path, str) for path in paths):
+        raise invalid("index", 'must be False or paths, such as ["title"]; the sidecar embeds')
+    return paths
+
+
+def text_of(value: Mapping[str, Any], paths: Sequence[str]) -> str:
+    lines: list[str] = []
+    numbered = _numbered(from_struct(to_value(value, "value").struct_value), "", lines)
+    # LangGraph's paths give text with no names, so they choose among the lines' numbers.
+    found = [json.loads(each) for path in paths for each in get_text_at_path(numbered, path)]
+    return "\n".join(dict.fromkeys(lines[number] for number in _numbers(found)))
+
+
+def _numbered(value: object, name: str, lines: list[str]) -> object:
+    """Each string becomes the number of its line. Other scalars are for filters, and get none."""
+    if isinstance(value, dict):
+        return {
+            inner: _numbered(member, name if _VAGUE_NAMES.fullmatch(inner) else inner, lines)
+            for inner, member in value.items()
+        }
+    if isinstance(value, list):
+        return [_numbered(element, name, lines) for element in value]
+    if not isinstance(value, str) or not value.strip() or _SECRET_NAMES.search(name):
+        return None
+    lines.append(f"{name}: {value}" if name else value)  # JSON's escapes would hide words.
+    return len(lines) - 1
+
+
+def _numbers(found: object) -> Iterator[int]:
+    if isinstance(found, int):
+        yield found
+    elif isinstance(found, dict | list):
+        for each in found.values() if isinstance(found, dict) else found:
+            yield from _numbers(each)
+
 
 _NARROWEST_FIRST = get_args(Tier)
 _UNTRUSTED = ("tool_output", "external")
@@ -43,11 +178,11 @@ class MemwardenStore(base.BaseStore):
         # Left to the sidecar, a person's token would make whatever a graph wrote user_input.
         origin: Origin = "agent_generated",
         token_provider: Callable[[], str] | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[MemoryOptions],
     ) -> None:
         if not isinstance(client, Client):
             raise TypeError("client must be a Client, which serves the async methods too")
-        if unknown := options.keys() - Options.__optional_keys__:
+        if unknown := options.keys() - MemoryOptions.__optional_keys__:
             raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
         if token_provider and options.get("token"):
             raise invalid("token_provider", "is another way to give token; keep one")
@@ -84,19 +219,19 @@ class _Run:
     """One batch's calls, under one token."""
 
     def __init__(
-        self, client: Client, tier: Tier | None, owner: str | None, options: Options
+        self, client: Client, tier: Tier | None, owner: str | None, options: MemoryOptions
     ) -> None:
         self._client = client
         self._one: dict[str, Any] = {"tier": tier, "owner": owner, **options}
         self._many: dict[str, Any] = {"tiers": tier or (), "owners": owner or (), **options}
 
     def put(self, op: base.PutOp, paths: Sequence[str], origin: Origin) -> None:
-        key = items.item_key(op.namespace, op.key)
+        key = item_key(op.namespace, op.key)
         if op.value is None:
             with _unless_absent():
                 self._client.delete(key=key, **self._one)
             return
-        fields = items.fields_of(op.namespace, op.key, op.value)
+        fields = fields_of(op.namespace, op.key, op.value)
         text = text_of(op.value, paths)
         ttl = None if op.ttl is None else op.ttl * 60
         self._client.store(text, key=key, fields=fields, ttl=ttl, origin=origin, **self._one)
@@ -107,7 +242,7 @@ class _Run:
         return self._search(op) if isinstance(op, base.SearchOp) else self._namespaces(op)
 
     def _get(self, op: base.GetOp) -> base.Item | None:
-        key = items.item_key(op.namespace, op.key)
+        key = item_key(op.namespace, op.key)
         with _unless_absent():
             item = self._client.get(key=key, **self._one).item
             return base.Item(namespace=op.namespace, key=op.key, **_contents(item))
@@ -115,7 +250,7 @@ class _Run:
 
     def _search(self, op: base.SearchOp) -> list[base.SearchItem]:
         prefix, end = tuple(op.namespace_prefix), op.offset + op.limit
-        filter = [*items.under(prefix), *items.conditions(op.filter or {})]
+        filter = [*under(prefix), *conditions(op.filter or {})]
         scored: Iterable[tuple[Item, float | None]]
         if op.query and op.limit:
             hits = self._client.search(op.query, limit=end, filter=filter, **self._many)
@@ -128,7 +263,7 @@ class _Run:
         found = (
             base.SearchItem(*name, score=score, **_contents(item))
             for item, score in scored
-            if (name := items.name_of(item)) and name[0][: len(prefix)] == prefix
+            if (name := name_of(item)) and name[0][: len(prefix)] == prefix
         )
         return list(islice(found, op.offset, end))
 
@@ -139,7 +274,7 @@ class _Run:
             yield from listed
             return
         while page := list(islice(listed, _KEYS_PER_CALL)):
-            same = Condition(f"{items.FIELD}.key", "in", [item.key for item in page])
+            same = Condition(f"{FIELD}.key", "in", [item.key for item in page])
             narrowest = {item.key: len(_NARROWEST_FIRST) for item in page}
             # Not their own tier, or each page would scan all that is being listed.
             narrower = _NARROWEST_FIRST[: max(map(_breadth, page))]
@@ -152,10 +287,10 @@ class _Run:
     def _namespaces(self, op: base.ListNamespacesOp) -> list[Namespace]:
         wanted = op.match_conditions or ()
         prefix = next((tuple(each.path) for each in wanted if each.match_type == "prefix"), ())
-        listed = self._client.list_all(filter=items.under(prefix, wildcards=True), **self._many)
+        listed = self._client.list_all(filter=under(prefix, wildcards=True), **self._many)
         namespaces = {
             name[0][: op.max_depth]
-            for name in map(items.name_of, listed)
+            for name in map(name_of, listed)
             if name and all(_matches(name[0], each) for each in wanted)
         }
         return sorted(namespaces)[op.offset : op.offset + op.limit]
@@ -185,7 +320,7 @@ def _unless_absent() -> Iterator[None]:
 
 def _contents(item: Item) -> dict[str, Any]:
     times = {"created_at": item.create_time, "updated_at": item.update_time}
-    return {"value": items.value_of(item), **times}
+    return {"value": value_of(item), **times}
 
 
 def _breadth(item: Item) -> int:

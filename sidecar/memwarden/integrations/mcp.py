@@ -19,8 +19,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from memwarden.client import Client, InvalidArgument, MemwardenError, Unauthenticated, Unavailable
-from memwarden.integrations.tool_errors import ToolError, explained
 from memwarden.integrations.toolbox import WRITING, Toolbox
+from memwarden.integrations.tools import ToolError, explained
 
 _INSTRUCTIONS = (
     "Search memory before you solve a problem that may have come up before, and save what will "

@@ -6,11 +6,14 @@ from types import MethodType
 from typing import Any, Unpack, cast
 
 from memwarden.client import Client
-from memwarden.client.calls import Options, RunOptions
-from memwarden.integrations.knowledge_tools import KnowledgeTools
-from memwarden.integrations.memory_tools import MemoryTools
-from memwarden.integrations.tool_calls import arguments_of
-from memwarden.integrations.tool_errors import ToolError, explained
+from memwarden.client.calls import MemoryOptions, RunOptions
+from memwarden.integrations.tools import (
+    KnowledgeTools,
+    MemoryTools,
+    ToolError,
+    arguments_of,
+    explained,
+)
 
 WRITING = frozenset({"memory_save", "memory_delete"})
 
@@ -23,11 +26,11 @@ class Toolbox:
     """
 
     def __init__(
-        self, client: Client, *, knowledge: bool = False, **options: Unpack[Options]
+        self, client: Client, *, knowledge: bool = False, **options: Unpack[MemoryOptions]
     ) -> None:
         if not isinstance(client, Client):
             raise TypeError("client must be a Client; in async code, run the tools in a thread")
-        if unknown := options.keys() - Options.__optional_keys__:
+        if unknown := options.keys() - MemoryOptions.__optional_keys__:
             raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
         self._client = client
         self._options = options

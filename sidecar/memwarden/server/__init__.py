@@ -1,1 +1,1 @@
-"""The gRPC edge: identify the caller, convert messages, map errors."""
+"""What happens around every call: listeners, admission, dispatch and telemetry."""

@@ -4,17 +4,145 @@ import asyncio
 import contextlib
 import math
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections import Counter, OrderedDict
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass, field
 
-from memwarden.domain.errors import Shed
-from memwarden.domain.identity import Principal, Verifier
-from memwarden.domain.limits import MIB
-from memwarden.domain.places import Holder, Places, holder
-from memwarden.domain.priority import Priority
-from memwarden.domain.stages import Stage, timed
-from memwarden.server.fair_queue import FairQueue, Waiter
-from memwarden.server.rates import Rate
+from memwarden.core.errors import Shed
+from memwarden.core.fairness import Holder, Priority, Slots, holder
+from memwarden.core.principal import Principal, Verifier
+from memwarden.core.stages import Stage, timed
+from memwarden.core.validation import MIB
+
+# Rate limits, by the generic cell rate algorithm: one number for each recent caller.
+
+_FEWEST_SWEPT = 1024
+
+
+class Rate:
+    def __init__(self, per_second: float, burst_seconds: float) -> None:
+        self._interval = 1 / per_second
+        self._tolerance = max(burst_seconds - self._interval, 0.0)
+        self._paid_until: dict[Hashable, float] = {}
+        self._sweep_at = _FEWEST_SWEPT
+
+    def __len__(self) -> int:
+        return len(self._paid_until)
+
+    def delay(self, who: Hashable, now: float) -> float:
+        """How long until `who` may call. 0 means now."""
+        early = self._paid_until.get(who, now) - self._tolerance - now
+        return early if early > 1e-9 else 0.0
+
+    def spend(self, who: Hashable, now: float, calls: int = 1) -> None:
+        """More than is saved up becomes a debt, so that a batch of any legal size can pass."""
+        self._paid_until[who] = max(self._paid_until.get(who, now), now) + calls * self._interval
+        if len(self._paid_until) >= self._sweep_at:
+            self._paid_until = {k: until for k, until in self._paid_until.items() if until > now}
+            self._sweep_at = max(_FEWEST_SWEPT, 2 * len(self._paid_until))
+
+
+# Calls that wait: orgs take turns, and so do the principals within each.
+#
+# Turns are counted in drafts: the next goes to whoever has been served least since they queued.
+
+
+@dataclass(eq=False, slots=True)
+class Waiter:
+    who: Holder
+    size: int
+    drafts: int
+    since: float
+    admitted: asyncio.Future[bool]
+
+    @property
+    def org(self) -> str:
+        return self.who[0]
+
+
+@dataclass(slots=True)
+class _Lane:
+    """One principal's calls, oldest first."""
+
+    served: int
+    waiters: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
+
+
+@dataclass(slots=True)
+class _OrgQueue:
+    served: int
+    lanes: dict[Holder, _Lane] = field(default_factory=dict)
+    calls: int = 0
+    size: int = 0
+
+
+class FairQueue:
+    def __init__(self) -> None:
+        self._orgs: dict[str, _OrgQueue] = {}
+        self.calls = 0
+        self.size = 0
+
+    def add(self, waiter: Waiter) -> None:
+        if (org := self._orgs.get(waiter.org)) is None:
+            org = self._orgs[waiter.org] = _OrgQueue(_least_served(self._orgs.values()))
+        if (lane := org.lanes.get(waiter.who)) is None:
+            lane = org.lanes[waiter.who] = _Lane(_least_served(org.lanes.values()))
+        lane.waiters[waiter] = None
+        self._count(org, 1, waiter.size)
+
+    def discard(self, waiter: Waiter) -> None:
+        if waiter not in self.lane_of(waiter.who):
+            return
+        org = self._orgs[waiter.org]
+        lane = org.lanes[waiter.who].waiters
+        del lane[waiter]
+        self._count(org, -1, -waiter.size)
+        if not lane:
+            del org.lanes[waiter.who]
+        if not org.lanes:
+            del self._orgs[waiter.org]
+
+    def lane_of(self, who: Holder) -> Collection[Waiter]:
+        """Oldest first."""
+        org = self._orgs.get(who[0])
+        return org.lanes[who].waiters if org and who in org.lanes else ()
+
+    def take(self, places: Slots) -> Waiter | None:
+        """The next whose org and principal have room. Both then go to the back."""
+        for name, org in sorted(self._orgs.items(), key=lambda each: each[1].served):
+            if not places.org_has_room(name):
+                continue
+            for who, lane in sorted(org.lanes.items(), key=lambda each: each[1].served):
+                if places.has_room(who):
+                    org.lanes[who] = org.lanes.pop(who)
+                    self._orgs[name] = self._orgs.pop(name)
+                    self.discard(waiter := next(iter(lane.waiters)))
+                    org.served += waiter.drafts
+                    lane.served += waiter.drafts
+                    return waiter
+        return None
+
+    def greediest(self, *, by_size: bool) -> Waiter:
+        """The newest call of the principal who has most waiting, in the org that has most."""
+        org = max(reversed(self._orgs.values()), key=lambda o: o.size if by_size else o.calls)
+        lanes = [lane.waiters for lane in org.lanes.values()]
+        if by_size:
+            lane = max(lanes, key=lambda each: sum(waiter.size for waiter in each))
+        else:
+            lane = max(reversed(lanes), key=len)
+        return next(reversed(lane))
+
+    def _count(self, org: _OrgQueue, calls: int, size: int) -> None:
+        org.calls += calls
+        org.size += size
+        self.calls += calls
+        self.size += size
+
+
+def _least_served(others: Iterable[_OrgQueue | _Lane]) -> int:
+    """Where a newcomer starts."""
+    return min((each.served for each in others), default=0)
+
 
 _WAITING_BYTES = 64 * MIB
 _SCREENING_SECONDS = 1.0
@@ -40,7 +168,7 @@ class Admission:
         org_rate: Rate | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._places = Places(max_running)
+        self._places = Slots(max_running)
         self._max_waiting, self._max_wait = max_waiting, max_wait
         self._principal_rate, self._org_rate = principal_rate, org_rate
         self._clock = clock

@@ -3,42 +3,153 @@
 import logging
 import traceback
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 from aiohttp import web
 
-from memwarden.domain import aos
-from memwarden.domain.errors import Internal, Refusal
-from memwarden.domain.identity import Principal, Verifier
-from memwarden.domain.limits import Limits
-from memwarden.domain.places import Places
-from memwarden.domain.values import Fields
-from memwarden.server import aos_messages, http
-from memwarden.server.aos_messages import Malformed, Step
-from memwarden.service.aos import Advise
+from memwarden.core import values
+from memwarden.core.decision import Verdict
+from memwarden.core.errors import Internal, Invalid, Refusal
+from memwarden.core.fairness import Slots
+from memwarden.core.principal import Context, Principal, Verifier
+from memwarden.core.validation import Limits
+from memwarden.core.values import Fields
+from memwarden.gate.advising import AosVerdict, JudgeAosStep
+from memwarden.gate.guardian import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    METHODS,
+    PARSE_ERROR,
+    PING,
+    SERVER_ERROR,
+)
+from memwarden.server import http
 
 log = logging.getLogger(__name__)
 
+# The requests that the AOS listener reads, and the results that it answers with.
+
+# What the standard requires of a context. Its own example lacks `agent.url`, so a request may
+# leave any of it out, but a `modifiedRequest` must be whole.
+_CONTEXT: Fields = {
+    "agent": {
+        "id": "",
+        "name": "",
+        "url": "",
+        "instructions": "",
+        "version": "",
+        "provider": {"name": "", "url": ""},
+    },
+    "session": {"id": ""},
+    "turnId": "",
+    "stepId": "",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class AosStep:
+    context: dict[str, Any]
+    memory: list[object]
+
+    @staticmethod
+    def read(params: object) -> "AosStep":
+        match params:
+            case {"context": dict(context), "memory": list(memory)}:
+                shape = {**_CONTEXT, "timestamp": values.rfc3339(values.now())}
+                return AosStep(_completed("params.context", context, shape), memory)
+        raise Invalid("params", "must hold the object `context` and the list `memory`")
+
+    @property
+    def ids(self) -> Context:
+        context = self.context
+        return Context("", context["session"]["id"], context["turnId"], context["stepId"])
+
+
+def _completed(field: str, given: Any, shape: object) -> Any:
+    if given is None:
+        return shape
+    if not isinstance(shape, Mapping):
+        if not isinstance(given, str):
+            raise Invalid(field, "must be a string")
+        return given
+    if not isinstance(given, dict):
+        raise Invalid(field, "must be an object")
+    return given | {key: _completed(f"{field}.{key}", given.get(key), shape[key]) for key in shape}
+
+
+def pong(version: str) -> Fields:
+    return {"status": "connected", "version": version, "timestamp": values.rfc3339(values.now())}
+
+
+def result(request: Mapping[str, Any], step: AosStep, advice: AosVerdict) -> Fields:
+    decision, reasons = advice.decision, advice.decision.reasons
+    if decision.verdict is Verdict.DENY:
+        verdict, plain = Verdict.DENY, "denied"
+    elif advice.texts != step.memory:
+        verdict, plain = Verdict.MODIFY, "modified"
+    else:  # a patch of fields or of a ttl changes nothing that the caller sent
+        verdict, plain, reasons = Verdict.ALLOW, "allowed", ()
+    answer = {
+        "decision": verdict.value,
+        "message": "; ".join(f"{r.source}: {r.message or r.code}" for r in reasons) or plain,
+        "reasonCode": list(dict.fromkeys(reason.code for reason in reasons)),
+        "data": {"decisionId": decision.id, "policyRevision": decision.policy_revision},
+    }
+    if verdict is not Verdict.MODIFY:
+        return answer
+    # Without `reasoning`, which nothing has judged and which can repeat what was redacted.
+    params = {"context": step.context, "memory": advice.texts}
+    modified = {"jsonrpc": "2.0", "id": request["id"], "method": request["method"]}
+    return {**answer, "modifiedRequest": {**modified, "params": params}}
+
+
+class JsonRpcError(Exception):
+    """A mistake that JSON-RPC has a code of its own for."""
+
+    def __init__(self, code: int, message: str, status: int = 200) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status
+
+
+def parse(body: bytearray) -> dict[str, Any]:
+    """A request that has an id to answer with."""
+    try:
+        request = orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
+        orjson.dumps([[[request]]])  # it's repeated in the reply, and writing allows fewer levels
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        raise JsonRpcError(PARSE_ERROR, "the body isn't JSON, or is nested too deeply") from None
+    if not isinstance(request, dict) or type(request.get("id")) not in (int, str):
+        problem = "send one request, with a string or an integer as its `id`"
+        raise JsonRpcError(INVALID_REQUEST, problem)
+    return request
+
+
 PATH = "/aos"
 _REQUESTS_AT_ONCE = 128
-_HOOKS = {method: hook for hook, method in aos.METHODS.items()}
+_HOOKS = {method: hook for hook, method in METHODS.items()}
 _CODES = {
-    "INVALID_ARGUMENT": aos.INVALID_PARAMS,
-    "UNAVAILABLE": aos.INTERNAL_ERROR,
-    "INTERNAL": aos.INTERNAL_ERROR,
+    "INVALID_ARGUMENT": INVALID_PARAMS,
+    "UNAVAILABLE": INTERNAL_ERROR,
+    "INTERNAL": INTERNAL_ERROR,
 }
 _HTTP_STATUSES = {"UNAUTHENTICATED": 401, "NOT_FOUND": 404, "RESOURCE_EXHAUSTED": 429}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 405: {"Allow": "POST"}}
 
 
 class AosService:
-    def __init__(self, advise: Advise, verifier: Verifier, limits: Limits, version: str) -> None:
+    def __init__(
+        self, advise: JudgeAosStep, verifier: Verifier, limits: Limits, version: str
+    ) -> None:
         self._advise = advise
         self._verifier = verifier
         self._limits = limits
         self._version = version
-        self._places = Places(_REQUESTS_AT_ONCE)
+        self._places = Slots(_REQUESTS_AT_ONCE)
 
     async def handle(self, request: web.BaseRequest) -> web.Response:
         message: Mapping[str, Any] = {"id": None}
@@ -47,9 +158,9 @@ class AosService:
             memory = _memory_named_by(request)
             with self._places.holding(caller, "requests", "OVERLOADED"):
                 body = await http.read_body(request, self._limits.request_bytes)
-                message = aos_messages.parse(body)
+                message = parse(body)
                 return _reply(message, {"result": await self._serve(caller, memory, message)})
-        except Malformed as error:
+        except JsonRpcError as error:
             failure: Fields = {"code": error.code, "message": str(error)}
             return _reply(message, {"error": failure}, error.status)
         except Refusal as refusal:
@@ -63,28 +174,28 @@ class AosService:
     async def _serve(self, caller: Principal, memory: str, message: Mapping[str, Any]) -> Fields:
         method = message.get("method")
         if message.get("jsonrpc", "2.0") != "2.0" or not isinstance(method, str):
-            raise Malformed(aos.INVALID_REQUEST, 'send `"jsonrpc": "2.0"` and a `method`')
-        if method == aos.PING:
-            return aos_messages.pong(self._version)
+            raise JsonRpcError(INVALID_REQUEST, 'send `"jsonrpc": "2.0"` and a `method`')
+        if method == PING:
+            return pong(self._version)
         if method not in _HOOKS:
-            raise Malformed(aos.METHOD_NOT_FOUND, f"the methods are {', '.join(_HOOKS)} and ping")
-        step = Step.read(message.get("params"))
+            raise JsonRpcError(METHOD_NOT_FOUND, f"the methods are {', '.join(_HOOKS)} and ping")
+        step = AosStep.read(message.get("params"))
         advice = await self._advise.step(caller, memory, step.ids, _HOOKS[method], step.memory)
-        return aos_messages.result(message, step, advice)
+        return result(message, step, advice)
 
 
 def _memory_named_by(request: web.BaseRequest) -> str:
     if not f"{request.path}/".startswith(f"{PATH}/"):
-        raise Malformed(aos.INVALID_REQUEST, f"post to {PATH} or {PATH}/<memory>", 404)
+        raise JsonRpcError(INVALID_REQUEST, f"post to {PATH} or {PATH}/<memory>", 404)
     if request.method != "POST":
-        raise Malformed(aos.INVALID_REQUEST, "send a POST", 405)
+        raise JsonRpcError(INVALID_REQUEST, "send a POST", 405)
     return request.path.removeprefix(PATH).strip("/")
 
 
 def _refusal(message: Mapping[str, Any], refusal: Refusal) -> web.Response:
-    code, status = _CODES.get(refusal.status, aos.SERVER_ERROR), _HTTP_STATUSES.get(refusal.status)
+    code, status = _CODES.get(refusal.status, SERVER_ERROR), _HTTP_STATUSES.get(refusal.status)
     if refusal.reason == "TOO_LARGE":
-        code, status = aos.INVALID_REQUEST, 413
+        code, status = INVALID_REQUEST, 413
     data = {**refusal.metadata, "status": refusal.status, "reason": refusal.reason}
     error: Fields = {"code": code, "message": refusal.message, "data": data}
     reply = _reply(message, {"error": error}, status or 200)

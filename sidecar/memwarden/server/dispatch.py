@@ -5,10 +5,13 @@ Handlers are made from the service's descriptor, so no RPC can be added without 
 
 import asyncio
 import contextlib
+import functools
 import logging
+import math
 import time
 import traceback
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,8 +19,11 @@ import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
+from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
 
-from memwarden.domain.errors import (
+from memwarden.core.decision import Denied
+from memwarden.core.errors import (
     Exhausted,
     Internal,
     Invalid,
@@ -26,17 +32,60 @@ from memwarden.domain.errors import (
     Unauthenticated,
     Unavailable,
 )
-from memwarden.domain.identity import Principal
-from memwarden.domain.limits import KIB, Limits
-from memwarden.domain.priority import give_way_if_heavy
-from memwarden.domain.stages import Stage, timed
+from memwarden.core.fairness import give_way_if_heavy
+from memwarden.core.principal import Principal
+from memwarden.core.stages import Stage, timed
+from memwarden.core.validation import KIB, Limits
+from memwarden.server import messages
 from memwarden.server.admission import Admission
-from memwarden.server.identify import Context, Identify
 from memwarden.server.intake import Method
+from memwarden.server.listeners import Context, Identify
 from memwarden.server.observing import Observed, Observer
-from memwarden.server.status import status_of
+from memwarden.v1 import memory_pb2 as pb
 
 log = logging.getLogger(__name__)
+
+# Refusals as `google.rpc.Status`.
+
+DOMAIN = "memwarden"
+
+# A status travels in the trailers, which clients refuse from 8 KiB on.
+_MESSAGE_BYTES = 700
+_REASONS_BYTES = 2048
+
+
+def status_of(refusal: Refusal) -> grpc.Status:
+    if isinstance(refusal, Shed):
+        return _of_shed(refusal.message, refusal.reason, math.ceil(refusal.retry_after * 1000))
+    return _status(refusal)
+
+
+@functools.lru_cache(256)  # a flood is refused with the same few
+def _of_shed(message: str, reason: str, milliseconds: int) -> grpc.Status:
+    return _status(Shed(message, reason=reason, retry_after=milliseconds / 1000))
+
+
+def _status(refusal: Refusal) -> grpc.Status:
+    message = refusal.message.encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
+    status = status_pb2.Status(code=grpc.StatusCode[refusal.status].value[0], message=message)
+    status.details.add().Pack(
+        error_details_pb2.ErrorInfo(reason=refusal.reason, domain=DOMAIN, metadata=refusal.metadata)
+    )
+    if isinstance(refusal, Denied):
+        decision = pb.Decision()
+        messages.decision(replace(refusal.decision, redactions=()), decision, _REASONS_BYTES)
+        status.details.add().Pack(decision)
+    elif isinstance(refusal, Invalid):
+        bad = error_details_pb2.BadRequest()
+        bad.field_violations.add(field=refusal.metadata["field"], description=message)
+        status.details.add().Pack(bad)
+    elif isinstance(refusal, Shed):
+        retry = error_details_pb2.RetryInfo()
+        retry.retry_delay.FromMilliseconds(round(refusal.retry_after * 1000))
+        status.details.add().Pack(retry)
+    converted: grpc.Status = rpc_status.to_status(status)
+    return converted
+
 
 # Past any of these a call is heavy from its start.
 _LIGHT_BYTES = 8 * KIB

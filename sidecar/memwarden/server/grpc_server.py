@@ -1,17 +1,83 @@
-"""The gRPC servers: their services, reflection and shutdown."""
+"""The gRPC servers: their services, health, reflection and shutdown."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Callable, Sequence
 
 import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from memwarden.domain.limits import Limits
+from memwarden.core.errors import SetupError
+from memwarden.core.validation import Limits
 from memwarden.server.dispatch import Dispatcher
-from memwarden.server.health import Health
 from memwarden.server.intake import Intake
 from memwarden.server.listeners import Listener, bind
 from memwarden.v1 import audit_pb2, knowledge_pb2, learning_pb2, memory_pb2, policy_pb2
+
+# `grpc.health.v1`: the service `liveness` is liveness, and every other is readiness.
+
+LIVENESS = "liveness"
+
+_SERVING = health_pb2.HealthCheckResponse.SERVING
+_NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
+_OPTIONS = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 1024)]
+
+
+class GrpcHealth:
+    def __init__(self) -> None:
+        self._servicer = health.aio.HealthServicer()
+        self._services: Sequence[str] = ()
+        self._serving = False
+        self._able = True
+
+    @property
+    def ready(self) -> bool:
+        return self._serving and self._able
+
+    def attach(self, server: grpc.aio.Server) -> None:
+        health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
+
+    async def start(self, services: Sequence[str]) -> None:
+        self._services, self._serving = services, True
+        await self._publish()
+
+    async def set_able(self, able: bool) -> None:
+        """Whether what every call needs is answering."""
+        self._able = able
+        await self._publish()
+
+    async def stop(self) -> None:
+        """It stays live, so that nothing kills it while its calls finish."""
+        self._serving = False
+        await self._publish()
+
+    @contextlib.asynccontextmanager
+    async def listening(self, address: str) -> AsyncIterator[str]:
+        """A server of its own, so that a probe waits behind no call. Yields its address."""
+        server = grpc.aio.server(options=_OPTIONS)
+        self.attach(server)
+        try:
+            bound = bind(server, address, None)
+        except SetupError:
+            raise SetupError(
+                f"health.listen: can't listen on {address}: it's in use, or isn't an address of "
+                "this machine. Stop what holds it, or choose another."
+            ) from None
+        await self._publish()
+        await server.start()
+        try:
+            yield bound
+        finally:
+            await server.stop(None)
+
+    async def _publish(self) -> None:
+        await self._servicer.set(LIVENESS, _SERVING)
+        for name in ("", *self._services):
+            await self._servicer.set(name, _SERVING if self.ready else _NOT_SERVING)
+
+
+# The gRPC servers: their services, reflection and shutdown.
 
 # gRPC refuses a larger message by itself, and can't say which limit was passed.
 _TRANSPORT_HEADROOM = 4
@@ -24,7 +90,11 @@ _SERVICES = [
 
 class GrpcServer:
     def __init__(
-        self, servicers: Sequence[object], dispatcher: Dispatcher, health: Health, limits: Limits
+        self,
+        servicers: Sequence[object],
+        dispatcher: Dispatcher,
+        health: GrpcHealth,
+        limits: Limits,
     ) -> None:
         """Each RPC is served by the one of the `servicers` that has a method of its name."""
         self._options = [

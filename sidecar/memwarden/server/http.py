@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
 
-from memwarden.domain.errors import Invalid, Refusal, SetupError, Shed, Unauthenticated
-from memwarden.domain.identity import WORKLOAD_TOKEN_HEADER, Principal, Verifier
-from memwarden.server.identify import workload_token
+from memwarden.core.errors import Invalid, Refusal, SetupError, Shed, Unauthenticated
+from memwarden.core.principal import WORKLOAD_TOKEN_HEADER, Principal, Verifier
+from memwarden.server.listeners import workload_token
 
 _BODY_SECONDS = 30
 _IDLE_SECONDS = 75

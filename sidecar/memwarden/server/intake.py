@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from memwarden.server.identify import Context
+from memwarden.server.listeners import Context
 
 log = logging.getLogger(__name__)
 

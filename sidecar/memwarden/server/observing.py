@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 
 from google.protobuf.message import Message
 
-from memwarden.domain.errors import Refusal
-from memwarden.domain.stages import FOLLOWED, Timeline
+from memwarden.core.errors import Refusal
+from memwarden.core.stages import FOLLOWED, Timeline
 
 Headers = Iterable[tuple[str, str | bytes]]
 

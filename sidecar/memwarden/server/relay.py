@@ -67,7 +67,7 @@ class _End(asyncio.Protocol):
             self.other.transport.close()
 
 
-class _Caller(_End):
+class _Incoming(_End):
     def __init__(self, arrived: Callable[[_End], None]) -> None:
         super().__init__()
         self._arrived = arrived
@@ -95,7 +95,7 @@ class Relay:
             self._passing.add(task := asyncio.create_task(self._pass_on(caller, workers)))
             task.add_done_callback(self._passing.discard)
 
-        server = await _listen(address, lambda: _Caller(arrived))
+        server = await _listen(address, lambda: _Incoming(arrived))
         try:
             if address.startswith("unix:"):
                 yield address

@@ -32,7 +32,7 @@ class Bucket:
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class BarSegment:
     verdict: str
     y: float
     height: float
@@ -43,7 +43,7 @@ class Bar:
     bucket: Bucket
     x: float
     width: float
-    pieces: Sequence[Piece]
+    pieces: Sequence[BarSegment]
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,7 @@ def chart(buckets: Sequence[Bucket], height: int) -> Chart:
     return Chart(height, bars, counts, _times(buckets))
 
 
-def _pieces(bucket: Bucket, top: int, height: int) -> list[Piece]:
+def _pieces(bucket: Bucket, top: int, height: int) -> list[BarSegment]:
     true = {v: bucket.counts[v] / top * height for v in STACKED if bucket.counts[v]}
     drawn = {verdict: max(size, _THINNEST) for verdict, size in true.items()}
     # The largest piece pays for the thin ones, so that the bar's top stays true.
@@ -86,7 +86,7 @@ def _pieces(bucket: Bucket, top: int, height: int) -> list[Piece]:
     pieces, y = [], float(height)
     for verdict, size in drawn.items():
         y -= size
-        pieces.append(Piece(verdict, _fine(y), _fine(size)))
+        pieces.append(BarSegment(verdict, _fine(y), _fine(size)))
     return pieces
 
 

@@ -1,13 +1,83 @@
 """The templates' environment, in which every value is escaped and has nothing invisible."""
 
 import json
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+import regex
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup, escape
 
-from memwarden.studio import text
+# Stored text as HTML in which it can do nothing, and hide nothing.
+
+_LONGEST_MARKDOWN = 200_000  # characters; the parser takes seconds on a megabyte of brackets
+_CARD_HEADINGS = {"#": "h3", "##": "h4"}
+# Whatever draws nothing, or reorders its neighbours. A lone joiner, and an emoji's selector, stay.
+_INVISIBLE = regex.compile(
+    r"(?<=[\p{L}\p{M}\p{Emoji}])(?<![\x00-\x7f\p{DI}])\ufe0f?[\u200c\u200d]?(?<=\p{DI})(*SKIP)(*FAIL)"
+    r"|\r(?!\n)|[^\P{Cc}\t\n\r]|[\p{DI}\p{Cs}\u2028\u2029]"
+)
+
+
+def revealed(text: str) -> str:
+    """People approve what they see, and a model reads the rest too."""
+    return _INVISIBLE.sub(lambda found: f"⟦U+{ord(found[0]):04X}⟧", text)
+
+
+def verbatim(text: object) -> Markup:
+    """For a form's value, which has to come back as it is."""
+    return escape(str(text))
+
+
+def markdown(text: str) -> Markup:
+    """Links, images, HTML and entities stay as they were typed."""
+    plain = revealed(text)
+    tokens = _PARSER.parse(plain) if len(plain) <= _LONGEST_MARKDOWN else []
+    # The parser drops a table's surplus cells, and what is nested deeper than it goes.
+    if _letters(token.content + token.info for token in tokens) < _letters([plain]):
+        return Markup('<pre class="text">{}</pre>').format(plain)
+    for token in tokens:
+        token.attrs.pop("style", None)
+        if token.type in ("heading_open", "heading_close"):  # below the page's own
+            token.tag = f"h{min(int(token.tag[1]) + 2, 6)}"
+    html = _PARSER.renderer.render(tokens, _PARSER.options, {})
+    return Markup('<div class="markdown">{}</div>').format(Markup(html))
+
+
+def card(text: str) -> Markup:
+    """Only its headings are set apart. As Markdown, a step's `*`, `_` and `\\` would vanish."""
+    html = []
+    for entry in filter(None, regex.split(r"(?<!\n)\n++(?=\S)", revealed(text))):
+        mark, _, rest = entry.partition(" ")
+        if tag := _CARD_HEADINGS.get(mark):
+            html.append(Markup('<{0} class="text">{1}</{0}>').format(tag, rest))
+        else:
+            coded = regex.sub(r"`[^`\n]+`", r"<code>\g<0></code>", str(escape(entry)))
+            html.append(Markup('<p class="text">{}</p>').format(Markup(coded)))
+    return Markup('<div class="markdown card">{}</div>').format(Markup("\n").join(html))
+
+
+def _letters(texts: Iterable[str]) -> int:
+    return sum(character.isalnum() for text in texts for character in text)
+
+
+def _fence(renderer: Any, tokens: Sequence[Token], at: int, *_: Any) -> str:
+    """With its first line, which would otherwise go unseen in a class."""
+    label = Markup("<small>{}</small>\n").format(tokens[at].info) if tokens[at].info else ""
+    return str(Markup("<pre>{}<code>{}</code></pre>\n").format(label, tokens[at].content))
+
+
+_PARSER = MarkdownIt("zero", {"breaks": True}).enable(
+    [
+        *("heading", "lheading", "list", "blockquote", "hr", "table", "fence", "code"),
+        *("backticks", "emphasis", "strikethrough", "escape", "newline"),
+    ]
+)
+_PARSER.add_render_rule("fence", _fence)
+
 
 _GIST = 280
 
@@ -22,9 +92,9 @@ def environment() -> Environment:
         lstrip_blocks=True,
     )
     made.filters |= {
-        "card": text.card,
-        "markdown": text.markdown,
-        "verbatim": text.verbatim,
+        "card": card,
+        "markdown": markdown,
+        "verbatim": verbatim,
         "as_json": as_json,
         "moment": _moment,
         "gist": _gist,
@@ -42,9 +112,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def _shown(value: Any) -> Any:
-    return (
-        text.revealed(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-    )
+    return revealed(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _moment(time: datetime) -> Markup:

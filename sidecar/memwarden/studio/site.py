@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import hmac
 import logging
+import secrets
 import socket
 import traceback
 from collections.abc import AsyncIterator, Mapping
@@ -12,16 +14,104 @@ from importlib import import_module, resources
 from itertools import islice
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from memwarden.client import Caller, Client, MemwardenError
 from memwarden.client.raw import RawClient
-from memwarden.studio import problems
-from memwarden.studio.guard import HEADERS, Guard
-from memwarden.studio.problems import Problem, problem_of
 from memwarden.studio.rendering import environment
-from memwarden.studio.visit import Answer, Download, Page, Redirect, View, Visit
+from memwarden.studio.request import (
+    FAULT,
+    NO_PAGE,
+    Answer,
+    Download,
+    Page,
+    PageRequest,
+    Problem,
+    Redirect,
+    View,
+    problem_of,
+)
 
 log = logging.getLogger(__name__)
+
+# Keeps other users of the machine, and other pages in the browser, away from the local port.
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
+        "base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",  # under no-referrer, a form's Origin would be null
+    "X-Content-Type-Options": "nosniff",
+}
+_COOKIE = "memwarden-studio"
+_RESTART = "Stop `memwarden studio`, start it again, and open the new link."
+
+
+class Guard:
+    """Lets one browser in, by a link that works once."""
+
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._ticket: str | None = secrets.token_urlsafe(32)
+        self._session = secrets.token_urlsafe(32)
+        self.link = f"http://{host}/enter?ticket={self._ticket}"
+        self.csrf = secrets.token_urlsafe(32)
+        self.root = f"/{secrets.token_urlsafe(12)}/"
+        """A cookie goes to every port of its host. This path keeps it from other local servers."""
+
+    @web.middleware
+    async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.headers.get("Host") != self._host:  # as under DNS rebinding
+            raise _refusal("Studio answers only at the address that it printed.")
+        if (request.method, request.path) == ("GET", "/enter"):
+            return self._enter(request.query)
+        if not _same(request.cookies.get(_COOKIE), self._session):
+            raise _refusal(f"This isn't the browser, or the page, that Studio let in. {_RESTART}")
+        origin, ours = request.headers.get("Origin"), f"http://{self._host}"
+        # Every port of this host is the same site, so a cookie's SameSite doesn't tell them apart.
+        is_embedded = request.headers.get("Sec-Fetch-Site") not in (
+            None,
+            "none",
+            "same-origin",
+        ) and (request.headers.get("Sec-Fetch-Dest") != "document")
+        if is_embedded or origin not in (ours, None if request.method == "GET" else ours):
+            raise _refusal("Another page made this request, so nothing was done.")
+        if request.method != "GET" and not _same((await _form(request)).get("csrf"), self.csrf):
+            raise _refusal("This form isn't from this Studio, so nothing was done. Reload it.")
+        return await handler(request)
+
+    def _enter(self, query: Mapping[str, str]) -> web.Response:
+        if not (self._ticket and _same(query.get("ticket"), self._ticket)):
+            raise _refusal(f"This link has been used, or is from an earlier start. {_RESTART}")
+        self._ticket = None
+        response = web.Response(status=303, headers={"Location": self.root})
+        response.set_cookie(_COOKIE, self._session, path=self.root, httponly=True, samesite="Lax")
+        return response
+
+
+async def _form(request: web.Request) -> Mapping[str, object]:
+    if request.content_type != "application/x-www-form-urlencoded":
+        return {}
+    try:
+        return await request.post()
+    except web.HTTPRequestEntityTooLarge:
+        advice = "That is too much text. Go back, where it's still in the form, and shorten it."
+        raise web.HTTPRequestEntityTooLarge(0, 0, text=advice) from None
+    except (ValueError, LookupError):
+        return {}
+
+
+def _same(given: object, secret: str) -> bool:
+    return isinstance(given, str) and given.isascii() and hmac.compare_digest(given, secret)
+
+
+def _refusal(advice: str) -> web.HTTPException:
+    return web.HTTPForbidden(text=advice)
+
 
 _MENU = ("memory", "sharing", "health", "knowledge", "decisions", "resources")
 _MODULES = (*_MENU, "own_data", "playground")
@@ -71,7 +161,7 @@ class Site:
         except Exception as error:  # its message may quote stored text
             where = "".join(traceback.format_tb(error.__traceback__))
             log.error("%s failed with %s\n%s", visit.path, type(error).__name__, where)
-            return self._render(visit, View("problem.html"), problems.FAULT)
+            return self._render(visit, View("problem.html"), FAULT)
 
     def _present_caller(self) -> Caller:
         """A token's file may be renewed. If the sidecar is down, a form still has to come back."""
@@ -80,14 +170,16 @@ class Site:
         return self._caller
 
     async def _missing(self, request: web.Request) -> web.StreamResponse:
-        return self._render(self._visit(request, {}), View("problem.html"), problems.NO_PAGE)
+        return self._render(self._visit(request, {}), View("problem.html"), NO_PAGE)
 
-    def _visit(self, request: web.Request, form: Mapping[str, str]) -> Visit:
+    def _visit(self, request: web.Request, form: Mapping[str, str]) -> PageRequest:
         root = self._guard.root
         path = request.path.removeprefix(root)
-        return Visit(self._client, self._raw, self._caller, root, path, dict(request.query), form)
+        return PageRequest(
+            self._client, self._raw, self._caller, root, path, dict(request.query), form
+        )
 
-    def _render(self, visit: Visit, view: View, problem: Problem | None) -> web.Response:
+    def _render(self, visit: PageRequest, view: View, problem: Problem | None) -> web.Response:
         notice, self._notice = self._notice, ""
         html = self._templates.get_template(view.template).render(
             visit=visit,

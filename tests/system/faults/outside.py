@@ -8,14 +8,14 @@ import aiohttp
 import asyncpg
 import redis
 
-from memwarden.adapters import openai_endpoint
-from memwarden.adapters.guardians import json_rpc
-from memwarden.adapters.policy.server import client as opa
-from memwarden.adapters.stores.postgres import database as postgres
-from memwarden.adapters.stores.redis import server
-from memwarden.adapters.stores.sqlite import database
-from memwarden.app import chores
+from memwarden.core import background_tasks
 from memwarden.gate.call import Call
+from memwarden.gate.guardians import aos
+from memwarden.inference import openai
+from memwarden.policy import opa_server
+from memwarden.storage.postgres import database as postgres
+from memwarden.storage.redis import server
+from memwarden.storage.sqlite import database
 
 _counted = contextvars.ContextVar("counted")
 
@@ -30,20 +30,27 @@ class Outside:
     def __init__(self, monkeypatch):
         self._left, self.failed, self.peers = 0, None, set()
         monkeypatch.setattr(Call, "__init__", _marking(Call.__init__))
-        monkeypatch.setattr(chores, "every", _apart(chores.every))
-        connect = postgres.Database._connect_for_calls
-        monkeypatch.setattr(postgres.Database, "_connect_for_calls", _uncounted(connect))
+        monkeypatch.setattr(background_tasks, "every", _apart(background_tasks.every))
+        connect = postgres.PostgresDatabase._connect_for_calls
+        monkeypatch.setattr(postgres.PostgresDatabase, "_connect_for_calls", _uncounted(connect))
         statements = ("execute", "executemany", "fetch", "fetchval")
         for peer, owner, names, error in (
             ("postgres", asyncpg.Connection, statements, _lost_connection),
-            ("redis", server.Server, ["evaluate"], lambda _: redis.ConnectionError()),
-            ("opa", opa.Client, ["decide"], lambda _: opa.ServerError("can't be reached")),
-            ("guardian", json_rpc.Endpoint, ["_post"], lambda _: aiohttp.ClientPayloadError()),
-            ("model", openai_endpoint.Endpoint, ["_post"], lambda it: it.failure("is gone")),
+            ("redis", server.RedisServer, ["evaluate"], lambda _: redis.ConnectionError()),
+            (
+                "opa",
+                opa_server.OpaClient,
+                ["decide"],
+                lambda _: opa_server.ServerError("can't be reached"),
+            ),
+            ("guardian", aos.JsonRpcEndpoint, ["_post"], lambda _: aiohttp.ClientPayloadError()),
+            ("model", openai.OpenAiEndpoint, ["_post"], lambda it: it.failure("is gone")),
         ):
             for name in names:
                 monkeypatch.setattr(owner, name, self._failing(peer, getattr(owner, name), error))
-        monkeypatch.setattr(database.Database, "_submit", self._sqlite(database.Database._submit))
+        monkeypatch.setattr(
+            database.SqliteDatabase, "_submit", self._sqlite(database.SqliteDatabase._submit)
+        )
 
     @contextlib.contextmanager
     def failing(self, moment):

@@ -3,8 +3,7 @@
 import pytest
 
 from memwarden import Draft, FailedPrecondition, NotFound, PermissionDenied, Unavailable
-from tests.sidecar.conftest import endpoint  # noqa: F401
-from tests.sidecar.test_watch import DELETE, PUT, Stream, board
+from tests.memory.test_watch import DELETE, PUT, Stream, board
 from tests.support.audit import Auditor
 from tests.support.processes import run
 from tests.support.sidecars import eventually, manifest
@@ -17,7 +16,7 @@ async def fleet(site, **settings):
     return [await site.start(database_timeout="60s", **settings) for _ in range(3)]
 
 
-async def test_writes_deletes_and_erasures_reach_every_sidecar(postgres_site, endpoint):  # noqa: F811
+async def test_writes_deletes_and_erasures_reach_every_sidecar(postgres_site, endpoint):
     sidecars = await fleet(postgres_site, memory=endpoint.settings())
     writer, *readers = [each.caller(user="u") for each in sidecars]
 

@@ -6,17 +6,16 @@ import asyncpg
 import numpy as np
 import pytest
 
-from memwarden.adapters.stores.postgres import database, hnsw
-from memwarden.adapters.stores.postgres.opening import open_postgres
-from memwarden.domain.embedding import Model
-from memwarden.domain.errors import SetupError, Unavailable
-from tests.sidecar.conftest import endpoint  # noqa: F401
-from tests.sidecar.test_postgres import (  # noqa: F401
+from memwarden.core.embedding import EmbeddingModel
+from memwarden.core.errors import SetupError, Unavailable
+from memwarden.storage.postgres import database, upkeep
+from memwarden.storage.postgres.opening import open_postgres
+from tests.storage.test_opening import execute
+from tests.storage.test_postgres import (  # noqa: F401
     test_orgs_that_share_two_connections_never_mix,
     test_row_level_security_holds_with_the_python_check_removed,
     unguarded,
 )
-from tests.stores.test_opening import execute
 from tests.support.pgbouncer import PgBouncer
 from tests.support.records import MODEL, Driver, unit
 from tests.support.sidecars import eventually
@@ -26,13 +25,13 @@ AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 
 
 async def test_without_the_switch_a_superuser_is_refused_and_not_let_through(bouncer, monkeypatch):
-    real = database.Database._connect_for_calls
+    real = database.PostgresDatabase._connect_for_calls
 
     async def unswitched(self):
         self._begin = "BEGIN"
         return await real(self)
 
-    monkeypatch.setattr(database.Database, "_connect_for_calls", unswitched)
+    monkeypatch.setattr(database.PostgresDatabase, "_connect_for_calls", unswitched)
     with pytest.raises(SetupError, match="bypass row-level security"):
         await open_postgres(bouncer.through(bouncer.postgres.create_database()), vectors=False)
 
@@ -82,7 +81,7 @@ async def test_sidecars_migrate_index_and_reembed_at_once_and_leave_nothing_behi
     assert [tuple(row) for row in await execute(direct, valid)] == [(True,)]
     assert await postgres_site.query("SELECT has_hnsw FROM scopes") == [(True,)]
     assert (await driver.by_vector(vectors[5, 0]))[0].item == items[5]
-    assert await stores[1].upkeep.begin_reembed(Model("new")) == 300
+    assert await stores[1].upkeep.begin_reembed(EmbeddingModel("new")) == 300
     assert await execute(direct, valid) == await execute(direct, LOCKS) == []
     for store in stores:
         await store.close()
@@ -106,7 +105,7 @@ async def test_a_build_keeps_other_builds_out_for_longer_than_the_timeout(bounce
     builder, other = [await open_postgres(bouncer.through(owner), **options) for _ in range(2)]
     await builder.upkeep.claim_model(MODEL)
     await Driver(builder).put([Driver(builder).item()], [unit([[1, 1]])])
-    builds, real = [], hnsw._build
+    builds, real = [], upkeep._build
 
     async def slowly(database, owner, *arguments):
         builds.append(database)
@@ -114,7 +113,7 @@ async def test_a_build_keeps_other_builds_out_for_longer_than_the_timeout(bounce
         await other.upkeep.tune()
         await real(database, owner, *arguments)
 
-    monkeypatch.setattr(hnsw, "_build", slowly)
+    monkeypatch.setattr(upkeep, "_build", slowly)
     await builder.upkeep.tune()
     assert len(builds) == 1
     assert await execute(direct, "SELECT FROM memwarden.scopes WHERE has_hnsw")

@@ -2,11 +2,11 @@
 
 import typer
 
-from memwarden.cli.policy import build, check, explain, new, scan, shadow, status, test
+from memwarden.cli.policy import explain, scan, status, workbench
 
 app = typer.Typer(help="Write, try and ship policies.", no_args_is_help=True, rich_markup_mode=None)
 
-for command in (new.new, check.check, test.test, explain.explain):
+for command in (workbench.new, workbench.check, workbench.test, explain.explain):
     app.command()(command)
-for operation in (scan.scan, shadow.shadow, build.build, status.status):
+for operation in (scan.scan, status.shadow, workbench.build, status.status):
     app.command()(operation)

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from memwarden.cli import items, terminal
-from memwarden.cli.policy.options import OpaUrl
+from memwarden.cli.policy.workbench import OpaUrl
 from memwarden.cli.sidecar import ConfigFile, Memories
 
 
@@ -89,7 +89,15 @@ def explain(
     # gRPC reads this as it is imported, and would add its own lines to ours.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from memwarden.cli import item_input
-    from memwarden.cli.policy import explain_input, explain_output, explain_run
+    from memwarden.cli.policy import explain_run
+    from memwarden.cli.policy.explain_run import (
+        add_draft,
+        add_principal,
+        add_read,
+        print_input,
+        print_json,
+        print_readable,
+    )
     from memwarden.client import explain_messages
     from memwarden.client.errors import InvalidArgument
 
@@ -101,20 +109,20 @@ def explain(
     if as_json and only_input:
         terminal.misused("give --json or --input, not both")
     try:
-        request = explain_input.call(operation, hook, time, existing, results or [])
+        request = explain_run.call(operation, hook, time, existing, results or [])
         content = item_input.content(text, None)
-        if explain_input.writes(request):
-            explain_input.add_draft(request, content, field, key, tier, owner, ttl, origin)
+        if explain_run.writes(request):
+            add_draft(request, content, field, key, tier, owner, ttl, origin)
             stray = filters or fetch
         else:
-            explain_input.add_read(request, content, key, tier, owner, filters)
+            add_read(request, content, key, tier, owner, filters)
             stray = bool(field or ttl or origin)
         if stray:
             terminal.misused(
                 "--filter and --fetch go with a read; --field, --ttl and --origin with a write"
             )
         names = {"org": org, "user": user, "agent": agent, "client": client, "instance": instance}
-        explain_input.add_principal(
+        add_principal(
             request, claim, **names, teams=team, roles=role, subagent=subagent, workload=workload
         )
         request.MergeFrom(explain_messages.place(memory, execution_id, session_id))
@@ -126,8 +134,8 @@ def explain(
     else:
         reply = explain_run.on_sidecar(request, address, timeout, item_id, fetch)
     if only_input:
-        explain_output.only_input(reply, only_input)
+        print_input(reply, only_input)
     elif as_json:
-        explain_output.as_json(reply)
+        print_json(reply)
     else:
-        explain_output.readable(reply)
+        print_readable(reply)

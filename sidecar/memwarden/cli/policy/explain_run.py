@@ -1,19 +1,193 @@
-"""Gets the answer to an ExplainRequest: from a running sidecar, or from a gate in this process."""
+"""Reads a hypothetical call, has a sidecar or a local gate explain it, and prints that."""
 
 import asyncio
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from memwarden.cli import terminal
+from memwarden.cli import item_input, terminal
 from memwarden.cli.connection import raw_connection
-from memwarden.cli.policy.explain_input import writes
-from memwarden.cli.reporting import warnings_shown
+from memwarden.cli.item_input import BadUsage
+from memwarden.cli.validate import warnings_shown
+from memwarden.client import Draft, explain_messages, messages, requests
+from memwarden.client.explain_messages import plain
 from memwarden.client.raw import RawClient
-from memwarden.domain.errors import Invalid, NotFound, Refusal, SetupError
+from memwarden.config.documents import Document, Mistakes, Position, parse, read_text, validate
+from memwarden.core import values
+from memwarden.core.decision import Hook
+from memwarden.core.errors import Invalid, NotFound, Refusal, SetupError
+from memwarden.policy.dry_run import WRITES
+from memwarden.policy.workbench.scenarios import StoredSpec, unknown_operation
 from memwarden.v1 import memory_pb2
 from memwarden.v1 import policy_pb2 as pb
+
+# The hypothetical call that `policy explain` is given in its arguments.
+
+_HOOKS = {Hook.STORE: pb.HOOK_MEMORY_STORE, Hook.RETRIEVAL: pb.HOOK_MEMORY_CONTEXT_RETRIEVAL}
+
+
+def call(
+    operation: str, hook: str | None, time: str | None, existing: str | None, results: list[str]
+) -> pb.ExplainRequest:
+    chosen = Hook(hook) if hook else None
+    if problem := unknown_operation(operation, chosen):
+        raise BadUsage(f"the operation {problem}")
+    chosen = chosen or (Hook.STORE if operation in WRITES else Hook.RETRIEVAL)
+    request = messages.message(pb.ExplainRequest, operation=operation, hook=_HOOKS[chosen])
+    if (now := values.now() if time is None else values.instant_of(time)) is None:
+        raise BadUsage("--time must be RFC 3339 with its offset, such as 2026-01-31T09:00:00Z")
+    if time is not None:
+        _set_time(request.time, now)
+    if existing is not None:
+        request.existing.CopyFrom(_item(existing, "--existing", now))
+    request.results.extend(_item(each, "--result", now) for each in results)
+    return request
+
+
+def writes(request: pb.ExplainRequest) -> bool:
+    return request.hook == pb.HOOK_MEMORY_STORE
+
+
+def add_draft(
+    request: pb.ExplainRequest,
+    content: str,
+    fields: list[str] | None,
+    key: str | None,
+    tier: Any,
+    owner: str | None,
+    ttl: str | None,
+    origin: Any,
+) -> None:
+    if content or fields or key or tier or owner or ttl or origin:
+        values: dict[str, Any] = {"key": key, "tier": tier, "owner": owner, "origin": origin}
+        values |= {"fields": item_input.fields(fields or []), "ttl": item_input.ttl(ttl)}
+        request.draft.CopyFrom(requests.draft(Draft(content, **values)))
+
+
+def add_read(
+    request: pb.ExplainRequest,
+    query: str,
+    key: str | None,
+    tier: Any,
+    owner: str | None,
+    filters: list[str] | None,
+) -> None:
+    conditions = item_input.conditions(filters or [])
+    request.read.CopyFrom(explain_messages.read(query, key, tier, owner, conditions))
+
+
+def add_principal(request: pb.ExplainRequest, claims: list[str] | None, **given: object) -> None:
+    if claims or any(given.values()):
+        try:
+            claimed = item_input.fields(claims or [])
+        except BadUsage as error:
+            raise BadUsage(str(error).replace("--field", "--claim")) from None
+        request.principal.CopyFrom(explain_messages.principal(claimed, **given))
+
+
+def _item(text: str, flag: str, now: values.Micros) -> memory_pb2.Item:
+    """A mapping as in a scenario, `@FILE` that holds one, or just the content."""
+    try:
+        if text.startswith("@"):
+            document = parse(read_text(Path(text[1:])), Position(text[1:], 1))
+        elif text.lstrip().startswith("{"):
+            document = parse(text, Position(flag))
+        else:
+            document = Document({"content": text}, {(): Position(flag)})
+        given = validate(StoredSpec, document).given(now)
+    except Mistakes as mistakes:
+        raise BadUsage("; ".join(map(str, mistakes.found))) from None
+    names = ("id", "key", "owner", "content", "author_user", "author_agent", "version")
+    same = {name: getattr(given, name) for name in names}
+    item = explain_messages.stored_item(given.fields, given.tier, given.origin, **same)
+    for name in ("create_time", "expire_time"):
+        if (instant := getattr(given, name)) is not None:
+            _set_time(getattr(item, name), instant)
+    return item
+
+
+def _set_time(stamp: Any, instant: values.Micros) -> None:
+    stamp.seconds, micros = divmod(instant, values.SECOND)
+    stamp.nanos = micros * 1000
+
+
+# An explanation, for a person or for a program.
+
+
+def print_input(reply: pb.ExplainResponse, number: int) -> None:
+    inputs = [step.evaluation.input_json for step in reply.steps if step.HasField("evaluation")]
+    if number > len(inputs):
+        had = terminal.counted(len(inputs), "evaluation")
+        terminal.misused(f"the call had {had}; run it without --input to see why")
+    if not inputs[number - 1]:
+        terminal.misused("that input didn't fit in the reply; give fewer or smaller items")
+    print(json.dumps(json.loads(inputs[number - 1]), indent=2))
+
+
+def print_json(reply: pb.ExplainResponse) -> None:
+    print(json.dumps(plain(reply), indent=2))
+
+
+def print_readable(reply: pb.ExplainResponse) -> None:
+    for text in _lines(plain(reply)):
+        print(terminal.line(text).rstrip())
+
+
+def _lines(told: dict[str, Any]) -> Iterator[str]:
+    number = 0
+    before: dict[str, Any] = {}
+    for step in told["steps"]:
+        if "guardian" in step:
+            yield f"Guardian {step['guardian']}: {step['verdict']} {_why(step)}"
+        else:
+            number += 1
+            yield from _evaluation(number, step, before)
+            before = step["input"] or {}
+        yield ""
+    status = "" if told["status"] == "OK" else f" ({told['status']})"
+    yield f"Verdict: {told['verdict']}{status}"
+    for reason in told["reasons"]:
+        if reason["code"] != "dropped" or not told["dropped"]:
+            yield f"  {reason['source']}: {_why(reason)}"
+    for each in told["dropped"]:
+        yield f"  {each['source']}: dropped result {each['index']}"
+    for item in told["items"]:
+        yield f"Item: {_json({name: v for name, v in item.items() if v and name != 'id'})}"
+    if told["truncated"]:
+        yield "Some text was left out, to keep the reply under 4 MiB."
+
+
+def _evaluation(number: int, step: dict[str, Any], before: dict[str, Any]) -> Iterator[str]:
+    yield f"Evaluation {number}" + (", where the input differs" if before else "")
+    for name, value in (step["input"] or {}).items():
+        if before.get(name) == value:
+            continue
+        if name == "results" and value:
+            yield from (f"  input.results[{i}] = {_json(each)}" for i, each in enumerate(value))
+        elif name in ("item", "existing") and not value["id"]:
+            yield f"  input.{name} is empty"
+        else:
+            yield f"  input.{name} = {_json(value)}"
+    for policy in step["policies"]:
+        name = policy["name"] + " (shadow)" * policy["shadow"]
+        said = [f"{rule} {_json(m)}" for rule, ms in policy["effects"].items() for m in ms]
+        for each in [f"failed: {policy['failure']}"] if policy["failure"] else said:
+            yield f"  Policy {name}: {each}"
+        if not said and not policy["failure"]:
+            yield f"  Policy {name}: no effect"
+
+
+def _why(said: dict[str, Any]) -> str:
+    return " - ".join(filter(None, (said["code"], said["message"])))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+# Gets the answer to an ExplainRequest: from a running sidecar, or from a gate in this process.
 
 
 def on_sidecar(
@@ -59,23 +233,22 @@ def offline(
     always: Sequence[str],
     opa_url: str | None,
 ) -> pb.ExplainResponse:
-    from memwarden.app.documents import Document, Mistakes, Place, Written
-    from memwarden.app.settings import PolicyEntry
-    from memwarden.app.validation import validate
     from memwarden.app.workbench import Setup, offline_config, open_gates
-    from memwarden.domain.identity import Principal
-    from memwarden.server import explanations, requests
-    from memwarden.service.dry_run import dry_run
+    from memwarden.config.documents import Document, Mistakes, Position, Scalar, validate
+    from memwarden.config.types import PolicyEntry
+    from memwarden.core.principal import Principal
+    from memwarden.policy.dry_run import dry_run
+    from memwarden.policy.grpc import explain_reply, hypothetical_call
 
-    config, flag = offline_config(file, flags, os.environ), Place("--always")
+    config, flag = offline_config(file, flags, os.environ), Position("--always")
 
     async def run(setup: Setup) -> pb.ExplainResponse:
-        trial = requests.trial(request, Principal(request.principal.org), config.limits)
+        trial = hypothetical_call(request, Principal(request.principal.org), config.limits)
         async with open_gates(config, os.environ, [setup], opa_url) as [gate]:
-            return explanations.reply(await dry_run(gate, trial, config.cards.build_vocabulary()))
+            return explain_reply(await dry_run(gate, trial, config.cards.build_vocabulary()))
 
     try:
-        named = [Document(Written.at(flag, name), {(): flag}) for name in always]
+        named = [Document(Scalar.at(flag, name), {(): flag}) for name in always]
         with warnings_shown():
             return asyncio.run(run(Setup([validate(PolicyEntry, each) for each in named])))
     except (Mistakes, Invalid) as error:

@@ -15,7 +15,8 @@ from memwarden.cli import terminal
 from memwarden.cli.sidecar import ConfigFile, Database, Memories, StateDir, configured
 
 if TYPE_CHECKING:
-    from memwarden.service.scan import Survey
+    from memwarden.policy.scan import Survey
+
 
 _LISTED = 50
 _WOULD = {
@@ -52,8 +53,8 @@ def scan(
     settings = configured(
         config, state_dir=state_dir, database=database, memories=memories, policies=policies
     )
-    from memwarden.app import commands
-    from memwarden.app.scan import scanner_for
+    from memwarden.cli.admin import commands
+    from memwarden.cli.admin.scan import scanner_for
     from memwarden.cli.progress import progress_bar
 
     async def run() -> "Survey":

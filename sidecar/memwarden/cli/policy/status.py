@@ -1,10 +1,16 @@
-"""`memwarden policy status`: what a running sidecar enforces, and how its guardians fare."""
+"""`memwarden policy status` and `shadow`, which ask a running sidecar."""
+
+from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from memwarden.cli import terminal
+from memwarden.cli.audit import Agent, Since, Until
 from memwarden.cli.connection import raw_connection
-from memwarden.cli.items import Address, AsJson, Timeout
+from memwarden.cli.items import Address, AsJson, Memory, Timeout
+
+# `memwarden policy status`: what a running sidecar enforces, and how its guardians fare.
 
 
 def status(address: Address = None, timeout: Timeout = 30, as_json: AsJson = False) -> None:
@@ -36,3 +42,28 @@ def status(address: Address = None, timeout: Timeout = 30, as_json: AsJson = Fal
         print("\n".join(terminal.line(line.rstrip()) for line in lines))
     if reply.problem or not all(each.healthy for each in reply.guardians):
         raise typer.Exit(terminal.REFUSED)
+
+
+# `memwarden policy shadow`: what shadow policies would have done, from the audit log.
+
+
+def shadow(
+    policy: Annotated[str | None, Argument(help="Only this policy.", show_default=False)] = None,
+    since: Since = None,
+    until: Until = None,
+    memory: Memory = None,
+    agent: Agent = None,
+    address: Address = None,
+    timeout: Annotated[float, Option(help="Seconds to wait for the counts.")] = 600,
+    as_json: AsJson = False,
+) -> None:
+    """Count what shadow policies would have done, by default in the last day. For auditors."""
+    with raw_connection(address, timeout) as client:
+        from memwarden.cli import audit_io
+        from memwarden.cli.audit_io import fail_on
+        from memwarden.v1 import audit_pb2 as pb
+
+        wanted = audit_io.selection(since, until, None, memory=memory, agent=agent)
+        summary = client.ask("SummarizeAudit", pb.SummarizeAuditRequest(filter=wanted))
+    audit_io.shadows(summary, policy, as_json=as_json)
+    fail_on(summary.gaps)

@@ -25,9 +25,10 @@ from memwarden.cli.items import (
 from memwarden.cli.terminal import note
 
 if TYPE_CHECKING:
-    from memwarden.cli.transfer.outcomes import Outcomes
-    from memwarden.cli.transfer.source import Source
+    from memwarden.cli.transfer.importer import Outcomes
+    from memwarden.cli.transfer.rows import TextSource
     from memwarden.client import Item
+
 
 _T = TypeVar("_T")
 _FORMATS = ("jsonl", "csv", "mem0")
@@ -65,17 +66,14 @@ def import_items(
     with connected(address, memory, timeout) as client:
         from memwarden.cli.item_input import BadUsage
         from memwarden.cli.transfer import options, reading
-        from memwarden.cli.transfer.columns import Columns
-        from memwarden.cli.transfer.import_ids import ImportIds
-        from memwarden.cli.transfer.importer import Importer, Placement
-        from memwarden.cli.transfer.outcomes import Outcomes
-        from memwarden.cli.transfer.source import opened
+        from memwarden.cli.transfer.importer import Importer, ImportIds, ImportTarget, Outcomes
+        from memwarden.cli.transfer.rows import Columns, opened
 
         if user is not None and all_users:
             raise BadUsage("give --user or --all-users, not both")
         format = options.one_of("--format", format, *_FORMATS)
         spelling = options.spelling(date_order, timezone, decimal)
-        placement = Placement(
+        placement = ImportTarget(
             options.tier(tier), owner, execution_id, options.caller(), user, all_users
         )
         with (
@@ -116,7 +114,7 @@ def export_items(
     """Write the items within your reach, oldest first, as JSON Lines, CSV or mem0's JSON."""
     with connected(address, memory, timeout) as client:
         from memwarden.cli.item_input import conditions
-        from memwarden.cli.transfer import destination, options
+        from memwarden.cli.transfer import options
         from memwarden.client import PermissionDenied, exporting
 
         file = None if str(file) == "-" else file
@@ -146,7 +144,7 @@ def export_items(
                 raise PermissionDenied(problem, reason="OUT_OF_REACH")
 
         # Without the mark, Excel reads a CSV in the system's code page.
-        with destination.opened(file, "utf-8-sig" if format == "csv" else "utf-8") as out:
+        with options.opened(file, "utf-8-sig" if format == "csv" else "utf-8") as out:
             # A bar would be drawn over the rows on a terminal.
             is_shown = file is None and sys.stdout.isatty()
             with closing(counted() if is_shown else _with_progress(counted(), "Exporting")) as rows:
@@ -160,7 +158,7 @@ def export_items(
 
 
 def _with_progress(
-    rows: Iterable[_T], verb: str, source: "Source | None" = None
+    rows: Iterable[_T], verb: str, source: "TextSource | None" = None
 ) -> Generator[_T, None, None]:
     """In KiB of a file whose size is known, and otherwise in rows."""
     from memwarden.cli.progress import progress_bar

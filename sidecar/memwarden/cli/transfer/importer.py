@@ -1,15 +1,19 @@
 """Sends rows to the sidecar in batches, in their order."""
 
+import hashlib
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 from memwarden.cli import item_output
 from memwarden.cli.item_input import BadUsage
-from memwarden.cli.transfer.import_ids import ImportIds, goes_by_id
-from memwarden.cli.transfer.outcomes import Outcomes
-from memwarden.cli.transfer.rows import BadRow, Refused, Row
+from memwarden.cli.terminal import counted
+from memwarden.cli.transfer.rows import BadRow, ImportRow, RefusedRow
 from memwarden.client import (
     Client,
     Draft,
@@ -23,8 +27,180 @@ from memwarden.client import (
     exporting,
     requests,
 )
-from memwarden.domain.limits import MIB, Limits
-from memwarden.domain.memory import MemoryType
+from memwarden.core.memory import MemoryType
+from memwarden.core.validation import MIB, Limits
+from memwarden.core.values import instant_of
+
+# Names for rows that a rerun gives again, however the file was saved or mended since.
+
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+
+
+class ImportIds:
+    def __init__(self, source: str = "") -> None:
+        self._source = source
+        # With no name, SQLite spills to a private, unlinked file, so memory use stays flat.
+        self._seen = sqlite3.connect("")
+        self._seen.execute(
+            "CREATE TABLE seen (name BLOB PRIMARY KEY, meaning BLOB, line, count) WITHOUT ROWID"
+        )
+
+    def close(self) -> None:
+        self._seen.close()
+
+    def of(self, row: ImportRow) -> str:
+        """Call it once for each row, in the file's order."""
+        fields = {name: _untyped(value) for name, value in row.fields.items()}
+        meaning = _digest(row.content, fields, row.key, row.tier, row.owner, row.session_id)
+        name = _digest(row.id.lower()) if goes_by_id(row) else _digest(row.id, meaning.hex())
+        before = self._seen.execute("SELECT meaning, line, count FROM seen WHERE name = ?", [name])
+        first_meaning, line, count = before.fetchone() or (meaning, row.line, 0)
+        if first_meaning != meaning:
+            raise BadRow(f"has the id of line {line}, but differs; clear its id if it is new")
+        self._seen.execute(
+            "REPLACE INTO seen VALUES (?, ?, ?, ?)", [name, meaning, line, count + 1]
+        )
+        # Identical rows with no id are separate events.
+        return _digest(self._source, name.hex(), 0 if row.id else count).hex()
+
+
+def goes_by_id(row: ImportRow) -> bool:
+    """Ids such as 1, 2, 3 recur in other files, and a keyed row that changed should replace."""
+    return bool(_UUID.fullmatch(row.id.lower())) and not row.key
+
+
+def _untyped(value: object) -> str:
+    """So that declaring a column's type, or respelling its times, doesn't make rows new."""
+    if isinstance(value, str) and (instant := instant_of(value)) is not None:
+        return f"at {instant}"
+    return value if isinstance(value, str) else json.dumps(_whole(value), sort_keys=True)
+
+
+def _whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _digest(*parts: object) -> bytes:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).digest()[:16]
+
+
+# What became of each row. One counts as stored only while its item still says what it said.
+
+_DEMOTED = ("verified", "draft")
+
+
+@dataclass(slots=True)
+class ImportTally:
+    stored: int = 0
+    already_stored: int = 0
+    expired: int = 0
+    other_users: int = 0
+    refused: int = 0
+    merged: int = 0
+    replaced: int = 0
+    evicted: int = 0
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the Memory holds every row that was meant for it."""
+        return not (self.refused or self.replaced or self.evicted)
+
+
+class Outcomes:
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self.tally = ImportTally()
+        self.created = 0
+        """How many items the rows have added."""
+        self._note = note
+        self._remarks = Counter[str]()
+        self._first_lines: dict[str, int] = {}
+        # With no name, SQLite spills to a private, unlinked file, so memory use stays flat.
+        self._items = sqlite3.connect("")
+        self._items.execute(
+            "CREATE TABLE items (id PRIMARY KEY, tier, owner, line, is_new, is_listed DEFAULT 0)"
+            " WITHOUT ROWID"
+        )
+
+    def close(self) -> None:
+        self._items.close()
+
+    def refuse(self, refused: RefusedRow) -> None:
+        self.tally.refused += 1
+        self._note(f"line {refused.line}: {refused.reason}")
+
+    def count(self, row: ImportRow, result: Stored) -> None:
+        item = result.item
+        earlier = self._items.execute(
+            "SELECT line, is_new FROM items WHERE id = ?", [item.id]
+        ).fetchone()
+        if any(reason.code == "already_stored" for reason in result.decision.reasons):
+            self.tally.already_stored += 1
+            if not earlier:
+                self._remember(item, row.line, is_new=False)
+            return
+        if result.resolution and result.resolution.outcome == "merge":
+            self.tally.merged += 1
+            self._note(f"line {row.line}: was merged into a card of the same scenario, {item.id}")
+        else:
+            self.tally.stored += 1
+            self._remember(item, row.line, is_new=True)
+            if earlier:
+                line, is_new = earlier
+                self._uncount(line, is_new, f"was replaced by line {row.line}, which has its key")
+                self.tally.replaced += 1
+            elif row.key and item.create_time < item.update_time:
+                self._remark(row, "{rows} took the place of an item with the same key")
+            else:
+                self.created += 1
+        self._remark_on(row, result)
+
+    def scopes(self) -> dict[tuple[Tier, str], int]:
+        """How many items the rows have had in each tier and owner."""
+        found = self._items.execute("SELECT tier, owner, count(*) FROM items GROUP BY tier, owner")
+        return {(tier, owner): count for tier, owner, count in found}
+
+    def count_evicted(self, standing: Iterable[Item], lost: int) -> None:
+        """`standing` is all that `scopes` hold now, and `lost` how many items the Memory lost."""
+        ids = ([item.id] for item in standing)
+        self._items.executemany("UPDATE items SET is_listed = 1 WHERE id = ?", ids)
+        gone = "SELECT line, is_new FROM items WHERE NOT is_listed ORDER BY line"
+        for line, is_new in islice(self._items.execute(gone), lost):
+            self._uncount(line, is_new, "was evicted, as its scope is at the Memory's maxItems")
+            self.tally.evicted += 1
+        if older := lost - self.tally.evicted:
+            self._note(f"The import also evicted {counted(older, 'item')} from before it.")
+
+    def remarks(self) -> Iterator[str]:
+        """What is worth knowing about rows that did go in."""
+        for remark, count in self._remarks.items():
+            said = remark.format(rows=counted(count, "row"), cards=counted(count, "verified card"))
+            yield f"{said}, first on line {self._first_lines[remark]}."
+
+    def _remark_on(self, row: ImportRow, result: Stored) -> None:
+        card = result.item.card
+        if not row.content.strip():
+            self._remark(row, "{rows} had no text, and went in as fields only")
+        if result.decision.verdict == "modify":
+            self._remark(row, "The gate redacted or changed {rows}")
+        if row.card and card and (row.card.status, card.status) == _DEMOTED:
+            self._remark(row, "{cards} went in as draft, for `memwarden confirm` to verify")
+
+    def _remark(self, row: ImportRow, remark: str) -> None:
+        self._remarks[remark] += 1
+        self._first_lines.setdefault(remark, row.line)
+
+    def _remember(self, item: Item, line: int, *, is_new: bool) -> None:
+        if item.id:
+            values = [item.id, item.tier, item.owner, line, is_new]
+            self._items.execute("REPLACE INTO items VALUES (?, ?, ?, ?, ?, 0)", values)
+
+    def _uncount(self, line: int, is_new: bool, fate: str) -> None:
+        if is_new:
+            self.tally.stored -= 1
+        else:
+            self.tally.already_stored -= 1
+        self._note(f"line {line}: {fate}")
+
 
 _BATCH_BYTES = MIB
 """Well under the limit on a request, so that scanning and embedding one take a bounded time."""
@@ -33,7 +209,7 @@ _POSITION = re.compile(r"drafts\[\d+\]\.")
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
+class ImportTarget:
     """Whose rows to take, and where they go."""
 
     tier: Tier | None = None
@@ -46,7 +222,7 @@ class Placement:
 
 @dataclass(frozen=True, slots=True)
 class _Ready:
-    row: Row
+    row: ImportRow
     draft: Draft
 
     def timed(self, now: datetime) -> Draft:
@@ -60,7 +236,7 @@ class Importer:
     def __init__(
         self,
         client: Client,
-        placement: Placement,
+        placement: ImportTarget,
         ids: ImportIds,
         outcomes: Outcomes,
     ) -> None:
@@ -71,11 +247,11 @@ class Importer:
         self._most_drafts = Limits().batch_drafts
         self._most_bytes = _BATCH_BYTES
         self._batch: list[_Ready] = []
-        self._refusals: list[Refused] = []
+        self._refusals: list[RefusedRow] = []
         self._names: set[str] = set()
         self._bytes = 0
 
-    def run(self, rows: Iterable[Row | Refused], before: MemoryStatus | None) -> None:
+    def run(self, rows: Iterable[ImportRow | RefusedRow], before: MemoryStatus | None) -> None:
         """Raises what stops it: an outage, or a file that can't be read any further."""
         try:
             for row in rows:
@@ -112,18 +288,18 @@ class Importer:
             ):
                 yield from page.items
 
-    def _take(self, row: Row | Refused) -> None:
-        if isinstance(row, Refused):
+    def _take(self, row: ImportRow | RefusedRow) -> None:
+        if isinstance(row, RefusedRow):
             self._refusals.append(row)
         else:
             try:
                 self._add(row)
             except BadRow as error:
-                self._refusals.append(Refused(row.line, str(error)))
+                self._refusals.append(RefusedRow(row.line, str(error)))
         if max(len(self._batch), len(self._refusals)) >= self._most_drafts:
             self._flush()
 
-    def _add(self, row: Row) -> None:
+    def _add(self, row: ImportRow) -> None:
         placement = self._placement
         if row.user_id and not placement.all_users:
             if placement.user is None and row.user_id != placement.caller:
@@ -153,7 +329,7 @@ class Importer:
         self._names |= names
         self._bytes += size
 
-    def _draft(self, row: Row) -> Draft:
+    def _draft(self, row: ImportRow) -> Draft:
         tier = self._placement.tier or row.tier
         owner = row.owner if row.tier in (None, tier) else ""
         return Draft(
@@ -209,12 +385,12 @@ class Importer:
         # With no reason, it is gRPC itself or a proxy that refuses the message.
         return isinstance(error, ResourceExhausted) and not error.reason
 
-    def _count(self, row: Row, result: Stored | MemwardenError) -> None:
+    def _count(self, row: ImportRow, result: Stored | MemwardenError) -> None:
         if isinstance(result, MemwardenError):
             reason = _POSITION.sub("", item_output.explain(result))
-            self._refusals.append(Refused(row.line, reason))
+            self._refusals.append(RefusedRow(row.line, reason))
         elif goes_by_id(row) and any(r.code == "import_differs" for r in result.decision.reasons):
             reason = "has the id of a stored row, but differs; clear its id to store it as new"
-            self._refusals.append(Refused(row.line, reason))
+            self._refusals.append(RefusedRow(row.line, reason))
         else:
             self._outcomes.count(row, result)

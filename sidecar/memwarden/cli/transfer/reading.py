@@ -2,21 +2,76 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Literal, get_args
 
-from memwarden.cli.transfer import dates, json_reader, langgraph_rows
-from memwarden.cli.transfer.columns import FIELD, IGNORED, NAMELESS, Column, Columns, plain
-from memwarden.cli.transfer.csv_reader import CsvReader
-from memwarden.cli.transfer.rows import BadRow, Record, Refused, Row
-from memwarden.cli.transfer.source import Source
-from memwarden.cli.transfer.spelling import Spelling
-from memwarden.client import Card, Origin, Tier, cells
-from memwarden.domain.cards import markdown
-from memwarden.domain.duration import parse_duration
-from memwarden.domain.validation import ID_CHARACTERS
+from memwarden.cards import markdown
+from memwarden.cli.item_input import BadUsage
+from memwarden.cli.transfer import formats
+from memwarden.cli.transfer.formats import CsvReader, format_of, read_document, read_lines
+from memwarden.cli.transfer.rows import (
+    FIELD,
+    IGNORED,
+    NAMELESS,
+    BadRow,
+    Column,
+    Columns,
+    ImportRow,
+    RawRow,
+    RefusedRow,
+    TextSource,
+    plain,
+)
+from memwarden.cli.transfer.spelling import Spelling, instant, moment
+from memwarden.client import Card, InvalidArgument, Origin, Tier, exporting
+from memwarden.client.exporting import to_json
+from memwarden.core.validation import ID_CHARACTERS
+from memwarden.core.values import parse_duration
+
+# Rows of a LangGraph store, as the items that `MemwardenStore` would put.
+
+_NAMES = {"namespace", "value"}
+_BOOKKEEPING = {"created_at", "updated_at", "createdAt", "updatedAt", "score"}
+_EVERY_STRING = ["$"]
+
+
+def is_one(fields: Collection[str], declared: Collection[str]) -> bool:
+    """For a row with a key and no text. A schema that declares these names means its own."""
+    return _NAMES.issubset(fields) and _NAMES.isdisjoint(declared)
+
+
+def converted(row: ImportRow) -> ImportRow:
+    """The namespace becomes part of the key, since a key is unique only within one."""
+    try:
+        from memwarden.integrations.langgraph import fields_of, item_key, text_of
+    except ImportError:
+        raise BadUsage("LangGraph's rows need the extra: pip install '.[langgraph]'") from None
+
+    beside = {name: each for name, each in row.fields.items() if name not in _BOOKKEEPING}
+    namespace, value = _labels(beside.pop("namespace")), beside.pop("value")
+    value = value if isinstance(value, dict) else {"value": value}
+    if any(value.get(name, each) != each for name, each in beside.items()):
+        raise BadRow("has a name both in its value and beside it")
+    try:
+        return replace(
+            row,
+            key=item_key(namespace, row.key),
+            content=text_of(value, _EVERY_STRING),
+            fields=fields_of(namespace, row.key, beside | value),
+        )
+    except InvalidArgument as error:
+        raise BadRow(str(error)) from None
+
+
+def _labels(namespace: object) -> tuple[str, ...]:
+    """LangGraph's databases join them with dots, which no label may hold."""
+    labels = namespace.split(".") if isinstance(namespace, str) else namespace
+    if not isinstance(labels, list) or not all(isinstance(each, str) for each in labels):
+        raise BadRow("namespace must be a list of strings, or labels with dots between them")
+    return tuple(labels)
+
 
 _DOTTED = re.compile(r"\d+[.,]\d+")
 _NUMBERING = re.compile(
@@ -26,27 +81,29 @@ _NUMBERING = re.compile(
 
 
 def read(
-    source: Source,
+    source: TextSource,
     format: str | None,
     columns: Columns,
     spelling: Spelling,
     note: Callable[[str], None],
-) -> Iterator[Row | Refused]:
-    records: Iterable[Record | Refused]
+) -> Iterator[ImportRow | RefusedRow]:
+    records: Iterable[RawRow | RefusedRow]
     note = functools.cache(note)  # so that each thing is said once
-    match format or json_reader.format_of(source.head) or "csv":
+    match format or format_of(source.head) or "csv":
         case "csv":
             records = CsvReader(source, columns, note)
             spelling = replace(spelling, point_is_usual=records.header.separator != ";")
         case "jsonl":
-            records = json_reader.read_lines(source)
+            records = read_lines(source)
         case _:
-            records = json_reader.read_document(source, note)
+            records = read_document(source, note)
     for record in records:
         try:
-            yield record if isinstance(record, Refused) else _row(record, columns, spelling, note)
+            yield (
+                record if isinstance(record, RefusedRow) else _row(record, columns, spelling, note)
+            )
         except BadRow as error:
-            yield Refused(record.line, str(error))
+            yield RefusedRow(record.line, str(error))
 
 
 def choice(text: str, choices: Any) -> Any:
@@ -58,7 +115,9 @@ def choice(text: str, choices: Any) -> Any:
     raise BadRow(f"must be one of {', '.join(get_args(choices))}")
 
 
-def _row(record: Record, columns: Columns, spelling: Spelling, note: Callable[[str], None]) -> Row:
+def _row(
+    record: RawRow, columns: Columns, spelling: Spelling, note: Callable[[str], None]
+) -> ImportRow:
     meant = columns.of(record.names)
     parts: dict[str, Any] = {}
     loose: dict[str, Any] = {}
@@ -67,7 +126,7 @@ def _row(record: Record, columns: Columns, spelling: Spelling, note: Callable[[s
             continue
         if column.role == NAMELESS:
             raise BadRow("has a value with no name")
-        value = cells.text_of(given) if record.is_csv else given
+        value = exporting.text_of(given) if record.is_csv else given
         try:
             if column.role != FIELD:
                 part = "expire_time" if column.role == "last_day" else column.role
@@ -96,14 +155,14 @@ def _row(record: Record, columns: Columns, spelling: Spelling, note: Callable[[s
         raise BadRow("has no `content`; name what holds its text with --content")
     if not parts.get("content", "").strip() and "kind" not in parts:  # an export is taken as it is
         has_column = any(column.role == "content" for column in meant)
-        if not has_column and "key" in parts and langgraph_rows.is_one(fields, columns.types):
-            return langgraph_rows.converted(Row(record.line, fields=fields, **parts))
+        if not has_column and "key" in parts and is_one(fields, columns.types):
+            return converted(ImportRow(record.line, fields=fields, **parts))
         is_record = not has_column and "key" in parts and fields.keys() - {"user_id"}
         if not (is_record or stated or fields.keys() & columns.types.keys()):
             raise BadRow("has no content or `fields`")
     if parts.pop("kind", "") == "card":
         parts["card"] = _card(parts.get("content", ""))
-    return Row(record.line, fields=fields, **parts)
+    return ImportRow(record.line, fields=fields, **parts)
 
 
 def _guessed(field: str, text: str, spelling: Spelling, note: Callable[[str], None]) -> Any:
@@ -143,12 +202,12 @@ def _label(column: Column) -> str:
 
 def _part(role: str, value: Any, spelling: Spelling) -> Any:
     if role == "fields":
-        fields = json_reader.parse(value) if isinstance(value, str) else value
+        fields = formats.parse(value) if isinstance(value, str) else value
         if not isinstance(fields, dict | None):
             raise BadRow("must be a JSON object")
         return fields or {}
     if role == "id" and isinstance(value, dict):
-        return cells.to_json(value)
+        return to_json(value)
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise BadRow("must be text")
     text = str(value)
@@ -176,8 +235,8 @@ def _part(role: str, value: Any, spelling: Spelling) -> Any:
 
 def _end_of(text: str, spelling: Spelling) -> datetime:
     """mem0 keeps a memory through the whole of its expiration date."""
-    given = dates.moment(text.strip(), spelling.date_order)
-    start = dates.instant(given, spelling.zone)
+    given = moment(text.strip(), spelling.date_order)
+    start = instant(given, spelling.zone)
     return start if isinstance(given, datetime) or given.year == 9999 else start + timedelta(days=1)
 
 

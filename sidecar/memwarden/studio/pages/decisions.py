@@ -1,15 +1,98 @@
 """The audit log: verdicts over time, the records, and one decision in full."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC
 from functools import partial
+from typing import TypeAlias, TypeVar
 
 from memwarden.client import MemwardenError, PermissionDenied, audit_messages
-from memwarden.studio.pages import decisions_scope, decisions_summary, playground_call
-from memwarden.studio.pages.decisions_scope import Scope
-from memwarden.studio.visit import PAGE_SIZE, Paged, Routes, View, Visit
+from memwarden.client.audit_messages import VERDICTS
+from memwarden.studio.chart import Bucket, Chart, chart
+from memwarden.studio.pages import decisions_filter, playground
+from memwarden.studio.pages.decisions_filter import (
+    PERIODS,
+    USUAL_PERIOD,
+    DecisionFilter,
+    for_input,
+    scope_of,
+)
+from memwarden.studio.pages.playground import may_explain
+from memwarden.studio.request import PAGE_SIZE, Pager, PageRequest, Routes, View
 from memwarden.v1 import audit_pb2 as pb
+
+T = TypeVar("T")
+
+# A summary of the log, as the overview shows it.
+
+Cell: TypeAlias = pb.SummarizeAuditResponse.Verdicts
+
+_TALL, _LOW = 200, 24
+_UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    """A policy's, a guardian's or an agent's part."""
+
+    name: str
+    counts: Mapping[str, int]
+    chart: Chart
+
+
+def shown(
+    visit: PageRequest, scope: DecisionFilter, summary: pb.SummarizeAuditResponse
+) -> dict[str, object]:
+    seconds = int(scope.width.total_seconds())
+    return {
+        "total": audit_messages.total(summary.total),
+        "counts": _counts([summary.total]),
+        "chart": chart(_buckets(scope, summary.by_time), _TALL),
+        "each_bar": next((seconds // n, unit) for unit, n in _UNITS.items() if seconds >= n),
+        "sources": _by_name(visit, scope, summary.by_source, "sources"),
+        "agents": _by_name(visit, scope, summary.by_agent, "agents"),
+        "shadows": _paged(visit, audit_messages.would_have(summary.shadows), "shadows"),
+        "failed_open": _paged(visit, list(summary.failed_open), "failed_open"),
+        "truncated": summary.truncated,
+        "gaps": summary.gaps,
+        "share": audit_messages.share,
+    }
+
+
+def _by_name(
+    visit: PageRequest, scope: DecisionFilter, cells: Iterable[Cell], name: str
+) -> Pager[Named]:
+    """Whoever had most to do with denials comes first."""
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[cell.name].append(cell)
+    counts = {each: _counts(group) for each, group in groups.items()}
+    order = sorted(groups, key=lambda each: ([-counts[each][v] for v in VERDICTS[::-1]], each))
+    page = _paged(visit, order, name)
+    rows = [Named(n, counts[n], chart(_buckets(scope, groups[n]), _LOW)) for n in page.entries]
+    return Pager(rows, page.first, page.next)
+
+
+def _paged(visit: PageRequest, entries: Sequence[T], name: str) -> Pager[T]:
+    """Its links lead back down to the section of that name."""
+    page = visit.sliced(entries, name)
+    first, following = (link and f"{link}#{name}" for link in (page.first, page.next))
+    return replace(page, first=first, next=following)
+
+
+def _buckets(scope: DecisionFilter, cells: Iterable[Cell]) -> list[Bucket]:
+    by_start = defaultdict(list)
+    for cell in cells:
+        by_start[cell.time.ToDatetime(UTC)].append(cell)
+    many = -((scope.start - scope.end) // scope.width)
+    starts = (scope.start + n * scope.width for n in range(many))
+    return [Bucket(at, min(at + scope.width, scope.end), _counts(by_start[at])) for at in starts]
+
+
+def _counts(cells: Sequence[Cell]) -> dict[str, int]:
+    return {verdict: sum(getattr(cell, verdict) for cell in cells) for verdict in VERDICTS}
+
 
 # The record's page has a place for each of these, and lists whatever else a record holds.
 _PLACED = frozenset(
@@ -18,13 +101,13 @@ _PLACED = frozenset(
 )
 
 
-def _overview(visit: Visit, scope: Scope) -> Mapping[str, object]:
+def _overview(visit: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
     request = pb.SummarizeAuditRequest(operator=scope.operator, filter=scope.filter)
     request.bucket.FromTimedelta(scope.width)
-    return decisions_summary.shown(visit, scope, visit.raw.ask("SummarizeAudit", request))
+    return shown(visit, scope, visit.raw.ask("SummarizeAudit", request))
 
 
-def _records(visit: Visit, scope: Scope) -> Mapping[str, object]:
+def _records(visit: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
     request = partial(
         pb.ListAuditRecordsRequest,
         operator=scope.operator,
@@ -38,31 +121,33 @@ def _records(visit: Visit, scope: Scope) -> Mapping[str, object]:
     first = visit.here(page=None, at=None) if visit.get("page") else ""
     following = visit.here(page=token, at=scope.now.isoformat()) if token else ""
     rows = [_outline(each) for each in reply.records]
-    return {"records": Paged(rows, first, following), "gaps": reply.gaps}
+    return {"records": Pager(rows, first, following), "gaps": reply.gaps}
 
 
 def _filtered(
-    template: str, ask: Callable[[Visit, Scope], Mapping[str, object]], visit: Visit
+    template: str,
+    ask: Callable[[PageRequest, DecisionFilter], Mapping[str, object]],
+    visit: PageRequest,
 ) -> View:
     """If it's refused, the filters stay on the page to be corrected."""
     view = View(
         template,
         {
             "scope": None,
-            "kept": decisions_scope.kept(visit),
-            "periods": decisions_scope.PERIODS,
-            "period": visit.get("period") or decisions_scope.USUAL_PERIOD,
-            "for_input": partial(decisions_scope.for_input, visit),
+            "kept": decisions_filter.kept(visit),
+            "periods": PERIODS,
+            "period": visit.get("period") or USUAL_PERIOD,
+            "for_input": partial(for_input, visit),
         },
     )
     try:
-        scope = decisions_scope.scope_of(visit)
+        scope = scope_of(visit)
         return replace(view, values={**view.values, "scope": scope, **ask(visit, scope)})
     except MemwardenError as error:
         return replace(view, problem=error)
 
 
-def _record(visit: Visit) -> View:
+def _record(visit: PageRequest) -> View:
     request = pb.GetAuditRecordRequest(
         operator=bool(visit.get("operator")), decision_id=visit.get("id").strip()
     )
@@ -80,7 +165,7 @@ def _record(visit: Visit) -> View:
         **{key: audit_messages.mappings(whole, key) for key in ("reasons", "dropped", "shadow")},
         "rest": {key: value for key, value in whole.items() if key not in _PLACED},
         "words": audit_messages.words,
-        "again": playground_call.like(whole),
+        "again": playground.like(whole),
     }
     return View("decisions/record.html", values)
 
@@ -90,15 +175,15 @@ def _outline(record: pb.AuditRecord) -> dict[str, object]:
     return {**audit_messages.outline(record), **own}
 
 
-def _for_auditors(page: Callable[[Visit], View], visit: Visit) -> View:
+def _for_auditors(page: Callable[[PageRequest], View], visit: PageRequest) -> View:
     """The sidecar would refuse too, but each click on the menu would then leave a denial."""
     if "auditor" in visit.caller.roles:
         return page(visit)
-    values = {"playground": False, "may_explain": playground_call.may_explain(visit.caller)}
+    values = {"playground": False, "may_explain": may_explain(visit.caller)}
     return View("decisions/denied.html", values, PermissionDenied("this needs the role auditor"))
 
 
-_PAGES: Mapping[str, Callable[[Visit], View]] = {
+_PAGES: Mapping[str, Callable[[PageRequest], View]] = {
     "GET decisions": partial(_filtered, "decisions/overview.html", _overview),
     "GET decisions/records": partial(_filtered, "decisions/records.html", _records),
     "GET decisions/record": _record,

@@ -3,14 +3,13 @@
 import contextlib
 
 from memwarden.client import Conflict, Health, MemwardenError, NotFound, Recommendation
-from memwarden.studio.pages.choosing import Chosen, chosen
-from memwarden.studio.pages.picks import picks
-from memwarden.studio.visit import Answer, Redirect, Routes, View, Visit
+from memwarden.studio.pages.forms import Chosen, chosen, picks
+from memwarden.studio.request import Answer, PageRequest, Redirect, Routes, View
 
 _MOST = 200
 
 
-def recommendations(visit: Visit) -> Answer:
+def recommendations(visit: PageRequest) -> Answer:
     choice = chosen(visit)
     try:
         health = _checked(visit, choice)
@@ -20,7 +19,7 @@ def recommendations(visit: Visit) -> Answer:
     return View("health/list.html", values)
 
 
-def compare(visit: Visit, problem: MemwardenError | None = None) -> Answer:
+def compare(visit: PageRequest, problem: MemwardenError | None = None) -> Answer:
     choice = chosen(visit)
     advised, memory = _recommendation(visit, choice), choice.memory.id
     items, effect = [], None
@@ -42,7 +41,7 @@ def compare(visit: Visit, problem: MemwardenError | None = None) -> Answer:
     return View("health/compare.html", values | {"back": _listing(visit)}, problem)
 
 
-def apply(visit: Visit) -> Answer:
+def apply(visit: PageRequest) -> Answer:
     choice = chosen(visit)
     advised = _recommendation(visit, choice)
     try:
@@ -54,17 +53,17 @@ def apply(visit: Visit) -> Answer:
     return Redirect(_listing(visit), "Applied.")
 
 
-def _listing(visit: Visit) -> str:
+def _listing(visit: PageRequest) -> str:
     return visit.url("health", **{**visit.query, **dict.fromkeys(["id", *picks(visit)])})
 
 
-def _checked(visit: Visit, choice: Chosen) -> Health:
+def _checked(visit: PageRequest, choice: Chosen) -> Health:
     return visit.within_limit(
         _MOST, lambda limit: visit.client.check_health(limit=limit, **choice.narrowing)
     )
 
 
-def _recommendation(visit: Visit, choice: Chosen) -> Recommendation:
+def _recommendation(visit: PageRequest, choice: Chosen) -> Recommendation:
     """Its id covers its items' versions, so one that is found is still as it was shown."""
     for each in _checked(visit, choice).recommendations:
         if each.id == visit.get("id"):

@@ -2,21 +2,23 @@
 
 from memwarden.client import MemwardenError, NotFound
 from memwarden.studio.pages import knowledge_edits, knowledge_history
-from memwarden.studio.pages.knowledge_places import (
+from memwarden.studio.pages.knowledge_files import (
     OWNED,
     asked,
+    body_of,
     browsed,
+    front_matter,
+    is_markdown,
     layers,
     page,
     place_of,
 )
-from memwarden.studio.pages.knowledge_text import body_of, front_matter, is_markdown
-from memwarden.studio.visit import Routes, View, Visit
+from memwarden.studio.request import PageRequest, Routes, View
 
 _HITS = 100
 
 
-def tree(visit: Visit) -> View:
+def tree(visit: PageRequest) -> View:
     place = browsed(visit)
     if place.tier in OWNED and not place.owner:
         return page(visit, "tree", place=place, files=None)
@@ -36,7 +38,7 @@ def tree(visit: Visit) -> View:
     return page(visit, "tree", place=place, files=visit.paged(rows, listed.next_page_token))
 
 
-def search(visit: Visit) -> View:
+def search(visit: PageRequest) -> View:
     place, query = browsed(visit), visit.get("query").strip()
     if not query:
         return page(visit, "search", place=place, hits=None)
@@ -53,7 +55,7 @@ def search(visit: Visit) -> View:
     return page(visit, "search", place=place, hits=visit.sliced(hits), count=len(hits), cut=is_cut)
 
 
-def file(visit: Visit) -> View:
+def file(visit: PageRequest) -> View:
     wanted, revision = asked(visit), visit.get("revision")
     try:
         found = visit.client.read_file(**wanted.query, revision=revision)

@@ -13,25 +13,24 @@ from memwarden.client import (
     NotFound,
     Written,
 )
-from memwarden.studio.pages.knowledge_patches import Patches, patches
-from memwarden.studio.pages.knowledge_places import (
+from memwarden.studio.pages.knowledge_files import (
     TIERS,
-    Place,
+    FileLocation,
+    Patches,
+    TextEncoding,
     asked,
-    layers,
-    named,
-    page,
-    read_if_any,
-)
-from memwarden.studio.pages.knowledge_text import (
-    Spelling,
     body_of,
     fingerprint,
     front_matter,
     is_markdown,
+    layers,
+    named,
+    page,
+    patches,
+    read_if_any,
 )
-from memwarden.studio.text import revealed
-from memwarden.studio.visit import Answer, Redirect, Routes, View, Visit
+from memwarden.studio.rendering import revealed
+from memwarden.studio.request import Answer, PageRequest, Redirect, Routes, View
 
 _ATTEMPTS = 4
 _OBSTACLES = {
@@ -55,7 +54,7 @@ class Form:
     """It replaces a change that came after it was opened."""
 
 
-def new(visit: Visit) -> View:
+def new(visit: PageRequest) -> View:
     """Empty, or as a copy of another tier's file."""
     if not (source := _source(visit)):
         return _editor(visit, "new", Form())
@@ -64,7 +63,7 @@ def new(visit: Visit) -> View:
     return _editor(visit, "new", form, source=source)
 
 
-def edit(visit: Visit) -> Answer:
+def edit(visit: PageRequest) -> Answer:
     """With a `revision`, it starts from the text of that one.
 
     Back loads it anew and refills the old draft, so its URL says what that was a draft of.
@@ -85,7 +84,7 @@ def edit(visit: Visit) -> Answer:
     return _editor(visit, "edit", form)
 
 
-def save(visit: Visit) -> Answer:
+def save(visit: PageRequest) -> Answer:
     place, form = named(visit), _sent(visit)
     if visit.get("instead") == "copy":
         return _editor(visit, "new", form, source=place)
@@ -107,7 +106,7 @@ def save(visit: Visit) -> Answer:
         return _editor(visit, "edit", form, problem=error)
 
 
-def create(visit: Visit) -> Answer:
+def create(visit: PageRequest) -> Answer:
     form, source = _sent(visit), _source(visit)
     if visit.get("instead"):
         return _editor(visit, "new", form, source=source)
@@ -119,7 +118,7 @@ def create(visit: Visit) -> Answer:
             problem = FailedPrecondition("that tier has a file at this path already")
             return _editor(visit, "new", form, source=source, taken=place, problem=problem)
         original = source and read_if_any(visit, source)
-        spelling = body_of(original).spelling if original else Spelling()
+        spelling = body_of(original).spelling if original else TextEncoding()
         return _write(visit, place, form, spelling, head)
 
     try:
@@ -128,7 +127,7 @@ def create(visit: Visit) -> Answer:
         return _editor(visit, "new", form, source=source, problem=error)
 
 
-def ask_delete(visit: Visit, problem: MemwardenError | None = None) -> View:
+def ask_delete(visit: PageRequest, problem: MemwardenError | None = None) -> View:
     place = named(visit)
     found = visit.client.read_file(**place.query)
     form = Form(base=fingerprint(found), seen=found.file.revision)
@@ -140,7 +139,7 @@ def ask_delete(visit: Visit, problem: MemwardenError | None = None) -> View:
     )
 
 
-def delete(visit: Visit) -> Answer:
+def delete(visit: PageRequest) -> Answer:
     place = named(visit)
 
     def attempt() -> Written | View:
@@ -166,29 +165,29 @@ def outcome(written: Written, done: str) -> str:
     return done + changed * (written.decision.verdict == "modify")
 
 
-def _sent(visit: Visit) -> Form:
+def _sent(visit: PageRequest) -> Form:
     text, base, seen, spelling = map(visit.get, ("text", "base", "seen", "spelling"))
     return Form(
         text, bool(visit.get("executable")), base, seen, spelling, bool(visit.get("overtaken"))
     )
 
 
-def _source(visit: Visit) -> Place | None:
+def _source(visit: PageRequest) -> FileLocation | None:
     """The file that a new one is a copy of."""
     tier = visit.choice("from_tier", TIERS)
-    return Place(visit.get("from_path"), tier, visit.get("from_owner")) if tier else None
+    return FileLocation(visit.get("from_path"), tier, visit.get("from_owner")) if tier else None
 
 
-def _spelling(*versions: FoundFile | None) -> Spelling:
+def _spelling(*versions: FoundFile | None) -> TextEncoding:
     """The first one's. It refuses unless all of them can pass through a form unharmed."""
     bodies = [body_of(each) for each in versions if each]
     for body in bodies:
         if body.obstacle:
             raise FailedPrecondition(_OBSTACLES[body.obstacle])
-    return bodies[0].spelling if bodies else Spelling()
+    return bodies[0].spelling if bodies else TextEncoding()
 
 
-def _present(visit: Visit, place: Place) -> tuple[str, FoundFile | None]:
+def _present(visit: PageRequest, place: FileLocation) -> tuple[str, FoundFile | None]:
     """The repository's revision, and the file. It's sought again in case it came before that."""
     if found := read_if_any(visit, place):
         return found.file.revision, found
@@ -196,7 +195,7 @@ def _present(visit: Visit, place: Place) -> tuple[str, FoundFile | None]:
     return found.file.revision if found else head, found
 
 
-def _head(visit: Visit, place: Place) -> str:
+def _head(visit: PageRequest, place: FileLocation) -> str:
     with contextlib.suppress(NotFound):
         for entry in visit.client.list_files(**place.repository, page_size=1).entries:
             return entry.file.revision
@@ -204,7 +203,9 @@ def _head(visit: Visit, place: Place) -> str:
     return visit.client.write_files({uuid4().hex: None}, **place.repository).revision
 
 
-def _write(visit: Visit, place: Place, form: Form, spelling: Spelling, head: str) -> Written:
+def _write(
+    visit: PageRequest, place: FileLocation, form: Form, spelling: TextEncoding, head: str
+) -> Written:
     return visit.client.write_files(
         {place.path: spelling.encode(form.text)},
         **place.repository,
@@ -225,7 +226,7 @@ def _retried(attempt: Callable[[], Written | View]) -> Written | View:
     return attempt()
 
 
-def _saved(visit: Visit, place: Place, result: Written | View) -> Answer:
+def _saved(visit: PageRequest, place: FileLocation, result: Written | View) -> Answer:
     if isinstance(result, View):
         return result
     notice = outcome(result, f"Saved to {place}.")
@@ -233,7 +234,7 @@ def _saved(visit: Visit, place: Place, result: Written | View) -> Answer:
 
 
 def _overtaken(
-    visit: Visit, place: Place, form: Form, head: str, present: FoundFile | None
+    visit: PageRequest, place: FileLocation, form: Form, head: str, present: FoundFile | None
 ) -> View:
     """The user's text again, beside the other change. Saving now replaces that knowingly."""
     theirs = _changes(visit, place, form.seen, head)
@@ -242,7 +243,7 @@ def _overtaken(
     return _editor(visit, "edit", again, theirs=theirs, problem=problem)
 
 
-def _changes(visit: Visit, place: Place, seen: str, head: str) -> Patches | None:
+def _changes(visit: PageRequest, place: FileLocation, seen: str, head: str) -> Patches | None:
     try:
         return patches(visit.client.diff_files(**place.query, from_revision=seen, to_revision=head))
     except NotFound:  # a purge renames revisions
@@ -250,7 +251,11 @@ def _changes(visit: Visit, place: Place, seen: str, head: str) -> Patches | None
 
 
 def _editor(
-    visit: Visit, name: str, form: Form, problem: MemwardenError | None = None, **values: object
+    visit: PageRequest,
+    name: str,
+    form: Form,
+    problem: MemwardenError | None = None,
+    **values: object,
 ) -> View:
     """It asks nothing of the sidecar, so that the text comes back even when that is down."""
     place = asked(visit)

@@ -5,18 +5,25 @@ from itertools import islice
 from memwarden.client import Commit, MemwardenError
 from memwarden.client.errors import invalid
 from memwarden.studio.pages.knowledge_edits import outcome
-from memwarden.studio.pages.knowledge_patches import LINES, patches
-from memwarden.studio.pages.knowledge_places import OWNED, Place, browsed, named, page
-from memwarden.studio.visit import PAGE_SIZE, Answer, Paged, Redirect, Routes, View, Visit
+from memwarden.studio.pages.knowledge_files import (
+    LINES,
+    OWNED,
+    FileLocation,
+    browsed,
+    named,
+    page,
+    patches,
+)
+from memwarden.studio.request import PAGE_SIZE, Answer, Pager, PageRequest, Redirect, Routes, View
 
 _SOUGHT_AMONG = 100  # commits
 
 
-def history(visit: Visit) -> View:
+def history(visit: PageRequest) -> View:
     place = browsed(visit)
     if not place.tier:
         caller = visit.caller
-        place = Place(place.path, "worker" if caller.agent else "org", caller.agent)
+        place = FileLocation(place.path, "worker" if caller.agent else "org", caller.agent)
     if place.tier in OWNED and not place.owner:
         return page(visit, "history", place=place, commits=None)
     try:
@@ -32,19 +39,19 @@ def history(visit: Visit) -> View:
     return page(visit, "history", place=place, commits=commits)
 
 
-def commit(visit: Visit) -> View:
+def commit(visit: PageRequest) -> View:
     return _changes(visit, "commit")
 
 
-def compare(visit: Visit) -> View:
+def compare(visit: PageRequest) -> View:
     return _changes(visit, "compare")
 
 
-def ask_revert(visit: Visit) -> View:
+def ask_revert(visit: PageRequest) -> View:
     return _changes(visit, "revert")
 
 
-def revert(visit: Visit) -> Answer:
+def revert(visit: PageRequest) -> Answer:
     """It needs no expected revision: the sidecar refuses if one of the files has changed since."""
     place, revision = named(visit), _revision(visit)
     try:
@@ -55,7 +62,7 @@ def revert(visit: Visit) -> Answer:
     return Redirect(visit.url("knowledge/history", **place.query), notice)
 
 
-def _changes(visit: Visit, name: str, problem: MemwardenError | None = None) -> View:
+def _changes(visit: PageRequest, name: str, problem: MemwardenError | None = None) -> View:
     place, revision, start = named(visit), _revision(visit), visit.number("line") or 0
     if name == "compare":
         diffs = visit.client.diff_files(**place.query, from_revision=revision)
@@ -70,19 +77,19 @@ def _changes(visit: Visit, name: str, problem: MemwardenError | None = None) -> 
         revision=revision,
         commit=None if name == "compare" else _commit(visit, place, revision),
         patches=shown,
-        paged=Paged((), first, later * shown.has_more),
+        paged=Pager((), first, later * shown.has_more),
         changed_since=problem and problem.reason == "CHANGED_SINCE",
         problem=problem,
     )
 
 
-def _revision(visit: Visit) -> str:
+def _revision(visit: PageRequest) -> str:
     if not (revision := visit.get("revision")):
         raise invalid("revision", "is needed")
     return revision
 
 
-def _commit(visit: Visit, place: Place, revision: str) -> Commit | None:
+def _commit(visit: PageRequest, place: FileLocation, revision: str) -> Commit | None:
     """Only a listing has its message, so a link from the history says which page that was."""
     commits = visit.client.list_all_commits(**place.query, page_token=visit.get("page"))
     near = islice(commits, _SOUGHT_AMONG)

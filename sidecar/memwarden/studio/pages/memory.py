@@ -7,14 +7,14 @@ from typing import Any, get_args
 
 from memwarden.client import Conflict, Found, Item, MemwardenError, Mode
 from memwarden.client.errors import invalid
-from memwarden.studio.pages.choosing import Chosen, chosen
+from memwarden.studio.pages.forms import Chosen, chosen
 from memwarden.studio.rendering import as_json
-from memwarden.studio.visit import PAGE_SIZE, Answer, Redirect, Routes, View, Visit
+from memwarden.studio.request import PAGE_SIZE, Answer, PageRequest, Redirect, Routes, View
 
 MOST_HITS = 100
 
 
-def browse(visit: Visit) -> Answer:
+def browse(visit: PageRequest) -> Answer:
     choice = chosen(visit)
     try:
         found = _search(visit, choice) if visit.get("q").strip() else _list(visit, choice)
@@ -23,7 +23,7 @@ def browse(visit: Visit) -> Answer:
     return View("memory/browse.html", {"choice": choice, **found})
 
 
-def _search(visit: Visit, choice: Chosen) -> dict[str, object]:
+def _search(visit: PageRequest, choice: Chosen) -> dict[str, object]:
     """Every page asks for as many, since the limit has a say in the ranks."""
     hits = visit.within_limit(
         MOST_HITS,
@@ -39,7 +39,7 @@ def _search(visit: Visit, choice: Chosen) -> dict[str, object]:
     return {"paged": visit.sliced(ranked), "hits": hits, "decision": hits.decision}
 
 
-def _list(visit: Visit, choice: Chosen) -> dict[str, object]:
+def _list(visit: PageRequest, choice: Chosen) -> dict[str, object]:
     token = visit.get("page") or None
     page = visit.within_limit(
         PAGE_SIZE,
@@ -49,14 +49,14 @@ def _list(visit: Visit, choice: Chosen) -> dict[str, object]:
     return {"paged": paged, "hits": None, "decision": page.decision}
 
 
-def item(visit: Visit) -> Answer:
+def item(visit: PageRequest) -> Answer:
     found = opened(visit)
     memory = visit.client.get_memory(visit.get("memory") or None)
     values = {"sources": visit.sliced(found.item.sources), "memory": memory}
     return View("memory/item.html", {**_about(visit, found), **values})
 
 
-def edit(visit: Visit) -> Answer:
+def edit(visit: PageRequest) -> Answer:
     """Back loads it anew and refills the old draft, so its URL says what that was a draft of."""
     found = opened(visit)
     if not visit.get("seen"):
@@ -64,7 +64,7 @@ def edit(visit: Visit) -> Answer:
     return _editor(visit, found)
 
 
-def save(visit: Visit) -> Answer:
+def save(visit: PageRequest) -> Answer:
     found = None
     try:
         found = opened(visit)
@@ -91,11 +91,11 @@ def save(visit: Visit) -> Answer:
     return Redirect(visit.url("memory/item", **place(visit)), f"Saved{changed}.")
 
 
-def confirm_delete(visit: Visit, problem: MemwardenError | None = None) -> Answer:
+def confirm_delete(visit: PageRequest, problem: MemwardenError | None = None) -> Answer:
     return View("memory/delete.html", _about(visit, opened(visit)), problem)
 
 
-def delete(visit: Visit) -> Answer:
+def delete(visit: PageRequest) -> Answer:
     try:
         visit.client.delete(visit.get("id"), if_version=visit.number("version"), **_context(visit))
     except Conflict:
@@ -103,24 +103,24 @@ def delete(visit: Visit) -> Answer:
     return Redirect(visit.url("memory", **place(visit) | {"id": ""}), "The item was deleted.")
 
 
-def opened(visit: Visit) -> Found:
+def opened(visit: PageRequest) -> Found:
     return visit.client.get(visit.get("id"), **_context(visit))
 
 
-def place(visit: Visit) -> dict[str, str]:
+def place(visit: PageRequest) -> dict[str, str]:
     """What names the item in a URL."""
     return {name: visit.get(name) for name in ("memory", "run", "id")}
 
 
-def _context(visit: Visit) -> Any:
+def _context(visit: PageRequest) -> Any:
     return {"memory": visit.get("memory") or None, "execution_id": visit.get("run") or None}
 
 
-def _about(visit: Visit, found: Found) -> dict[str, object]:
+def _about(visit: PageRequest, found: Found) -> dict[str, object]:
     return {"item": found.item, "decision": found.decision, "place": place(visit)}
 
 
-def _editor(visit: Visit, found: Found | None, problem: MemwardenError | None = None) -> View:
+def _editor(visit: PageRequest, found: Found | None, problem: MemwardenError | None = None) -> View:
     """Saving again is over the version that it now shows, or without one, over the same."""
     now: Item | None = found.item if found else None
     seen = _fingerprint(now) if now else visit.get("seen")

@@ -3,22 +3,22 @@
 from memwarden.client import Conflict, MemwardenError
 from memwarden.client.errors import invalid
 from memwarden.client.exporting import json_lines, within_reach
-from memwarden.studio.visit import Answer, Download, Routes, View, Visit
+from memwarden.studio.request import Answer, Download, PageRequest, Routes, View
 
 
-def overview(visit: Visit, problem: MemwardenError | None = None) -> Answer:
+def overview(visit: PageRequest, problem: MemwardenError | None = None) -> Answer:
     personal = [each for each in visit.client.list_memories() if "personal" in each.tiers]
     return View("memory/own.html", {"paged": visit.sliced(personal)}, problem)
 
 
-def export(visit: Visit) -> Answer:
+def export(visit: PageRequest) -> Answer:
     memory = visit.client.get_memory(visit.get("memory") or None)
     within_reach(visit.client.list(memory=memory.id, tiers="personal", page_size=1))
     items = visit.client.list_all(memory=memory.id, tiers="personal", oldest_first=True)
     return Download(f"{memory.name}.jsonl", json_lines(items))
 
 
-def erase(visit: Visit) -> Answer:
+def erase(visit: PageRequest) -> Answer:
     caller = visit.caller
     try:
         if visit.get("confirm").strip().lower() != "erase":

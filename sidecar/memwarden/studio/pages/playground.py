@@ -1,39 +1,175 @@
 """A dry run of a call, and what each policy and guardian says about it."""
 
 import contextlib
+import json
 import re
-from typing import get_args
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, get_args
 
-from memwarden.client import InvalidArgument, MemwardenError, PermissionDenied, explain_messages
+from memwarden.client import (
+    Caller,
+    Draft,
+    InvalidArgument,
+    MemwardenError,
+    PermissionDenied,
+    audit_messages,
+    explain_messages,
+    requests,
+)
+from memwarden.client.errors import invalid
+from memwarden.client.messages import to_value
 from memwarden.client.model import Origin, Tier
-from memwarden.studio.pages import playground_call as call
-from memwarden.studio.visit import Routes, View, Visit
+from memwarden.studio.pages.decisions_filter import moment
+from memwarden.studio.request import PageRequest, Routes, View
+from memwarden.v1 import policy_pb2 as pb
+
+# The playground's form as a hypothetical call.
+
+WRITES = ("store", "update", "delete", "erase", "publish", "promote", "write_files", "delete_file")
+READS = ("search", "list", "get", "watch", "read_file", "list_files", "search_files")
+MOST_SAMPLES = 10
+SAMPLE_PARTS = ("content", "tier", "owner", "author", "fields")
+
+_WITH_DRAFT = ("store", "update", "write_files")
+_MOVED_FROM = {"publish": "personal", "promote": "team"}
+_NAMES = ("user", "agent", "client", "instance", "workload")
+_LONGEST_LIFE = 36_500  # days
+
+
+def may_explain(caller: Caller) -> bool:
+    """Whether to offer the form. The sidecar has the last word."""
+    return bool({"auditor", "platform", "org-admin"} & set(caller.roles))
+
+
+def like(record: dict[str, Any]) -> dict[str, str]:
+    """The form's values for a call like a recorded one. Empty if the form has no such call."""
+    operation = record.get("operation")
+    if operation not in (*WRITES, *READS):
+        return {}
+    kind = "write" if operation in WRITES else "read"
+    who, context = (audit_messages.mapping(record, key) for key in ("principal", "context"))
+    values = {
+        "kind": kind,
+        kind: operation,
+        "memory": record.get("memory"),
+        **{name: who.get(name) for name in (*_NAMES, "roles", "subagent")},
+        **{name: context.get(name) for name in ("execution_id", "session_id")},
+    }
+    return {name: audit_messages.words(value) for name, value in values.items()}
+
+
+def _sample_items(visit: PageRequest) -> list[dict[str, str]]:
+    """The sample results that aren't blank."""
+    rows = ({p: visit.get(f"result{n}_{p}") for p in SAMPLE_PARTS} for n in range(MOST_SAMPLES))
+    return [row for row in rows if any(row.values())]
+
+
+def request(visit: PageRequest) -> pb.ExplainRequest:
+    get = visit.get
+    call = explain_messages.place(get("memory"), get("execution_id"), get("session_id"))
+    who = explain_messages.principal(
+        _object("claims", get("claims")),
+        **{name: get(name) for name in _NAMES},
+        teams=_list(get("teams")),
+        roles=_list(get("roles")),
+        subagent=bool(get("subagent")),
+    )
+    call.principal.CopyFrom(who)
+    if time := moment(visit, "time"):
+        call.time.FromDatetime(time)
+    if visit.choice("kind", ("write", "read")) == "read":
+        _add_read(call, visit, _sample_items(visit))
+    else:
+        _add_write(call, visit)
+    return call
+
+
+def _add_write(call: pb.ExplainRequest, visit: PageRequest) -> None:
+    """The form has one item: what is written if the operation writes, and else what is stored."""
+    get = visit.get
+    call.hook = pb.HOOK_MEMORY_STORE
+    operation = call.operation = visit.choice("write", WRITES) or WRITES[0]
+    content, fields = get("content"), _object("fields", get("fields"))
+    origin: Any = get("origin") or None
+    tier = get("tier") or _MOVED_FROM.get(operation)
+    where: dict[str, Any] = {"key": get("key"), "tier": tier, "owner": get("owner")}
+    if operation in _WITH_DRAFT:
+        target = {} if operation == "update" else where
+        draft = Draft(content, fields=fields, origin=origin, ttl=_life(visit), **target)
+        call.draft.CopyFrom(requests.draft(draft))
+        content, fields, origin = get("before"), None, None
+        if not (content or get("author") or operation == "update"):
+            return
+        if operation == "store" and not get("key"):
+            raise invalid("key", "is needed for a store to replace an item")
+    stored = {"content": content, "author_user": get("author"), **where}
+    call.existing.CopyFrom(explain_messages.stored_item(fields, origin=origin, **stored))
+
+
+def _add_read(
+    call: pb.ExplainRequest, visit: PageRequest, found: Sequence[Mapping[str, str]]
+) -> None:
+    get = visit.get
+    call.hook = pb.HOOK_MEMORY_CONTEXT_RETRIEVAL
+    call.operation = visit.choice("read", READS) or READS[0]
+    query = get("query") if call.operation.startswith("search") else ""
+    key = get("read_key") if call.operation in ("get", "read_file") else ""
+    call.read.CopyFrom(explain_messages.read(query, key, get("read_tier"), None))
+    for number, row in enumerate(found, 1):
+        fields = _object(f"result {number}'s fields", row["fields"])
+        given = {"content": row["content"], "owner": row["owner"], "author_user": row["author"]}
+        item = explain_messages.stored_item(fields, row["tier"] or None, None, key=key, **given)
+        call.results.append(item)
+
+
+def _life(visit: PageRequest) -> timedelta | None:
+    days = visit.number("days")
+    if days is not None and not 0 < days <= _LONGEST_LIFE:
+        raise invalid("days", f"must be from 1 to {_LONGEST_LIFE:,}")
+    return timedelta(days=days) if days else None
+
+
+def _list(text: str) -> list[str]:
+    return [name for each in text.split(",") if (name := each.strip())]
+
+
+def _object(name: str, text: str) -> dict[str, object] | None:
+    try:
+        value = json.loads(text) if text.strip() else {}
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise invalid(name, 'must be a JSON object, such as {"region": "eu"}')
+    to_value(value, name)  # so that a refusal names the form's field
+    return value or None
+
 
 _PART = re.compile(r"^(?:results\[(\d+)\]|draft|existing|principal|context)\.")
 
 
-def _playground(visit: Visit) -> View:
-    if not call.may_explain(visit.caller):
+def _playground(visit: PageRequest) -> View:
+    if not may_explain(visit.caller):
         refusal = PermissionDenied("this needs the role auditor, platform or org-admin")
         return View("decisions/denied.html", {"playground": True, "may_explain": False}, refusal)
-    samples = call.samples(visit)
-    blanks = [dict.fromkeys(call.SAMPLE_PARTS, "")] * max(1, 2 - len(samples))
+    samples = _sample_items(visit)
+    blanks = [dict.fromkeys(SAMPLE_PARTS, "")] * max(1, 2 - len(samples))
     told = None
     problem: MemwardenError | None = None
     if visit.form:
         try:
-            told = explain_messages.plain(visit.raw.ask("Explain", call.request(visit)))
+            told = explain_messages.plain(visit.raw.ask("Explain", request(visit)))
         except InvalidArgument as error:
             problem = InvalidArgument(_PART.sub(_in_the_form, error.message))
         except MemwardenError as error:
             problem = error
     values = {
         "told": told,
-        "samples": (samples + blanks)[: call.MOST_SAMPLES],
-        "most_samples": call.MOST_SAMPLES,
+        "samples": (samples + blanks)[:MOST_SAMPLES],
+        "most_samples": MOST_SAMPLES,
         "memories": _memories(visit),
-        "writes": call.WRITES,
-        "reads": call.READS,
+        "writes": WRITES,
+        "reads": READS,
         "tiers": get_args(Tier),
         "origins": get_args(Origin),
     }
@@ -45,7 +181,7 @@ def _in_the_form(part: re.Match[str]) -> str:
     return f"result {int(part[1]) + 1}'s " if part[1] else ""
 
 
-def _memories(visit: Visit) -> list[str]:
+def _memories(visit: PageRequest) -> list[str]:
     """Empty if they can't be listed: the form must still come back, and then takes a name."""
     with contextlib.suppress(MemwardenError):
         names = [each.id for each in visit.client.list_memories()]

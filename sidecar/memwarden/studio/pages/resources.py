@@ -1,11 +1,11 @@
 """Each Memory's phase, count and policies."""
 
 from memwarden.client import MemwardenError
-from memwarden.studio.visit import Answer, Routes, View, Visit
+from memwarden.studio.request import Answer, PageRequest, Routes, View
 from memwarden.v1 import policy_pb2 as pb
 
 
-def resources(visit: Visit) -> Answer:
+def resources(visit: PageRequest) -> Answer:
     values = {"paged": visit.sliced(visit.client.list_memories()), "gate": None, "refusal": ""}
     try:
         values["gate"] = visit.raw.ask("GetGateStatus", pb.GetGateStatusRequest())

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import get_args
 
 from memwarden.client import Conflict, Effect, Item, MemwardenError, NotFound
-from memwarden.client.learning_model import Fallback
-from memwarden.studio.pages.choosing import chosen
+from memwarden.client.learning import Fallback
+from memwarden.studio.pages.forms import chosen, picks
 from memwarden.studio.pages.memory import opened, place
-from memwarden.studio.pages.picks import picks
-from memwarden.studio.visit import PAGE_SIZE, Answer, Redirect, Routes, View, Visit
+from memwarden.studio.request import PAGE_SIZE, Answer, PageRequest, Redirect, Routes, View
 
 _DONE = {
     "created": "{}.",
@@ -17,11 +16,11 @@ _DONE = {
     "deleted": "It was discarded.",
 }
 
-_Step = Callable[[Visit, bool], Effect]
+_Step = Callable[[PageRequest, bool], Effect]
 """It's told whether to preview."""
 
 
-def candidates(visit: Visit) -> Answer:
+def candidates(visit: PageRequest) -> Answer:
     choice, is_promoting = chosen(visit), visit.get("step") == "promote"
     values = {"choice": choice, "is_promoting": is_promoting, "paged": None}
     if not {"team", "org" if is_promoting else "personal"} <= set(choice.memory.tiers):
@@ -43,14 +42,14 @@ def candidates(visit: Visit) -> Answer:
     return View("sharing/candidates.html", values | {"paged": paged})
 
 
-def _teams(visit: Visit) -> list[str]:
+def _teams(visit: PageRequest) -> list[str]:
     """A team's admin reaches it only by naming it, unless they are a member."""
     prefix, caller = "team-admin:", visit.caller
     led = [role.removeprefix(prefix) for role in caller.roles if role.startswith(prefix)]
     return sorted({*caller.teams, *led}) if led else []
 
 
-def _publish(visit: Visit, preview: bool) -> Effect:
+def _publish(visit: PageRequest, preview: bool) -> Effect:
     return visit.client.publish(
         visit.get("id"),
         team=visit.get("team") or next(iter(visit.caller.teams), None),
@@ -61,7 +60,7 @@ def _publish(visit: Visit, preview: bool) -> Effect:
     )
 
 
-def _promote(visit: Visit, preview: bool) -> Effect:
+def _promote(visit: PageRequest, preview: bool) -> Effect:
     return visit.client.promote(
         visit.get("id"),
         fallback=visit.choice("fallback", get_args(Fallback)),
@@ -73,7 +72,9 @@ def _promote(visit: Visit, preview: bool) -> Effect:
     )
 
 
-def _preview(visit: Visit, step: _Step, name: str, problem: MemwardenError | None = None) -> Answer:
+def _preview(
+    visit: PageRequest, step: _Step, name: str, problem: MemwardenError | None = None
+) -> Answer:
     source, effect, target = opened(visit).item, None, None
     try:
         effect = step(visit, True)
@@ -93,7 +94,7 @@ def _preview(visit: Visit, step: _Step, name: str, problem: MemwardenError | Non
     return View(f"sharing/{name}.html", values, problem)
 
 
-def _target(visit: Visit, effect: Effect) -> Item | None:
+def _target(visit: PageRequest, effect: Effect) -> Item | None:
     """What it merges into or replaces, as that is now."""
     into = effect.item.id if effect.item else ""
     if effect.action == "needs_picks":
@@ -111,7 +112,7 @@ def _landing(effect: Effect | None, target: Item | None) -> str:
     return f"{effect.action} {target.id} {target.version}" if effect and target else "new"
 
 
-def _confirm(visit: Visit, step: _Step, name: str, done: str) -> Answer:
+def _confirm(visit: PageRequest, step: _Step, name: str, done: str) -> Answer:
     try:
         # The sidecar checks the source's version. What it lands on is checked here.
         again = step(visit, True)
@@ -125,7 +126,7 @@ def _confirm(visit: Visit, step: _Step, name: str, done: str) -> Answer:
     return arrived(visit, effect, done)
 
 
-def arrived(visit: Visit, effect: Effect, done: str) -> Redirect:
+def arrived(visit: PageRequest, effect: Effect, done: str) -> Redirect:
     """To the item that a step saved, if it can be shown."""
     memory, item = visit.get("memory"), effect.item
     notice = "That had been done already." if effect.already_done else _DONE[effect.action]

@@ -1,1 +1,0 @@
-"""Stores, policy engines, scanners, embedders and token verifiers behind the ports."""

@@ -1,1 +1,0 @@
-"""A cross-encoder that runs in this process."""

@@ -1,1 +1,0 @@
-"""Turning a JSON Web Token into a principal."""

@@ -1,1 +1,0 @@
-"""The little of the Kubernetes API that following Memory resources takes."""

@@ -1,1 +1,0 @@
-"""The PostgreSQL record store. Each operation is one SQL function, so one round trip."""

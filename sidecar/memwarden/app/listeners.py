@@ -1,0 +1,156 @@
+"""The gRPC, AOS and git listeners that the configuration asks for."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+import grpc
+
+from memwarden.client.pem import Pem, PemFiles
+from memwarden.config.addresses import is_local
+from memwarden.config.auth import TlsConfig
+from memwarden.config.config import Config
+from memwarden.config.sections import ListenerConfig
+from memwarden.config.tls import Tls
+from memwarden.core.errors import SetupError
+from memwarden.core.principal import Verifier
+from memwarden.gate.advising import JudgeAosStep
+from memwarden.gate.gate import Gate
+from memwarden.knowledge.tree import Knowledge
+from memwarden.server.listeners import BY_PROXY, Listener, by_certificate, by_credentials, by_header
+
+if TYPE_CHECKING:
+    from memwarden.server.http import Handler
+
+log = logging.getLogger(__name__)
+
+# The gRPC listeners that the configuration asks for.
+
+
+def grpc_listeners(config: Config, verifier: Verifier) -> list[Listener]:
+    """Their addresses, in order, are `config.grpc_addresses`. Raises SetupError."""
+    if config.plaintext_problem:
+        raise SetupError(config.plaintext_problem)
+    tls, mesh = config.tls, config.mesh
+    peer = by_certificate(names_workloads=bool(config.workloads.rules))
+    identify = by_credentials(verifier, peer if tls.client_ca_file else None)
+    listeners = [Listener(config.listen, identify, _credentials("tls", tls, config.listen))]
+    if mesh.listen and mesh.proxy:
+        header = BY_PROXY[mesh.proxy]
+        identify = by_credentials(verifier, by_header(header, mesh.proxy_ids))
+        listeners.append(Listener(mesh.listen, identify, _credentials("mesh", mesh, mesh.listen)))
+        if not mesh.proxy_ids and (exposed := _tcp(mesh.listen)):
+            log.warning(
+                "mesh.trust_network: `%s` is believed from whoever connects to %s, "
+                "so no agent may share this pod",
+                header.name,
+                ", ".join(exposed),
+            )
+    return listeners
+
+
+def _tcp(addresses: Sequence[str]) -> list[str]:
+    return [address for address in addresses if not address.startswith("unix:")]
+
+
+def _credentials(
+    name: str, section: TlsConfig, addresses: Sequence[str]
+) -> dict[str, grpc.ServerCredentials]:
+    if section.cert_file is None:
+        return {}
+    try:
+        files = PemFiles(
+            section.client_ca_file,
+            section.cert_file,
+            section.key_file,
+            names=(f"{name}.client_ca_file", f"{name}.cert_file", f"{name}.key_file"),
+            log=log,
+        )
+    except ValueError as error:
+        raise SetupError(str(error)) from None
+    return {address: _reloading(files) for address in _tcp(addresses)}
+
+
+def _reloading(files: PemFiles) -> grpc.ServerCredentials:
+    """One for each address, since gRPC tells only the port that asked of a change."""
+    given = files.current()
+
+    def before_handshake() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal given
+        if (current := files.current()) is given:
+            return None
+        given = current
+        return _configuration(current)
+
+    return grpc.dynamic_ssl_server_credentials(
+        _configuration(given),
+        before_handshake,  # type: ignore[arg-type]  # None is how it says "unchanged"
+        require_client_authentication=bool(given.cas),
+    )
+
+
+def _configuration(pem: Pem) -> grpc.ServerCertificateConfiguration:
+    return grpc.ssl_server_certificate_configuration([(pem.key, pem.chain)], pem.cas or None)
+
+
+# Opens an HTTP side listener, as its section of the configuration says.
+
+
+def side_listener(
+    config: Config, name: str, section: ListenerConfig, handle: "Handler"
+) -> AbstractAsyncContextManager[str]:
+    """Yields the base URL. `name` is the section's, whose `listen` is set."""
+    from memwarden.server import http
+
+    address, auth, key = section.listen or "", config.auth, f"{name}.listen"
+    if config.trusts_dev_key and not (is_local(address) or auth.allow_dev_key_off_loopback):
+        raise SetupError(
+            f"{key}: {address} is not on loopback, and no issuer is configured, so the "
+            "development key would be trusted there; configure auth.issuers, or set "
+            "auth.allow_dev_key_off_loopback"
+        )
+    files = section.client_ca_file, section.cert_file, section.key_file
+    tls = Tls(name, *files, serving=True).context() if section.cert_file else None
+    return http.listening(handle, address, tls, key=key, grace=config.shutdown_grace)
+
+
+# Starts the listener on which the sidecar is an AOS guardian, if one is configured.
+
+
+@contextlib.asynccontextmanager
+async def aos_listener(config: Config, gate: Gate, verifier: Verifier) -> AsyncIterator[str | None]:
+    """Yields the URL of the default Memory."""
+    if config.aos.listen is None:
+        yield None
+        return
+    from memwarden.server import aos  # aiohttp is slow to import, and most sidecars don't need it
+
+    service = aos.AosService(JudgeAosStep(gate), verifier, gate.limits, version("memwarden"))
+    async with side_listener(config, "aos", config.aos, service.handle) as base:
+        log.info("answering AOS requests on %s%s", base, aos.PATH)
+        yield base + aos.PATH
+
+
+# Starts the listener for git's smart HTTP, if one is configured.
+
+
+@contextlib.asynccontextmanager
+async def git_listener(
+    config: Config, knowledge: Knowledge, verifier: Verifier
+) -> AsyncIterator[str | None]:
+    """Yields the URL that the repositories' own start with, such as http://127.0.0.1:9001/git."""
+    if config.knowledge.listen is None:
+        yield None
+        return
+    from memwarden.knowledge.git.http import (
+        PATH,
+        GitService,
+    )  # aiohttp is slow to import, and most sidecars don't need it
+
+    service = GitService(knowledge, verifier)
+    async with side_listener(config, "knowledge", config.knowledge, service.handle) as base:
+        log.info("serving git repositories under %s%s", base, PATH)
+        yield base + PATH

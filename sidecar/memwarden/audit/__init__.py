@@ -1,0 +1,1 @@
+"""The audit log: its chains, and how it is kept, read and verified."""

@@ -1,0 +1,256 @@
+"""Which records an auditor asks for: scanning, summarizing and following them."""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from memwarden.audit.chain import (
+    EARLIEST,
+    GREATEST_ID,
+    LATEST,
+    AuditDatabase,
+    AuditRow,
+    AuditSigner,
+    AuditStore,
+    Head,
+    Position,
+)
+from memwarden.audit.sealer import BATCH
+from memwarden.core.errors import Unavailable
+from memwarden.core.validation import MIB
+from memwarden.core.values import Fields, Json, Micros, instant_of
+
+# Which records an auditor asks for, and a scan for them across every store.
+
+_ITEM_LISTS = ("items", "dropped", "withheld", "evicted", "retained")
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """An empty value selects every record."""
+
+    since: str = EARLIEST
+    until: str = LATEST
+    verdict: str = ""
+    memory: str = ""
+    operation: str = ""
+    user: str = ""
+    agent: str = ""
+    source: str = ""
+    item_id: str = ""
+    client: str = ""
+    """The auditor's own, never the request's."""
+
+    def holds(self, row: AuditRow) -> bool:
+        details, who = row.details, principal_of(row.details)
+        memory = str(details.get("memory", ""))
+        return (
+            self.since <= row.time < self.until
+            and self.client in ("", who.get("client"))
+            and self.verdict in ("", details.get("verdict"))
+            and self.operation in ("", details.get("operation"))
+            and self.user in ("", who.get("user"))
+            and self.agent in ("", who.get("agent"))
+            and self.memory in ("", memory, memory.partition("/")[2])
+            and (not self.source or self._names_source(details))
+            and (not self.item_id or self._names_item(details))
+        )
+
+    def _names_source(self, details: Fields) -> bool:
+        return self.source in sources_of(details) or self.source in named(
+            details, "shadow", "policy"
+        )
+
+    def _names_item(self, details: Fields) -> bool:
+        return any(self.item_id in named(details, key, "id") for key in _ITEM_LISTS)
+
+
+@dataclass(frozen=True, slots=True)
+class LocatedRow:
+    store: str
+    row: AuditRow
+
+
+def principal_of(details: Fields) -> Fields:
+    who = details.get("principal")
+    return who if isinstance(who, dict) else {}
+
+
+def listed(details: Fields, key: str) -> Sequence[Json]:
+    value = details.get(key)
+    return value if isinstance(value, list) else ()
+
+
+def named(details: Fields, key: str, field: str) -> list[str]:
+    """The names in a list of names, or of objects that have one under `field`."""
+    found = (e.get(field) if isinstance(e, Mapping) else e for e in listed(details, key))
+    return [name for name in found if isinstance(name, str)]
+
+
+def sources_of(details: Fields) -> set[str]:
+    """The enforced policies and the guardians that spoke, dropped something or failed."""
+    keys = ("reasons", "dropped", "failed", "failed_open")
+    return {name for key in keys if details.get(key) for name in named(details, key, "source")}
+
+
+def absent(shelves: Sequence[AuditDatabase]) -> dict[str, str]:
+    """Each store that can't be asked, and why."""
+    return {shelf.name: shelf.problem for shelf in shelves if shelf.store is None}
+
+
+async def newest_first(
+    shelves: Sequence[AuditDatabase], org: str, since: str, before: Position, gaps: dict[str, str]
+) -> AsyncGenerator[LocatedRow]:
+    """Every record in that span. A store that fails is added to `gaps`, and left out."""
+    waiting: dict[str, list[AuditRow]] = {}
+    more: dict[str, Position] = {shelf.name: before for shelf in shelves}
+    while True:
+        for shelf in shelves:
+            if shelf.store and shelf.name in more and not waiting.get(shelf.name):
+                try:
+                    rows = await shelf.store.newest(org, since, more.pop(shelf.name), BATCH)
+                except Unavailable as outage:
+                    gaps[shelf.name], rows = outage.message, []
+                if len(rows) == BATCH:
+                    more[shelf.name] = rows[-1].position
+                waiting[shelf.name] = rows[::-1]
+        if not (fronts := [(rows[-1].position, name) for name, rows in waiting.items() if rows]):
+            return
+        _, name = max(fronts)
+        yield LocatedRow(name, waiting[name].pop())
+
+
+# Counts over a span of the log, in memory that doesn't grow with the span.
+
+MOST_BUCKETS = 1000
+_MOST_CELLS = 5000
+_MOST_NAME_BYTES = 1024 * 1024
+_MOST_NAMES = 500
+_SAMPLES = 5
+_EFFECTS = ("deny", "drop", "redact", "patch", "failed")
+
+
+@dataclass(slots=True)
+class Sampled:
+    """How many decisions had each effect, and the newest few of them."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    samples: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, effect: str, decision: str) -> None:
+        self.counts[effect] += 1
+        if len(self.samples[effect]) < _SAMPLES:
+            self.samples[effect].append(decision)
+
+
+class Summary:
+    def __init__(self, start: Micros, end: Micros, width: Micros) -> None:
+        self.start = start
+        self.end = end
+        self.width = width
+        self.total: Counter[str] = Counter()
+        self.buckets: defaultdict[Micros, Counter[str]] = defaultdict(Counter)
+        self.sources: dict[tuple[Micros, str], Counter[str]] = {}
+        self.agents: dict[tuple[Micros, str], Counter[str]] = {}
+        self.shadows: dict[str, Sampled] = {}
+        self.failed_open: dict[str, Sampled] = {}
+        self.truncated = False
+        self.gaps: dict[str, str] = {}
+        self._name_bytes = 0
+
+    def add(self, row: AuditRow) -> None:
+        details, instant = row.details, instant_of(row.time) or self.start
+        bucket = instant - (instant - self.start) % self.width
+        # An operator's command has no verdict: it was carried out.
+        verdict = next((v for v in ("modify", "deny") if v == details.get("verdict")), "allow")
+        self.total[verdict] += 1
+        self.buckets[bucket][verdict] += 1
+        self._count(self.agents, bucket, str(principal_of(details).get("agent", "")), verdict)
+        for source in sources_of(details):
+            self._count(self.sources, bucket, source, verdict)
+        # A read is judged in stages, and counts once however many of them a policy spoke in.
+        would = {
+            (str(said.get("policy")), effect)
+            for said in listed(details, "shadow")
+            if isinstance(said, dict)
+            for effect in _EFFECTS
+            if said.get(effect)
+        }
+        for policy, effect in would:
+            self._sample(self.shadows, policy, effect, row.id)
+        for guardian in set(named(details, "failed_open", "source")):
+            self._sample(self.failed_open, guardian, "failed", row.id)
+
+    def _count(
+        self, cells: dict[tuple[Micros, str], Counter[str]], bucket: Micros, name: str, verdict: str
+    ) -> None:
+        if (bucket, name) not in cells:
+            if len(cells) >= _MOST_CELLS or self._name_bytes > _MOST_NAME_BYTES:
+                self.truncated = True
+                return
+            cells[bucket, name] = Counter()
+            self._name_bytes += len(name.encode())
+        cells[bucket, name][verdict] += 1
+
+    def _sample(self, tallies: dict[str, Sampled], name: str, effect: str, decision: str) -> None:
+        if name in tallies or len(tallies) < _MOST_NAMES:
+            tallies.setdefault(name, Sampled()).add(effect, decision)
+        else:
+            self.truncated = True
+
+
+# Follows an org's chains. Their numbers have no holes, so a cursor made of them misses nothing.
+
+REPLY_BYTES = MIB
+"""Of records as JSON. As protobuf they are at most about twice that."""
+
+
+@dataclass(slots=True)
+class Tail:
+    org: str
+    selection: Selection
+    notary: AuditSigner
+    began: str
+    """A store that was out of reach then is followed from this time."""
+    places: dict[str, Any] = field(default_factory=dict)
+    """For each store: its chain, the last number passed, and the earliest time wanted."""
+
+    async def skip_to_end(self, name: str, store: AuditStore) -> None:
+        head = await self._head(store)
+        self.places[name] = [head.chain, head.number, ""]
+
+    async def step(
+        self, name: str, store: AuditStore, gaps: dict[str, str]
+    ) -> tuple[list[LocatedRow], bool]:
+        """The next records, and whether more are waiting."""
+        head = await self._head(store)
+        chain, number, since = self.places.get(name, ("", 0, self.began))
+        if number and (chain != head.chain or number > head.number):
+            gaps[name], number = "its chain was cut or replaced; following it from its start", 0
+        elif name in self.places and number < head.floor:
+            gaps[name] = "retention has removed records that came after the cursor"
+        elif name not in self.places:
+            first = await store.first_since(self.org, since)
+            number = head.number if first is None else min(first - 1, head.number)
+        number, found, size = max(number, head.floor), [], 0
+        if number < head.number:
+            rows = await store.linked(self.org, (number, GREATEST_ID), BATCH)
+            number = number if rows else head.number
+            for row in rows:
+                number = row.number or 0
+                if row.time >= since and self.selection.holds(row):
+                    found.append(LocatedRow(name, row))
+                    if (size := size + len(orjson.dumps(row.details))) > REPLY_BYTES:
+                        break
+                if number >= head.number:
+                    number = head.number
+                    break
+        self.places[name] = [head.chain, number, since]
+        return found, number < head.number
+
+    async def _head(self, store: AuditStore) -> Head:
+        text, _ = await store.head(self.org)
+        return Head.read(text or "", self.notary, self.org, "")

@@ -1,0 +1,1 @@
+"""`memwarden doctor`: what `serve` or a caller would need, tried and left unchanged."""

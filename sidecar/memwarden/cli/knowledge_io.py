@@ -1,0 +1,275 @@
+"""Finds the repository that a `knowledge` command is about, and prints its results."""
+
+import heapq
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, TypeVar
+
+from memwarden.cli import item_output
+from memwarden.cli.item_input import BadUsage
+from memwarden.cli.item_output import moment, preview, scope
+from memwarden.cli.knowledge_import import ImportReport
+from memwarden.cli.memory_output import table
+from memwarden.cli.terminal import counted, line, misused, note, safe
+from memwarden.client import (
+    Client,
+    Commit,
+    Diffs,
+    File,
+    FileHits,
+    FoundFile,
+    ListedFile,
+    NotFound,
+    TurnContext,
+    Written,
+)
+from memwarden.knowledge.files import CLIENTS, is_within
+from memwarden.text import text_if_any
+
+# Finds the repository that a `knowledge` command is about, when no --tier names it.
+
+_T = TypeVar("_T")
+_FILE_TIERS = ("instance", "client", "worker", "org", "system")
+_REVISION = re.compile(r"[0-9a-fA-F]{7,40}")
+
+
+@dataclass(frozen=True, slots=True)
+class FileArguments:
+    path: str
+    tier: str | None
+    owner: str | None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"path": self.path, "tier": self.tier, "owner": self.owner}
+
+    def __str__(self) -> str:
+        return f"{self.tier} {self.owner or ''}".rstrip()
+
+
+def targeted(target: str, place: FileArguments) -> tuple[str, FileArguments]:
+    """The revision that an argument names, if it looks like one. Otherwise it's the path."""
+    if not target or _REVISION.fullmatch(target):
+        return target, place
+    if place.path:
+        raise BadUsage("with --path, the argument must be a revision: 7 to 40 hex digits")
+    return "", replace(place, path=target)
+
+
+def repository_of_file(client: Client, place: FileArguments) -> FileArguments:
+    """The only one that holds the path now."""
+    if place.tier:
+        return place
+    held = _answers(client, place, lambda at: next(client.list_all_files(**at.arguments), None))
+    return _only([each for each, _ in held])
+
+
+def repository_of_history(client: Client, place: FileArguments) -> FileArguments:
+    """The only one that has ever held the path."""
+    return place if place.tier else _only([each for each, _ in _newest(client, place)])
+
+
+def repository_of_revision(client: Client, place: FileArguments, revision: str) -> FileArguments:
+    if place.tier:
+        return place
+    holders = _answers(
+        client, place, lambda at: client.diff_files(to_revision=revision, **at.arguments)
+    )
+    if not holders:
+        raise NotFound("no tier that you read has that revision; a client's needs --tier, --owner")
+    return _only([each for each, _ in holders])
+
+
+def latest(client: Client, place: FileArguments) -> tuple[str, FileArguments]:
+    """The last commit that changed the path, and where."""
+    if not (found := _newest(client, place)):
+        raise NotFound("no commit has changed that path" if place.path else "there is no commit")
+    place, commit = max(found, key=lambda each: each[1].time)
+    return commit.revision, place
+
+
+def history(client: Client, place: FileArguments) -> Iterator[Commit]:
+    """Of every repository that has any, newest first."""
+
+    def begun(at: FileArguments) -> Iterator[Commit] | None:
+        commits = client.list_all_commits(**at.arguments)
+        return chain([first], commits) if (first := next(commits, None)) else None
+
+    logs = (commits for _, commits in _answers(client, place, begun))
+    return heapq.merge(*logs, key=lambda commit: commit.time, reverse=True)
+
+
+def _newest(client: Client, place: FileArguments) -> list[tuple[FileArguments, Commit]]:
+    return _answers(client, place, lambda at: _last_commit(client, at))
+
+
+def _last_commit(client: Client, place: FileArguments) -> Commit | None:
+    return next(client.list_all_commits(page_size=1, **place.arguments), None)
+
+
+def _answers(
+    client: Client, place: FileArguments, ask: Callable[[FileArguments], _T | None]
+) -> list[tuple[FileArguments, _T]]:
+    """Of the repository named, or of each that is within reach."""
+    answers = []
+    for each in [place] if place.tier else _candidates(client, place):
+        try:
+            if (answer := ask(each)) is not None:
+                answers.append((each, answer))
+        except NotFound:
+            if place.tier:
+                raise
+    return answers
+
+
+def _candidates(client: Client, place: FileArguments) -> list[FileArguments]:
+    if place.owner:
+        raise BadUsage("--owner needs --tier")
+    # Staff see a client's files under clients/NAME/, and only the sidecar knows who is staff.
+    if place.path.startswith(CLIENTS) and (commit := _last_commit(client, place)):
+        whole = place.path.removesuffix("/")
+        if commit.tier == "client" and not any(is_within(path, whole) for path in commit.paths):
+            return [
+                FileArguments(whole.removeprefix(CLIENTS).partition("/")[2], "client", commit.owner)
+            ]
+    return [replace(place, tier=tier) for tier in _FILE_TIERS]
+
+
+def _only(places: list[FileArguments]) -> FileArguments:
+    """A change never goes to one tier while another may have been meant."""
+    if not places:
+        raise NotFound("no such file")
+    if len(places) > 1:
+        raise BadUsage(f"several tiers have it ({', '.join(map(str, places))}); give --tier")
+    return places[0]
+
+
+# What the `knowledge` commands print. Stored text is shown, never obeyed, by a terminal.
+
+_SHORT = 12
+_PATHS_NAMED = 3
+
+
+def written(verb: str, result: Written, *, as_json: bool) -> None:
+    if as_json:
+        item_output.as_json(result)
+        return
+    what = f"{verb} {_paths(result.changed_paths)}" if result.changed_paths else "Nothing changed"
+    state = f"at revision {result.revision}" if result.revision else "empty"
+    print(line(f"{what} in {scope(result)}, which is {state}."))
+    _redacted(Counter(each.entity for each in result.decision.redactions))
+
+
+def body(file: File) -> None:
+    if file.data is None:
+        _text(file.content or "")
+    elif not sys.stdout.isatty():
+        sys.stdout.buffer.write(file.data)
+    elif (text := text_if_any(file.data)) is not None:
+        _text(text)
+    else:
+        misused(f"it isn't text ({counted(file.size, 'byte')}); send the output to a file")
+
+
+def shadows(found: FoundFile) -> None:
+    files = [("shown", found.file), *(("hidden", each) for each in found.shadows)]
+    table(("", "Path", "Tier", "Bytes", "Changed"), ((s, *_row(f)) for s, f in files), {"Bytes"})
+
+
+def entries(listed: Sequence[ListedFile]) -> None:
+    if listed:
+        rows = ((*_row(each.file), ", ".join(each.shadows)) for each in listed)
+        table(("Path", "Tier", "Bytes", "Changed", "Shadows"), rows, {"Bytes"})
+    else:
+        note("No files.")
+
+
+def hits(result: FileHits) -> None:
+    if not result:
+        note("Nothing found.")
+    for hit in result:
+        where = f"{hit.path}:{hit.start_line}-{hit.end_line}"
+        heading = f"{hit.score:.3f}  {where}  [{scope(hit)}]  {' > '.join(hit.headings)}"
+        print(f"{line(heading).rstrip()}\n       {preview(hit.content)}")
+    if result.truncated:
+        note("The lowest hits were left out: the reply was too large.")
+
+
+def context(turn: TurnContext) -> None:
+    if not (turn.documents or turn.skills):
+        note("Nothing under always/, and no skills.")
+    for each in turn.documents:
+        print(line(f"==> {each.path} [{scope(each)}] <=="))
+        print(safe(each.content or "").rstrip("\n"), end="\n\n")
+    if turn.skills:
+        rows = ((each.name, each.tier, " ".join(each.description.split())) for each in turn.skills)
+        table(("Skill", "Tier", "Description"), rows, set())
+
+
+def commits(listed: Sequence[Commit], *, more: bool) -> None:
+    if not listed:
+        note("No commits.")
+        return
+    rows = (
+        (
+            each.revision[:_SHORT],
+            moment(each.time),
+            scope(each),
+            " via ".join(filter(None, (each.author_user, each.author_agent))),
+            preview(each.message.partition("\n")[0]),
+            _paths(each.paths),
+        )
+        for each in listed
+    )
+    table(("Revision", "Time", "Tier", "Author", "Message", "Files"), rows, set())
+    if more:
+        note("There are more: raise --limit.")
+
+
+def diffs(result: Diffs) -> None:
+    if not result.diffs:
+        note("No differences.")
+    for each in result.diffs:
+        _text(each.patch or f"{each.path} was {each.kind}, with no lines to show\n")
+    if result.truncated:
+        note("Later files were left out: the reply was too large. Narrow it with --path.")
+
+
+def imported(report: ImportReport, *, as_json: bool) -> None:
+    if as_json:
+        item_output.as_json(report)
+        return
+    for each in report.refused:
+        note(f"refused {each.path}: {each.cause}")
+    print(
+        f"Wrote {counted(report.written, 'file')} in {counted(report.commits, 'commit')}; "
+        f"{report.unchanged:,} unchanged, {len(report.skipped):,} skipped, "
+        f"{len(report.refused):,} refused."
+    )
+    _redacted(report.redacted)
+
+
+def _text(text: str) -> None:
+    """Exact for a pipe or a file, whatever the locale."""
+    if sys.stdout.isatty():
+        print(safe(text), end="" if text.endswith("\n") else "\n")
+    else:
+        sys.stdout.buffer.write(text.encode())
+
+
+def _row(file: File) -> tuple[str, ...]:
+    return file.path, scope(file), f"{file.size:,}", moment(file.update_time)
+
+
+def _paths(paths: Sequence[str]) -> str:
+    more = len(paths) - _PATHS_NAMED
+    return ", ".join(paths[:_PATHS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _redacted(counts: Mapping[str, int]) -> None:
+    if counts:
+        print(line(f"Redacted {', '.join(f'{n:,} {entity}' for entity, n in counts.items())}."))

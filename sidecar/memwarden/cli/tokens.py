@@ -1,0 +1,144 @@
+"""`memwarden token`, and `memwarden git-credential`, which hands one to git."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from memwarden.cli import terminal
+
+# `memwarden token`.
+
+
+def _given(value: str | None) -> str | None:
+    # `--agent "$UNSET"` must not quietly become a user in person.
+    if value == "":
+        raise typer.BadParameter("must not be empty")
+    return value
+
+
+def token(
+    org: Annotated[str, typer.Option(help="The caller's organisation.", callback=_given)],
+    user: Annotated[
+        str | None,
+        typer.Option(help="The user; in person unless --agent is given.", callback=_given),
+    ] = None,
+    agent: Annotated[str | None, typer.Option(help="The calling agent.", callback=_given)] = None,
+    client: Annotated[
+        str | None, typer.Option(help="The org's client that is being served.", callback=_given)
+    ] = None,
+    instance: Annotated[
+        str | None, typer.Option(help="The running copy of the agent.", callback=_given)
+    ] = None,
+    team: Annotated[list[str] | None, typer.Option(help="A team; may be repeated.")] = None,
+    role: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="org-admin, team-admin:TEAM, staff, auditor or platform; may be repeated."
+        ),
+    ] = None,
+    subagent: Annotated[
+        bool, typer.Option("--subagent", help="A sub-agent, which only reads.")
+    ] = False,
+    ttl: Annotated[str, typer.Option(help="How long the token lasts, such as 30m or 7d.")] = "12h",
+    state_dir: Annotated[
+        Path | None,
+        typer.Option(envvar="MEMWARDEN_STATE_DIR", help="The state directory that `serve` uses."),
+    ] = None,
+) -> None:
+    """Print a token signed with the development key."""
+    from memwarden.core.principal import Principal
+    from memwarden.core.values import SECOND, parse_duration
+    from memwarden.identity.dev_key import mint
+
+    try:
+        seconds = parse_duration(ttl) / SECOND
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--ttl") from None
+    if not seconds:
+        raise typer.BadParameter("must be longer than zero", param_hint="--ttl")
+    principal = Principal(
+        org=org,
+        user=user or "",
+        agent=agent or "",
+        client=client or "",
+        instance=instance or "",
+        teams=tuple(team or ()),
+        roles=tuple(role or ()),
+        subagent=subagent,
+    )
+    try:
+        print(mint(state_dir.expanduser() if state_dir else _state_dir(), principal, seconds))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _state_dir() -> Path:
+    """The one that `serve` would choose in this environment."""
+    if os.environ.get("MEMWARDEN_CONFIG"):
+        from memwarden.config.config import load_config
+
+        return load_config(None, {}, os.environ).state_dir
+    from memwarden.config.files import default_state_dir
+
+    return default_state_dir(os.environ)
+
+
+# `memwarden git-credential`, a credential helper for git.
+
+_PORTS = {"http": 80, "https": 443}
+
+
+def git_credential(
+    url: Annotated[
+        str,
+        typer.Argument(
+            help="The sidecar's git listener, such as https://memory.example.com:8443. "
+            "No other scheme, host or port is given the token."
+        ),
+    ],
+    operation: Annotated[str, typer.Argument(help="Added by git: get, store or erase.")],
+) -> None:
+    """Give git the token in MEMWARDEN_TOKEN or MEMWARDEN_TOKEN_FILE, as its credential helper.
+
+    Set git's credential.helper to '!memwarden git-credential URL'.
+    """
+    if (trusted := _origin(url)) is None:
+        raise typer.BadParameter("must be like https://HOST:PORT", param_hint="URL")
+    # Only \n ends a line: a host with another line break in it must not pass for two keys.
+    lines = sys.stdin.buffer.read().decode(errors="replace").split("\n")
+    asked = dict(line.removesuffix("\r").partition("=")[::2] for line in lines)
+    host = asked.get("host", "")
+    if operation != "get" or not host.isprintable() or set(host) & set("/\\?#@"):
+        return
+    if _origin(f"{asked.get('protocol')}://{host}") != trusted:
+        return
+    token = os.environ.get("MEMWARDEN_TOKEN", "").strip() or _token_in_file()
+    if token and token.isprintable():
+        sys.stdout.buffer.write(f"username=token\npassword={token}\n".encode())
+    else:
+        terminal.note("error: set MEMWARDEN_TOKEN to a token, on one line, or MEMWARDEN_TOKEN_FILE")
+        sys.stdout.buffer.write(b"quit=true\n")  # or git would ask for a password
+
+
+def _token_in_file() -> str:
+    from memwarden.client.tokens import Tokens  # it brings gRPC, which is slow to import
+
+    try:
+        return Tokens(workload_token_file="").token()
+    except ValueError as error:
+        terminal.note(f"error: {error}")
+        return ""
+
+
+def _origin(url: str) -> tuple[str, str, int] | None:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in _PORTS and parts.hostname:
+            return parts.scheme, parts.hostname, parts.port or _PORTS[parts.scheme]
+    except ValueError:
+        pass
+    return None

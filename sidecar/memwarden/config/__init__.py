@@ -1,0 +1,1 @@
+"""The sidecar's configuration, and the files and secrets that it names."""

@@ -1,0 +1,1 @@
+"""Items, scopes, reach, errors and ports. Nothing here does I/O."""

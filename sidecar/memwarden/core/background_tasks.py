@@ -1,0 +1,30 @@
+"""Work that goes on beside the calls for as long as the sidecar runs."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from memwarden.core.errors import Refusal
+
+log = logging.getLogger(__name__)
+
+
+async def every(seconds: float, name: str, chore: Callable[[], Awaitable[None]]) -> None:
+    """A chore that fails is logged, and tried again at its next turn."""
+    while True:
+        await attempt(name, chore)
+        await asyncio.sleep(seconds)
+
+
+async def attempt(name: str, chore: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await chore()
+    except Refusal:
+        log.warning("%s must wait for the store", name)
+    except Exception as error:
+        log.error("%s failed: %s", name, type(error).__name__)
+
+
+async def stop(task: asyncio.Task[object]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

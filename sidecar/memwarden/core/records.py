@@ -1,0 +1,254 @@
+"""The port to a record store. It takes only what the gate issues: a Permit or a Change."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+from memwarden.core.analysis import Statistics
+from memwarden.core.decision import AuditRecord
+from memwarden.core.embedding import EmbeddingModel, Vectors
+from memwarden.core.filters import Filter
+from memwarden.core.items import Item
+from memwarden.core.memory import Memory
+from memwarden.core.principal import Context, Principal
+from memwarden.core.proof import GateProof
+from memwarden.core.scopes import Scope
+from memwarden.core.values import SECOND, Fields, Micros
+
+
+@dataclass(frozen=True, slots=True)
+class Permit:
+    """Leave for one call to use the store. Items that expire by `now` don't exist for it."""
+
+    principal: Principal
+    memory: Memory
+    context: Context
+    now: Micros
+    seal: GateProof
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A write that the gate admitted."""
+
+    item: Item
+    expected: int | None
+    """The version that the gate judged: 0 for a new item, or None when an earlier change of
+    the same commit wrote it."""
+    seal: GateProof
+    remove: bool = False
+    since: int | None = None
+    """A reading of the scope's clock. A card written to the scope after it is a conflict."""
+
+    @property
+    def writes_card(self) -> bool:
+        return self.item.is_card and not self.remove
+
+    def with_fingerprint(self, fingerprint: str) -> "Change":
+        return replace(self, item=replace(self.item, fingerprint=fingerprint))
+
+    def following(self) -> "Change":
+        return replace(self, expected=None)
+
+    def as_repeat_of(self, twin: Item) -> "Change | None":
+        """All that is left to do when `twin` already says the same: to outlive it, if anything."""
+        expiry = self.item.expire_time
+        if twin.expire_time is None or (expiry is not None and expiry <= twin.expire_time):
+            return None
+        return replace(self, item=replace(twin, expire_time=expiry), expected=twin.version)
+
+
+@dataclass(frozen=True, slots=True)
+class IndexEntry:
+    """What makes an item findable."""
+
+    terms: Mapping[str, int]
+    vectors: Vectors | None = None
+    """One row for each passage."""
+    model: EmbeddingModel | None = None
+    """Set wherever the Memory's type has vectors, so that `reembed` can find the item."""
+
+
+@dataclass(frozen=True, slots=True)
+class RequestReceipt:
+    """What a request id did, so that a retry does nothing more."""
+
+    id: str
+    digest: str
+    outcomes: Sequence[Fields]
+    expire_time: Micros
+
+
+@dataclass(frozen=True, slots=True)
+class PackHead:
+    """How far a knowledge repository's packs go: its ref. A purge starts a new epoch."""
+
+    epoch: str
+    packs: int
+    size: int
+    sealed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PackWrite:
+    scope: Scope
+    before: PackHead | None
+    """Anything else in the store is a conflict."""
+    after: PackHead | None
+    """None removes the repository. The packs of any other epoch go."""
+    data: bytes = b""
+
+
+@dataclass(frozen=True, slots=True)
+class Transaction:
+    changes: Sequence[tuple[Change, IndexEntry | None]]
+    """Applied in order. Without an Index, an item stays findable as it was."""
+    audit: Sequence[AuditRecord]
+    receipt: RequestReceipt | None = None
+    pack: PackWrite | None = None
+    """Only the home database takes one."""
+
+
+class WriteConflict(Exception):
+    """Another writer came between the gate's look and the commit. Nothing was written."""
+
+
+class Full(Exception):
+    """A commit would take a scope past `max_items`. Nothing was written."""
+
+    def __init__(self, scope: Scope, room: int) -> None:
+        super().__init__()
+        self.scope = scope
+        self.room = room
+        """How many of the commit's new items that scope had room for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Keywords:
+    """A query's terms, with their weights."""
+
+    weights: Mapping[str, float]
+    spell: Callable[[Scope, str], str] | None = None
+    """How a term is stored in a scope, where that isn't as it is."""
+    statistics: Statistics | None = None
+    """To score by, in place of those of all the scopes' items."""
+
+    def stored_in(self, scope: Scope) -> dict[str, str]:
+        """Each term as the scope stores it, with the term that it stands for."""
+        return {self.spell(scope, term) if self.spell else term: term for term in self.weights}
+
+
+@dataclass(frozen=True, slots=True)
+class Tombstone:
+    """What is left, for REMOVALS_KEPT, of an item that left a watched Memory in any way."""
+
+    id: str
+    version: int
+    """Of the removal itself: it takes a turn of the scope's clock, as a write does."""
+
+
+REMOVALS_KEPT: Micros = 25 * 3600 * SECOND
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Where a search leg looks, and how many matches it wants from each tier."""
+
+    scopes: Sequence[Scope]
+    depth: int
+    filter: Filter = field(default_factory=Filter)
+    notes: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
+    """What a store learns in one leg that saves it work in the other. A Probe serves one call."""
+
+
+class Match(NamedTuple):
+    item: Item
+    score: float
+
+
+class Holder(NamedTuple):
+    """An item that holds a term."""
+
+    item: Item
+    draw: float
+    """Above 0 and at most 1, and spread evenly. It doesn't depend on any item's text."""
+    length: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    statistics: Statistics
+    """Of all the scopes' items."""
+    holders: Mapping[str, Sequence[Holder]]
+    """For each term, the lowest draw first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of items in the order of their positions."""
+
+    scopes: Sequence[Scope]
+    filter: Filter = field(default_factory=Filter)
+    oldest_first: bool = False
+    after: tuple[Micros, str] | None = None
+    session_id: str | None = None
+
+
+class RecordStore(Protocol):
+    """Every method raises Unavailable when the store can't answer."""
+
+    async def get(self, permit: Permit, ids: Sequence[str]) -> list[Item]:
+        """Those of the Memory's items that exist. The caller checks their scopes."""
+
+    async def by_key(self, permit: Permit, keys: Sequence[tuple[Scope, str]]) -> list[Item]: ...
+
+    async def by_fingerprint(
+        self, permit: Permit, fingerprints: Sequence[tuple[Scope, str]]
+    ) -> list[Item]: ...
+
+    async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]: ...
+
+    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
+        """Each tier's best by BM25, best first within the tier."""
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        """Of each term's holders, as many as its weight: those with the lowest draws, if live."""
+
+    async def by_vector(
+        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
+    ) -> list[Match]:
+        """Each tier's best by cosine similarity, none below `floor`, best first within the tier.
+
+        Raises Incapable if the stored vectors are another model's.
+        """
+
+    async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None: ...
+
+    async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
+        """Writes all of it durably, or none. Returns each change's new version.
+
+        Raises Conflict if a version isn't as expected, or a key, fingerprint or receipt is taken.
+
+        If new items take a scope past the Memory's `max_items`, expired items go first. Then,
+        where the type evicts, the oldest by position go, but no more than the commit adds. Where
+        it doesn't, this raises Full. Whatever goes in these ways gets an audit record of its own.
+        """
+
+    async def count(self, permit: Permit) -> int:
+        """The Memory's live items in the caller's org and in the system tier."""
+
+    async def clock(self, permit: Permit, scope: Scope) -> int:
+        """The last version given out in a scope, or 0."""
+
+    async def changes(
+        self, permit: Permit, scope: Scope, after: int, limit: int
+    ) -> list[Item | Tombstone]:
+        """The first of a watched scope's items and removals with a later version, in order.
+
+        Expired items are among them until they're swept.
+        """
+
+
+class AuditSink(Protocol):
+    async def append_audit(self, records: Sequence[AuditRecord]) -> None:
+        """Durable on return. A record that is already there is left as it is."""

@@ -1,1 +1,0 @@
-"""Frozen types, ports and rules. Nothing here does I/O."""

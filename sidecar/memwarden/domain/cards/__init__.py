@@ -1,1 +1,0 @@
-"""Scenario cards: what they hold, how they are formed, and when two are one."""

@@ -1,1 +1,0 @@
-"""Knowledge files: their paths, their text, and the ports to their repositories."""

@@ -1,7 +1,0 @@
-"""Proof that a value comes from the gate. import-linter lets no other layer import this."""
-
-from enum import Enum
-
-
-class Seal(Enum):
-    GATE = "gate"

@@ -1,0 +1,1 @@
+"""Erasing a user, client, instance or run from every store."""

@@ -1,0 +1,92 @@
+"""Erases a user, client, instance or run from every store, and resumes after a crash or outage."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from memwarden.core import validation
+from memwarden.core.erasure import DataSubject, ErasureJobs, instance_for, subject_for
+from memwarden.core.errors import Invalid
+from memwarden.core.memory import Memory
+from memwarden.core.placement import Placement
+from memwarden.core.principal import Context, Principal
+from memwarden.erasure.run import LEASE, Erased, ErasureJob, ErasureRun
+from memwarden.gate.call import Call, DecisionBuilder
+from memwarden.gate.gate import Gate
+from memwarden.knowledge.tree import Knowledge
+from memwarden.memory.indexer import Rewriter
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class EraseRequest:
+    user: str = ""
+    client: str = ""
+    execution_id: str = ""
+    include_authored: bool = False
+    memory: str = ""
+    agent: str = ""
+    instance: str = ""
+
+    def subject(self, caller: Principal) -> DataSubject:
+        if not self.agent and not self.instance:
+            return subject_for(
+                caller,
+                user=self.user,
+                client=self.client,
+                execution_id=self.execution_id,
+                authored=self.include_authored,
+            )
+        for name in ("user", "execution_id", "include_authored"):
+            if getattr(self, name):
+                raise Invalid(name, "doesn't go with `agent` and `instance`")
+        return instance_for(caller, client=self.client, agent=self.agent, instance=self.instance)
+
+
+class Erase:
+    def __init__(
+        self,
+        gate: Gate,
+        placement: Placement,
+        journal: ErasureJobs,
+        rewriter: Rewriter,
+        knowledge: Knowledge,
+    ) -> None:
+        self._knowledge = knowledge
+        self._rewriter = rewriter
+        self._gate = gate
+        self._placement = placement
+        self._journal = journal
+
+    async def run(self, caller: Principal, order: EraseRequest, context: Context) -> Erased:
+        for name in ("user", "client", "memory", "agent", "instance"):
+            validation.check_text(name, getattr(order, name), validation.NAME_BYTES)
+        validation.check_id("execution_id", order.execution_id)
+        catalog = self._gate.catalog
+        named = catalog.find(order.memory, caller.org) if order.memory else None
+        async with self._gate.deciding(self._call(caller, context, named)) as docket:
+            subject = order.subject(caller)
+        subject = replace(subject, memory=named.id if named else None)
+        job = ErasureJob(docket.id, caller, context, subject, docket.call.now)
+        run = self._run(job, docket, resumed=False)
+        await run.admit(
+            [named] if named else [each.memory for each in catalog.all_declared(caller.org)]
+        )
+        return await run.carry_out()
+
+    async def resume(self) -> None:
+        """Goes on with every erasure that is due."""
+        now = self._gate.clock()
+        while due := await self._journal.take_due(now, self._gate.clock() + LEASE):
+            job = ErasureJob.restored(due[2])
+            docket = DecisionBuilder(self._call(job.caller, job.context, None))
+            run = self._run(job, docket, resumed=True)
+            if not any(store.pending for store in (await run.carry_out()).stores):
+                log.info("the erasure %s has finished", job.id)
+
+    def _run(self, job: ErasureJob, docket: DecisionBuilder, *, resumed: bool) -> ErasureRun:
+        means = self._gate, self._placement, self._journal, self._rewriter, self._knowledge
+        return ErasureRun(*means, job, docket, resumed=resumed)
+
+    def _call(self, caller: Principal, context: Context, named: Memory | None) -> Call:
+        return self._gate.call_on(caller, named or Memory("*", "*"), context, "erase")

@@ -1,0 +1,407 @@
+"""One go at an erasure: store by store, and batch by batch through the gate."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+from memwarden.core.decision import Decision, Denied, Reason
+from memwarden.core.erasure import DataSubject, Eraser, ErasureJobs, Remaining, RemainingCause
+from memwarden.core.errors import Forbidden, Incapable, Unavailable
+from memwarden.core.fairness import give_way
+from memwarden.core.items import Item
+from memwarden.core.memory import Memory, MemoryType, PolicyRef
+from memwarden.core.placement import ErasureTarget, Placement, PolicyMissing
+from memwarden.core.principal import Context, Principal
+from memwarden.core.records import Change, Transaction, WriteConflict
+from memwarden.core.scopes import Scope, Tier
+from memwarden.core.values import SECOND, Micros
+from memwarden.gate.call import Call, DecisionBuilder, permit_within
+from memwarden.gate.gate import Gate
+from memwarden.gate.maintenance import ErasureGate, remainder
+from memwarden.knowledge.erasure import is_section, part_in
+from memwarden.knowledge.repository import File, RepositorySnapshot
+from memwarden.knowledge.tree import Knowledge
+from memwarden.knowledge.versions import stored_item
+from memwarden.memory.indexer import Rewriter
+
+_BATCH = 100
+LEASE = 10 * SECOND
+"""An erasure that has shown no progress for so long is taken up by any sidecar."""
+_PASSES = 20
+_MOVES = 2
+"""A note can be published, and then promoted. Each move can take it past one pass."""
+_LISTED = 1000
+_HOME = "home"
+
+
+@dataclass(slots=True)
+class StoreTally:
+    name: str
+    erased: int = 0
+    retained: int = 0
+    pending: str = ""
+    remaining: list[Remaining] = field(default_factory=list)
+    """The first of them."""
+    remaining_count: int = 0
+
+    def count(self, remaining: Collection[Remaining]) -> None:
+        self.retained = sum(each.reason is RemainingCause.POLICY for each in remaining)
+        self.remaining, self.remaining_count = list(islice(remaining, _LISTED)), len(remaining)
+
+
+@dataclass(slots=True)
+class _StoreProgress:
+    """To one store."""
+
+    place: ErasureTarget
+    eraser: Eraser
+    tally: StoreTally
+    repositories: Collection[Scope] = ()
+    examined: set[tuple[str, int]] = field(default_factory=set)
+    """The ids and versions of items that need no second look."""
+    items_left: dict[str, Remaining] = field(default_factory=dict)
+    files_left: list[Remaining] = field(default_factory=list)
+
+    def leave(self, item: Item, cause: RemainingCause) -> None:
+        scope = item.scope
+        self.items_left[item.id] = Remaining(scope.memory, scope.tier, scope.owner, item.id, cause)
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    stores: list[StoreTally]
+    decision: Decision
+
+    @property
+    def complete(self) -> bool:
+        return not any(store.pending or store.retained or store.remaining for store in self.stores)
+
+
+@dataclass(slots=True)
+class ErasureJob:
+    """As the journal keeps it."""
+
+    id: str
+    caller: Principal
+    context: Context
+    subject: DataSubject
+    ordered: Micros
+    erased: dict[str, int] = field(default_factory=dict)
+    scrubbed: dict[str, bool] = field(default_factory=dict)
+    retained: dict[str, int] = field(default_factory=dict)
+    """For each store that is done, and isn't visited again."""
+    tallies: dict[str, StoreTally] = field(default_factory=dict)
+    """Of those stores, with what remains there."""
+    cleared_at: Micros | None = None
+    """When the home database was done, by the fastest clock. Indexes owe every removal to then."""
+
+    @staticmethod
+    def restored(kept: Any) -> "ErasureJob":
+        lists = {name: tuple(kept["caller"][name]) for name in ("teams", "roles")}
+        parts = {
+            "caller": Principal(**kept["caller"] | lists),
+            "context": Context(**kept["context"]),
+            "subject": DataSubject(**kept["subject"]),
+            "tallies": {
+                name: StoreTally(
+                    **each | {"remaining": [Remaining(**r) for r in each["remaining"]]}
+                )
+                for name, each in kept.get("tallies", {}).items()
+            },
+        }
+        return ErasureJob(**kept | parts)
+
+
+class ErasureRun:
+    def __init__(
+        self,
+        gate: Gate,
+        placement: Placement,
+        journal: ErasureJobs,
+        rewriter: Rewriter,
+        knowledge: Knowledge,
+        job: ErasureJob,
+        docket: DecisionBuilder,
+        *,
+        resumed: bool,
+    ) -> None:
+        self._gate = gate
+        self._placement = placement
+        self._journal = journal
+        self._rewriter = rewriter
+        self._knowledge = knowledge
+        self._job = job
+        self._docket = docket
+        self._resumed = resumed
+        self._saved_at: Micros = 0
+        self._erasing: ErasureGate = gate.erasing(job.subject)
+        self._denials: dict[tuple[str, tuple[PolicyRef, ...]], Denied | None] = {}
+
+    async def admit(self, memories: Sequence[Memory]) -> None:
+        """Refuses the call if every Memory's policies do."""
+        denials = [await self._denial(memory) for memory in memories]
+        if denials and denials[0] and all(denials):
+            raise denials[0]
+
+    async def carry_out(self) -> Erased:
+        job, docket, subject = self._job, self._docket, self._job.subject
+        before = dict(job.erased)
+        await self._save()
+        await self._placement.refresh()
+        tallies = []
+        for place in self._placement.places(subject.org, subject.memory):
+            tally = job.tallies.get(place.name) or StoreTally(
+                place.name, job.erased.get(place.name, 0)
+            )
+            tallies.append(tally)
+            if place.name in job.retained:
+                tally.retained = job.retained[place.name]
+                continue
+            if place.eraser is None:
+                tally.pending = place.problem
+                continue
+            visit = _StoreProgress(place, place.eraser, tally)
+            try:
+                await self._clear(visit)
+            except (Unavailable, Incapable) as refusal:
+                tally.pending = refusal.message
+        tallies += await self._indexes()
+        finished = not any(tally.pending for tally in tallies)
+        if finished or not self._resumed or job.erased != before:
+            docket.note("erasure", {"id": job.id, **asdict(subject)})
+            docket.notes["stores"] = [asdict(tally) for tally in tallies]
+            await self._erasing.record(docket)
+        if finished:
+            await self._journal.strike(subject.org, job.id)
+        return Erased(tallies, docket.decision())
+
+    async def _indexes(self) -> list[StoreTally]:
+        job, subject = self._job, self._job.subject
+        try:
+            until = job.cleared_at or await self._latest()
+            purges = await self._placement.purges(subject.org, subject.memory, until)
+        except (Unavailable, Incapable) as refusal:
+            return [StoreTally("vector indexes", pending=refusal.message)]
+        return [StoreTally(name, pending=problem) for name, problem in purges.items()]
+
+    async def _latest(self) -> Micros:
+        subject = self._job.subject
+        removed = await self._placement.last_removal(subject.org, subject.memory)
+        return max(removed, self._gate.clock())
+
+    async def _save(self) -> None:
+        job, self._saved_at = self._job, self._gate.clock()
+        await self._journal.note(job.subject.org, job.id, asdict(job), self._saved_at + LEASE)
+
+    async def _clear(self, visit: _StoreProgress) -> None:
+        job, tally = self._job, visit.tally
+        visit.repositories = set(await self._repositories(visit))
+        await self._clear_items(visit)
+        for scope in await self._repositories(visit):
+            await self._clear_repository(visit, scope)
+        tally.count([*visit.items_left.values(), *visit.files_left])
+        # Scrubbing can be costly. Even with nothing left to erase, a user or a client gets it
+        # once, for what they deleted earlier; a run, or what else any agent can name, doesn't.
+        is_routine = job.subject.execution_id is not None or not job.caller.in_person
+        if not job.scrubbed.get(tally.name, is_routine):
+            await visit.eraser.scrub(self._erasing.warrant)
+            job.scrubbed[tally.name] = True
+        if not tally.pending:
+            if tally.name == _HOME:
+                job.cleared_at = await self._latest()
+            # A copy, or a failure to save would leave a store that is done pending for ever.
+            job.retained[tally.name], job.tallies[tally.name] = tally.retained, replace(tally)
+        await self._save()
+
+    async def _clear_items(self, visit: _StoreProgress) -> None:
+        """A pass sees no one moment of the store, so they go on until one finds nothing."""
+        subject = self._job.subject
+        for number in range(_PASSES):
+            erased, raced = visit.tally.erased, False
+            async for items in visit.eraser.items_of(self._erasing.warrant, _BATCH):
+                fresh = [each for each in items if (each.id, each.version) not in visit.examined]
+                try:
+                    await self._clear_some(visit, list(filter(self._predates_order, fresh)))
+                except WriteConflict:  # an item changed after it was judged
+                    raced = True
+                await self._renew()
+            is_settled = visit.tally.erased == erased or subject.execution_id is not None
+            if is_settled and not raced and (number >= _MOVES or not subject.authored):
+                return
+        visit.tally.pending = "other writers keep changing the items"
+
+    def _predates_order(self, item: Item) -> bool:
+        """A resumed erasure spares what was made since, unless it's made of earlier items."""
+        job = self._job
+        sources = (each.create_time for each in item.sources if job.subject.wrote(each.author))
+        return not self._resumed or min([item.create_time, *sources]) <= job.ordered
+
+    def _is_rewritten(self, item: Item) -> bool:
+        """Whether the subject has replaced their shared note since. It may hold the old text."""
+        job, subject = self._job, self._job.subject
+        is_note = not (subject.owns(item.scope) or item.is_card or item.sources)
+        is_later = self._resumed and item.update_time > job.ordered
+        return is_note and is_later and subject.wrote(item.editor)
+
+    async def _clear_some(self, visit: _StoreProgress, items: list[Item]) -> None:
+        """They are of one scope. A Memory that can't judge them leaves the others to go on."""
+        if not items:
+            return
+        job, tally, scope = self._job, visit.tally, items[0].scope
+        try:
+            docket = DecisionBuilder(
+                self._call(self._placement.governing(visit.place, scope.memory))
+            )
+            if not self._covers(docket.call, items[0]):
+                return
+            opened = await self._placement.opened(items)
+            if docket.call.memory.type is MemoryType.KNOWLEDGE or scope in visit.repositories:
+                opened = [each for each in opened if not is_section(each)]  # they follow files
+            due = [each for each in opened if self._is_due(visit, each)]
+            changes = await self._judged(docket, scope, due) if due else []
+        except Incapable as refusal:
+            tally.pending = refusal.message
+            for item in items if isinstance(refusal, PolicyMissing) else ():
+                visit.leave(item, RemainingCause.POLICY)
+            return
+        admitted = {change.item.id for change in changes}
+        for item in (each for each in due if each.id not in admitted):
+            visit.leave(item, RemainingCause.POLICY)
+        visit.examined.update((each.id, each.version) for each in items if each.id not in admitted)
+        if changes:
+            await self._begin(docket, tally)
+            if all(change.remove for change in changes):
+                commit = Transaction([(change, None) for change in changes], [docket.record()])
+                await visit.eraser.remove(self._erasing.warrant, docket.call.now, commit)
+            else:
+                await self._rewriter.commit(docket.call, changes, docket.record())
+            job.erased[tally.name] = tally.erased = tally.erased + len(changes)
+
+    def _is_due(self, visit: _StoreProgress, item: Item) -> bool:
+        """Whether something can be taken out of it. One that has to stay as it is gets listed."""
+        subject = self._job.subject
+        visit.items_left.pop(item.id, None)
+        if self._is_rewritten(item):
+            visit.leave(item, RemainingCause.REWRITTEN)
+        elif remainder(subject, item) != item:
+            return True
+        elif subject.edited(item):
+            visit.leave(item, RemainingCause.SHARED)
+        return False
+
+    async def _repositories(self, visit: _StoreProgress) -> list[Scope]:
+        if visit.tally.name != _HOME or not self._job.subject.may_have_files:
+            return []
+        return await self._knowledge.library.scopes(self._erasing.warrant)
+
+    async def _clear_repository(self, visit: _StoreProgress, scope: Scope) -> None:
+        try:
+            for _ in range(_PASSES):
+                with contextlib.suppress(WriteConflict):  # a commit came after it was judged
+                    return await self._try_repository(visit, scope)
+            visit.tally.pending = "other writers keep changing the files"
+        except (Incapable, Unavailable) as refusal:  # the others can still go
+            visit.tally.pending = refusal.message
+
+    async def _try_repository(self, visit: _StoreProgress, scope: Scope) -> None:
+        job, tally = self._job, visit.tally
+        docket = DecisionBuilder(self._call(self._placement.governing(visit.place, scope.memory)))
+        until = job.ordered if self._resumed else None
+        part = await part_in(self._knowledge, docket.call, job.subject, scope, until)
+        held = {
+            place
+            for place, versions in enumerate(part.groups)
+            if await self._is_held(docket, part.snapshot, versions)
+        }
+        plan = await asyncio.to_thread(part.plan, held)
+        if plan.update or plan.removes:
+            docket.items = list(dict.fromkeys(docket.items))
+            await self._begin(docket, tally)
+            permit = permit_within(docket.call, scope)
+            await plan.commit(self._knowledge, permit, part.snapshot, docket.record())
+            job.erased[tally.name] = tally.erased = tally.erased + plan.erased
+        visit.files_left += plan.remaining
+        await self._renew()
+
+    async def _is_held(
+        self, docket: DecisionBuilder, snapshot: RepositorySnapshot, versions: Sequence[File]
+    ) -> bool:
+        if barred := await self._barred(docket.call, snapshot.scope):
+            self._note_kept(docket, barred)
+            return True
+        admitted = 0
+        for start in range(0, len(versions), _BATCH):
+            items = [stored_item(snapshot, each) for each in versions[start : start + _BATCH]]
+            admitted += len(await self._judged(docket, snapshot.scope, items))
+            await self._renew()
+        return admitted < len(versions)
+
+    async def _renew(self) -> None:
+        """Keeps the lease during long work."""
+        if self._gate.clock() > self._saved_at + LEASE // 4:
+            await self._save()
+
+    async def _begin(self, docket: DecisionBuilder, tally: StoreTally) -> None:
+        """Before a removal, so that a crash after it still leaves the store to be scrubbed."""
+        docket.note("erasure", {"id": self._job.id})
+        self._job.scrubbed[tally.name] = False
+        await self._save()
+
+    async def _judged(
+        self, docket: DecisionBuilder, scope: Scope, items: list[Item]
+    ) -> list[Change]:
+        """For those that nobody keeps."""
+        if barred := await self._barred(docket.call, scope):
+            self._note_kept(docket, barred)
+            return []
+        changes = []
+        for item in items:
+            await give_way()
+            if isinstance(outcome := await self._erasing.admit(docket, item), Change):
+                changes.append(outcome)
+            else:
+                self._note_kept(docket, outcome)
+        return changes
+
+    def _note_kept(self, docket: DecisionBuilder, reasons: Sequence[Reason]) -> None:
+        for each in (docket, self._docket):
+            each.reasons = list(dict.fromkeys([*each.reasons, *reasons]))
+
+    async def _barred(self, call: Call, scope: Scope) -> list[Reason]:
+        """Who keeps a whole scope. A copy erases itself only where it may delete."""
+        if denial := await self._denial(call.memory):
+            return list(denial.decision.reasons)
+        if self._job.subject.instance is not None and not call.principal.in_person:
+            try:
+                call.reach.check_write(scope, None)
+            except Forbidden as refusal:
+                return [Reason("memwarden", refusal.reason.lower(), refusal.message)]
+        return []
+
+    async def _denial(self, memory: Memory) -> Denied | None:
+        key = memory.id, memory.policies  # in another store, it may have had others
+        if key not in self._denials:
+            try:
+                async with self._gate.deciding(self._call(memory)) as docket:
+                    await self._erasing.admit_request(docket)
+                self._denials[key] = None
+            except Denied as denial:
+                self._denials[key] = denial
+        return self._denials[key]
+
+    def _covers(self, call: Call, item: Item) -> bool:
+        """Anyone but an admin clears a run only where they could delete its items one by one."""
+        subject = self._job.subject
+        if subject.execution_id is None or subject.user is None:
+            return True
+        reach = replace(call.reach, context=Context(subject.execution_id))
+        try:
+            return reach.target(Tier.EXECUTION, "") == item.scope
+        except (Forbidden, Incapable):
+            return False
+
+    def _call(self, memory: Memory) -> Call:
+        return self._gate.call_on(self._job.caller, memory, self._job.context, "erase")

@@ -1,0 +1,156 @@
+"""The gate as a dry run meets it: at a chosen time, overheard, and with no audit record."""
+
+import copy
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import orjson
+
+from memwarden.core.decision import Reason, Verdict
+from memwarden.core.errors import Incapable, Invalid, Refusal
+from memwarden.core.items import Author, Item, Origin
+from memwarden.core.memory import Memory, PiiHandling, PolicyRef
+from memwarden.core.pii import PLACEHOLDER, PSEUDONYM
+from memwarden.core.policy import Answer, NoAnswer
+from memwarden.core.principal import Context, Principal
+from memwarden.core.scopes import Scope, Tier
+from memwarden.core.values import Fields, Json, Micros
+from memwarden.gate.breaker import Breaker
+from memwarden.gate.call import Call, DecisionBuilder
+from memwarden.gate.chain import Chain
+from memwarden.gate.gate import Gate
+from memwarden.gate.guardian import Allow, Deny, Review, Ruling
+
+_EFFECTS = ("deny", "drop", "redact", "patch")
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyAnswer:
+    policy: PolicyRef
+    effects: Fields
+    """Those of its four sets that have members."""
+    failure: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class TracedEvaluation:
+    document: Fields
+    answers: Sequence[PolicyAnswer]
+
+
+@dataclass(frozen=True, slots=True)
+class GuardianAnswer:
+    verdict: Verdict | None
+    """None if it failed."""
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class _PolicyQuery:
+    document: Fields
+    answers: Mapping[str, Answer | NoAnswer]
+
+
+@dataclass(frozen=True, slots=True)
+class _Ruled:
+    name: str
+    review: Review
+    answer: Ruling | str
+
+
+class DryRunGate(Gate):
+    """For one hypothetical call. It shares the real gate's policies, scanner and guardians."""
+
+    def __init__(self, gate: Gate, now: Micros) -> None:
+        vars(self).update(vars(gate))
+        self.clock = lambda: now
+        # A failure on a made-up call mustn't cut a guardian off from the real ones.
+        steps = self.steps = copy.copy(self.steps)
+        links = [replace(e, breaker=Breaker(e.name, sys.maxsize, 0)) for e in steps.chain.links]
+        steps.chain = Chain(links, steps.pii, steps.editor)
+        self._heard: list[_PolicyQuery | _Ruled] = []
+        self.refused: list[DecisionBuilder] = []
+
+    def call_on(self, caller: Principal, memory: Memory, context: Context, operation: str) -> Call:
+        return replace(super().call_on(caller, memory, context, operation), witness=self)
+
+    async def record_refusals(self, refused: Sequence[tuple[DecisionBuilder, Refusal]]) -> None:
+        self.refused += (docket for docket, _ in refused)
+
+    def policies(self, document: Fields, answers: Mapping[str, Answer | NoAnswer]) -> None:
+        self._heard.append(_PolicyQuery(document, answers))
+
+    def guardian(self, name: str, review: Review, answer: Ruling | str) -> None:
+        last = self._heard[-1] if self._heard else None
+        if isinstance(last, _Ruled) and last.review is review:
+            self._heard.pop()  # its answer turned out to be unusable
+        self._heard.append(_Ruled(name, review, answer))
+
+    async def as_stored(self, call: Call, item: Item, prefix: str) -> Item:
+        """An item that was only described, as the PII guardian would have left it on a write."""
+        pii = self.steps.pii
+        await pii.refuse_in_names(call, prefix, item.key, item.fields)
+        text = item.content + orjson.dumps(item.fields).decode()
+        marked = {match[1] for each in (PLACEHOLDER, PSEUDONYM) for match in each.finditer(text)}
+        item = replace(item, pii=tuple(sorted(marked & pii.known_entities)))
+        return (await pii.clean_item(call, item, frozenset()))[0]
+
+    async def transcript(self, call: Call) -> list[TracedEvaluation | GuardianAnswer]:
+        """What was said, with PII redacted whatever the Memory allows, as in any message."""
+        answers = (
+            a for h in self._heard if isinstance(h, _PolicyQuery) for a in h.answers.values()
+        )
+        named = {e for a in answers if isinstance(a, Answer) for e in a.redact if type(e) is str}
+        also = (self.steps.pii.known_entities & named) | (call.memory.pii_entities or frozenset())
+        strict = replace(call.memory, pii_handling=PiiHandling.REDACT, pii_entities=None)
+        call = replace(call, memory=strict)
+        steps: list[TracedEvaluation | GuardianAnswer] = []
+        for heard in self._heard:
+            if isinstance(heard, _Ruled):
+                steps.append(await self._ruling(call, heard, also))
+                continue
+            said = [await self._answer(call, each, heard, also) for each in call.policies]
+            steps.append(TracedEvaluation(heard.document, said))
+        return steps
+
+    async def _answer(
+        self, call: Call, policy: PolicyRef, asked: _PolicyQuery, also: frozenset[str]
+    ) -> PolicyAnswer:
+        answer = asked.answers.get(policy.package, NoAnswer("it's not loaded"))
+        if isinstance(answer, NoAnswer):
+            return PolicyAnswer(policy, {}, answer.cause)
+        sets = {name: members for name in _EFFECTS if (members := getattr(answer, name))}
+        try:
+            effects = {name: sorted(members, key=_order) for name, members in sets.items()}
+            await self.steps.pii.refuse_in_names(call, "", "", effects, also)
+            clean, _ = await self.steps.pii.clean_item(call, _holding(effects), also)
+        except Invalid:
+            return PolicyAnswer(policy, {}, "its answer has PII in a field's name")
+        except Incapable:
+            return PolicyAnswer(policy, {}, "its answer can't be scanned for the PII that it names")
+        except orjson.JSONEncodeError:
+            return PolicyAnswer(policy, {}, "its answer is too deep, or has too long a number")
+        return PolicyAnswer(policy, clean.fields)
+
+    async def _ruling(self, call: Call, ruled: _Ruled, also: frozenset[str]) -> GuardianAnswer:
+        name, answer = ruled.name, ruled.answer
+        if isinstance(answer, str):
+            return GuardianAnswer(None, Reason(name, "", answer))
+        if isinstance(answer, Allow):
+            return GuardianAnswer(Verdict.ALLOW, Reason(name, ""))
+        said = Reason(name, answer.code, answer.message)
+        [reason] = await self.steps.pii.clean_reasons(call, [said], also)
+        return GuardianAnswer(Verdict.DENY if isinstance(answer, Deny) else Verdict.MODIFY, reason)
+
+
+def _order(member: Json) -> tuple[float, bytes]:
+    """The engines give a set's members in different orders."""
+    number = member if isinstance(member, int | float) else 0
+    return (number, orjson.dumps(member, option=orjson.OPT_SORT_KEYS))
+
+
+def _holding(fields: Fields) -> Item:
+    """The PII guardian reads nested values, with their names as context, only in an item."""
+    scope = Scope("", "", Tier.SYSTEM)
+    return Item("", scope, "", "", fields, Origin.EXTERNAL, Author(), (), 0, 0, 0, None, "")

@@ -1,0 +1,187 @@
+"""The gate's side of erasures and policy scans. Policies see each item; the caller sees none."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from memwarden.cards.credit import rewritten, without
+from memwarden.core.decision import Reason
+from memwarden.core.erasure import DataSubject, ErasurePermit
+from memwarden.core.errors import Invalid, Unavailable
+from memwarden.core.items import Item, earliest
+from memwarden.core.memory import Memory, MemoryType, PolicyRef
+from memwarden.core.principal import Context, Principal
+from memwarden.core.proof import GateProof
+from memwarden.core.records import Change, Permit
+from memwarden.core.scopes import Tier
+from memwarden.core.values import Micros
+from memwarden.gate.call import Call, DecisionBuilder
+from memwarden.gate.edits import GatedItem
+from memwarden.gate.policy_input import ReadRequest, for_read, for_write
+from memwarden.gate.rego import Effects, EvaluationTarget
+from memwarden.gate.steps import Steps
+
+# The gate's side of an erasure. Policies see each item, and the caller sees none.
+
+
+def remainder(subject: DataSubject, item: Item) -> Item | None:
+    """What is to be left of an item that the subject `concerns`."""
+    return None if subject.owns(item.scope) else without(item, subject.wrote)
+
+
+class ErasureGate:
+    def __init__(self, steps: Steps, subject: DataSubject) -> None:
+        self._steps = steps
+        self.warrant = ErasurePermit(subject, GateProof.GATE)
+
+    async def admit_request(self, docket: DecisionBuilder) -> None:
+        """For one Memory, before any of its items is looked at."""
+        asked = for_write(docket.call, None, None)
+        await self._steps.rego.enforce(docket.call, docket, asked, EvaluationTarget.REQUEST, ())
+
+    async def admit(self, docket: DecisionBuilder, item: Item) -> Change | list[Reason]:
+        """Its removal; or who keeps it, without their messages, which can quote it.
+
+        From an item that others have a part in, only the subject's part is removed.
+        """
+        call, rego = docket.call, self._steps.rego
+        seen = (await self._steps.editor.stored(call, item)).item
+        asked = for_write(call, seen, seen)
+        said = await rego.consult(call, docket, asked, EvaluationTarget.REQUEST, ())
+        if said.denials:
+            docket.note("retained", item.id)
+            return [Reason(each.source, each.code) for each in await rego.reasons(call, said)]
+        docket.items.append(item.id)
+        rest = remainder(self.warrant.subject, item) if item.live_at(call.now) else None
+        return Change(rest or item, item.version, GateProof.GATE, remove=rest is None)
+
+    async def record(self, docket: DecisionBuilder) -> None:
+        await self._steps.audit.record_read(docket.record())
+        await self._steps.audit.flush()
+
+
+# The gate's side of an operator's scan. A candidate policy sees each item, and nobody else.
+
+
+class ScanEffect(StrEnum):
+    DENY = "deny"
+    REDACT = "redact"
+    PATCH = "patch"
+    DROP = "drop"
+    FAIL = "fail"
+
+
+@dataclass(frozen=True, slots=True)
+class ScanFinding:
+    """The gravest thing that the candidate does to an item."""
+
+    effect: ScanEffect
+    codes: tuple[str, ...] = ()
+    """A denial's codes, or the entities redacted."""
+    remedy: Change | None = None
+
+
+def as_its_editor(item: Item) -> tuple[Principal, Context]:
+    """As much as an item tells of who last wrote it. Their roles and claims aren't kept."""
+    author, scope = item.editor, item.scope
+    principal = Principal(
+        author.org,
+        author.user,
+        author.agent,
+        author.client,
+        instance=scope.name if scope.tier is Tier.INSTANCE else "",
+        teams=(scope.name,) if scope.tier is Tier.TEAM else (),
+    )
+    return principal, Context(scope.name if scope.tier is Tier.EXECUTION else "", item.session_id)
+
+
+class ScanGate:
+    def __init__(self, steps: Steps, candidate: PolicyRef) -> None:
+        self._steps = steps
+        self.candidate = candidate
+
+    def warrant(self, org: str, memory: Memory) -> ErasurePermit:
+        return ErasurePermit(DataSubject(org, memory=memory.id), GateProof.GATE)
+
+    def permit(self, memory: Memory, now: Micros, org: str) -> Permit:
+        """For counting an org's items."""
+        return Permit(Principal(org), memory, Context(), now, GateProof.GATE)
+
+    async def examine(self, call: Call, item: Item) -> ScanFinding | None:
+        """Had the candidate been in force when the item was last written, and read back."""
+        operation = "write_files" if call.memory.type is MemoryType.KNOWLEDGE else "store"
+        call = replace(call, operation=operation, now=item.update_time, policies=(self.candidate,))
+        try:
+            return await self._as_written(call, item) or await self._as_read(call, item)
+        except Unavailable as failure:
+            if failure.reason != "POLICY_UNAVAILABLE":
+                raise
+            return ScanFinding(ScanEffect.FAIL)
+
+    async def objectors(self, call: Call, item: Item, remedy: Change) -> tuple[str, ...]:
+        """The policies that deny the remedy, as a legal hold does."""
+        others = tuple(each for each in call.policies if each.package != self.candidate.package)
+        call = replace(call, operation="delete" if remedy.remove else "update")
+        seen = (await self._steps.editor.stored(call, item)).item
+
+        async def denials(policies: tuple[PolicyRef, ...], existing: Item | None) -> list[Reason]:
+            asking = replace(call, policies=policies)
+            asked = for_write(asking, seen if remedy.remove else remedy.item, existing)
+            rego, subject = self._steps.rego, EvaluationTarget.REQUEST
+            return list(
+                (await rego.consult(asking, DecisionBuilder(asking), asked, subject, ())).denials
+            )
+
+        # The candidate dislikes the item, so only what it says because of `existing` counts.
+        anyway = await denials((self.candidate,), None)
+        said = await denials((*others, self.candidate), seen)
+        return tuple(dict.fromkeys(reason.source for reason in said if reason not in anyway))
+
+    async def _as_written(self, call: Call, item: Item) -> ScanFinding | None:
+        removal = Change(item, item.version, GateProof.GATE, remove=True)
+        passing, said = await self._judged(call, item)
+        if said.denials:
+            codes = {reason.code for reason in await self._steps.rego.reasons(call, said)}
+            return ScanFinding(ScanEffect.DENY, tuple(sorted(codes)), removal)
+        if said.redact:
+            try:
+                await self._steps.pii.refuse_in_names(
+                    call, "", item.key, item.fields, frozenset(said.redact)
+                )
+            except Invalid:
+                return ScanFinding(ScanEffect.DENY, ("pii_in_name",), removal)
+        patched = await self._edit(call, passing, said)
+        entities = tuple(sorted({each.entity for each in passing.redactions} & said.redact.keys()))
+        if not patched and not entities:
+            return None
+        remedy: Change | None = Change(
+            replace(rewritten(item, passing.item), fingerprint=""), item.version, GateProof.GATE
+        )
+        # Whether a patch was applied at the write can't be told, and nothing is patched twice.
+        if patched and await self._edit(call, *await self._judged(call, passing.item)):
+            remedy = None
+        return ScanFinding(ScanEffect.PATCH if patched else ScanEffect.REDACT, entities, remedy)
+
+    async def _judged(self, call: Call, item: Item) -> tuple[GatedItem, Effects]:
+        passing = GatedItem(item, item)
+        await self._steps.editor.scan(call, passing)
+        asked = for_write(call, passing.item, None)
+        return passing, await self._steps.rego.consult(
+            call, DecisionBuilder(call), asked, EvaluationTarget.ITEM, [item]
+        )
+
+    async def _edit(self, call: Call, passing: GatedItem, said: Effects) -> bool:
+        """Says whether a patch changed anything."""
+        patch, before = said.patches.get(0), passing.item.expire_time
+        await self._steps.editor.apply(call, passing, patch, said.redact)
+        if patch and patch.ttl is not None:
+            passing.item = replace(passing.item, expire_time=earliest(before, call.now + patch.ttl))
+        return passing.rewritten or passing.item.expire_time != before
+
+    async def _as_read(self, call: Call, item: Item) -> ScanFinding | None:
+        call = call.as_get()
+        seen = (await self._steps.editor.stored(call, item)).item
+        asked = for_read(call, ReadRequest(), [seen])
+        said = await self._steps.rego.consult(
+            call, DecisionBuilder(call), asked, EvaluationTarget.RESULTS, [item]
+        )
+        return ScanFinding(ScanEffect.DROP) if said.drops else None

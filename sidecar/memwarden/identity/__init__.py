@@ -1,0 +1,1 @@
+"""From tokens and workload ids to a principal."""

@@ -1,0 +1,1 @@
+"""Embedding, reranking and chat models. Each module loads only its own libraries."""

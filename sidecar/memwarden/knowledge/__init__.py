@@ -1,0 +1,1 @@
+"""Knowledge files: their use cases, and the git repositories that hold them."""

@@ -1,0 +1,1 @@
+"""Git repositories, kept as packs in the home database and served over HTTP."""

@@ -1,0 +1,212 @@
+"""The repositories in the home database, behind a cache that can be lost at any time."""
+
+import asyncio
+import hmac
+import os
+import zlib
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from uuid import uuid4
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from memwarden.core.erasure import ErasurePermit
+from memwarden.core.errors import Exhausted, Incapable, Unavailable
+from memwarden.core.keys import Keyring, derived
+from memwarden.core.records import PackHead, PackWrite, Permit, RecordStore, Transaction
+from memwarden.core.scopes import Scope
+from memwarden.knowledge.git.packs import Bundle
+from memwarden.knowledge.git.repository import Advance, Repository
+from memwarden.knowledge.repository import GitPacks, RepositorySnapshot, RepositoryUpdate
+
+FILES = 10_000
+_NONCE_BYTES = 12
+_INLINE_BYTES = 8192
+_RACES = 8
+# Besides their packs' bytes, as Python objects.
+_REPOSITORY_BYTES, _OBJECT_BYTES, _DIFFERENCE_BYTES = 2000, 400, 600
+
+
+class GitRepositories:
+    def __init__(
+        self,
+        store: GitPacks,
+        records: RecordStore,
+        keyring: Keyring,
+        *,
+        repository_bytes: int,
+        cache_bytes: int,
+    ) -> None:
+        self._store = store
+        self._records = records
+        self._keyring = keyring
+        self._most = repository_bytes
+        self._room = cache_bytes
+        self._cache: OrderedDict[Scope, Repository] = OrderedDict()
+        self._era = ""
+
+    async def heads(self, permit: Permit, scopes: Sequence[Scope]) -> list[str]:
+        shelved = await self._shelved(permit, scopes)
+        return [f"{self._era} {each.epoch} {each.packs}" if each else "" for each in shelved]
+
+    async def open(self, permit: Permit, scopes: Sequence[Scope]) -> list[RepositorySnapshot]:
+        shelved = await self._shelved(permit, scopes)
+        return [await self._current(permit, *each) for each in zip(scopes, shelved, strict=True)]
+
+    async def clients(self, permit: Permit) -> list[Scope]:
+        return await self._store.clients(permit)
+
+    async def advance(
+        self,
+        permit: Permit,
+        update: RepositoryUpdate,
+        pii: Mapping[str, tuple[str, ...]],
+        commit: Transaction,
+    ) -> None:
+        assert isinstance(update, Advance)
+        before = update.before
+        bundle = update.bundle.with_pii(pii)
+        start = before.emptied() if update.rewrites or not before.head else before
+        if start is not before:
+            bundle = replace(bundle, purged=bundle.purged | before.purged)
+        data = await asyncio.to_thread(bundle.encoded)
+        if bundle.head:
+            last = start.shelved or PackHead(uuid4().hex, 0, 0, permit.memory.encrypted)
+            after = replace(last, packs=last.packs + 1, size=last.size + len(data))
+            self._check_room(update, after)
+        else:
+            # Only the ids of purged commits are left. They have no size and aren't sealed, so
+            # that the Memory's encryption can be changed as if it held nothing.
+            after = PackHead(uuid4().hex, 1, 0, sealed=False)
+        if after.sealed:
+            key, nonce = await self._key(permit, before.scope), os.urandom(_NONCE_BYTES)
+            data = nonce + AESGCM(key).encrypt(nonce, data, f"{after.epoch} {after.packs}".encode())
+        write = PackWrite(before.scope, before.shelved, after, data)
+        await self._records.commit(permit, replace(commit, pack=write))
+        self._remember(start.extended([bundle], after))
+
+    async def scopes(self, warrant: ErasurePermit) -> list[Scope]:
+        subject = warrant.subject
+        orgs = [subject.org, ""] if subject.authored else [subject.org]
+        return [s for org in orgs for s in await self._store.scopes(org) if subject.concerns(s)]
+
+    async def remove(
+        self, permit: Permit, snapshot: RepositorySnapshot, commit: Transaction
+    ) -> None:
+        assert isinstance(snapshot, Repository)
+        write = PackWrite(snapshot.scope, snapshot.shelved, None)
+        await self._records.commit(permit, replace(commit, pack=write))
+        self._forget(snapshot.scope)
+
+    async def tend(self) -> None:
+        """Forgets what was purged or erased through another sidecar, though nobody asks for it."""
+        if cached := list(self._cache.values()):
+            epochs = await self._store.epochs([each.scope for each in cached])
+            for each in cached:
+                if each.shelved and each.shelved.epoch not in epochs:
+                    self._forget(each.scope)
+
+    async def _shelved(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
+        shelved = await self._store.shelved(permit, scopes)
+        if self._store.era != self._era:
+            self._era = self._store.era
+            for scope in list(self._cache):
+                self._forget(scope)
+        return shelved
+
+    def _check_room(self, update: Advance, after: PackHead) -> None:
+        """What only deletes is let through, so that a full repository can be put right."""
+        adds = any(d.after for each in update.revisions for d in each.differences)
+        # Commits that delete nothing would let a repository grow for ever by their messages.
+        if not adds and len(update.revisions) <= len(update.before.files) - len(update.after.files):
+            return
+        for count, limit, unit in (
+            (after.size, self._most, "bytes with its history; purge what it no longer needs"),
+            (len(update.after.files), FILES, "files"),
+        ):
+            if count > limit:
+                message = f"the repository would be over the limit of {limit} {unit}"
+                raise Exhausted(message, reason="REPOSITORY_FULL", metadata={"limit": str(limit)})
+
+    async def _current(self, permit: Permit, scope: Scope, shelved: PackHead | None) -> Repository:
+        key = await self._key(permit, scope)
+        empty = Repository(scope, hmac.digest(key or scope.id.bytes, b"ids", "sha256"))
+        for _ in range(_RACES):
+            if shelved is None:
+                self._forget(scope)
+                return empty
+            if shelved.size and shelved.sealed != bool(key):
+                raise Incapable(
+                    "spec.privacy.encryption of the Memory `knowledge` was changed while it holds "
+                    "files; change it back",
+                    reason="UNDECRYPTABLE",
+                )
+            cached = self._cache.get(scope, empty)
+            cached = cached if cached.id_key == empty.id_key else empty
+            had = (
+                cached.shelved.packs
+                if cached.shelved and cached.shelved.epoch == shelved.epoch
+                else 0
+            )
+            # A cache that is ahead was filled after the store was asked, unless it was restored.
+            if had == shelved.packs and cached.shelved == shelved:
+                self._cache.move_to_end(scope)
+                return cached
+            start = cached if 0 < had < shelved.packs else empty
+            first = had if start is cached else 0
+            packs = await self._store.packs(permit, scope, shelved, first)
+            if first + len(packs) == shelved.packs:
+                loading = (start, packs, key if shelved.sealed else b"", shelved)
+                small = sum(map(len, packs)) <= _INLINE_BYTES
+                loaded = _load(*loading) if small else await asyncio.to_thread(_load, *loading)
+                self._remember(loaded)
+                return loaded
+            [shelved] = await self._shelved(permit, [scope])
+        raise Unavailable("the repository keeps being purged, or lacks a pack", reason="CONTENDED")
+
+    async def _key(self, permit: Permit, scope: Scope) -> bytes:
+        if not permit.memory.encrypted:
+            return b""
+        return derived(await self._keyring.root(scope.org), f"packs {scope.id}")
+
+    def _remember(self, repository: Repository) -> None:
+        self._forget(repository.scope)
+        self._cache[repository.scope] = repository
+        self._room -= _weight(repository)
+        while self._room < 0 and len(self._cache) > 1:
+            self._forget(next(iter(self._cache)))
+
+    def _forget(self, scope: Scope) -> None:
+        if repository := self._cache.pop(scope, None):
+            self._room += _weight(repository)
+
+
+def _weight(repository: Repository) -> int:
+    packs = repository.shelved.size if repository.shelved else 0
+    revisions = repository.revisions.values()
+    told = sum(len(each.message) + _DIFFERENCE_BYTES * len(each.differences) for each in revisions)
+    return (
+        packs
+        + told
+        + _REPOSITORY_BYTES
+        + _OBJECT_BYTES * (len(repository.entries) + len(repository.purged))
+    )
+
+
+def _load(start: Repository, packs: Sequence[bytes], key: bytes, shelved: PackHead) -> Repository:
+    bundles = []
+    try:
+        for number, data in enumerate(packs, shelved.packs - len(packs) + 1):
+            if key:
+                bound = f"{shelved.epoch} {number}".encode()
+                data = AESGCM(key).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], bound)
+            bundles.append(Bundle.decoded(data))
+    except (InvalidTag, ValueError, zlib.error):
+        raise Incapable(
+            "a repository's pack can't be read: it was stored under another key or by a later "
+            "release, or has been altered",
+            reason="UNDECRYPTABLE",
+        ) from None
+    return start.extended(bundles, shelved)

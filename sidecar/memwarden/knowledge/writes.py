@@ -1,0 +1,245 @@
+"""Writes, deletes, reverts and purges files."""
+
+import asyncio
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from memwarden.core.errors import Forbidden, Invalid, Stale
+from memwarden.core.fairness import give_way
+from memwarden.core.items import Origin, inherited
+from memwarden.core.values import Json
+from memwarden.gate.call import Call
+from memwarden.knowledge.commits import (
+    CommitAttempt,
+    CommitOptions,
+    CommitRequest,
+    Committed,
+    Proposal,
+    check_no_clash,
+    committing,
+)
+from memwarden.knowledge.erasure import every_version
+from memwarden.knowledge.files import (
+    check_attributes,
+    check_folder,
+    check_path,
+    check_skill,
+    content_of,
+    is_markdown,
+    is_within,
+)
+from memwarden.knowledge.history import differences, same
+from memwarden.knowledge.reads import revision_in
+from memwarden.knowledge.repository import File, FileBody, RepositorySnapshot, Stamp
+from memwarden.knowledge.tree import Knowledge, no_such_file
+from memwarden.knowledge.versions import item_for, message_item, stored_item
+from memwarden.text import normalised, text_if_any
+
+
+async def write(
+    knowledge: Knowledge,
+    call: Call,
+    order: CommitOptions,
+    edits: Sequence[tuple[str, FileBody | None]],
+    origin: Origin | None,
+) -> Committed:
+    limits = knowledge.gate.limits
+    most = limits.batch_drafts
+    if not 0 < len(edits) <= most:
+        raise Invalid("edits", f"must be from 1 to the limit of {most}", limit=most)
+    for index, (path, body) in enumerate(edits):
+        check_path(f"edits[{index}].path", path, limits.key_bytes)
+        if body and len(body.data) > (most := limits.file_bytes):
+            raise Invalid(
+                f"edits[{index}].content", f"is over the limit of {most} bytes", limit=most
+            )
+    if len(dict(edits)) < len(edits):
+        raise Invalid("edits", "names a path twice")
+
+    async def propose(work: CommitAttempt) -> Proposal | None:
+        stamp, files = work.stamp(origin), work.snapshot.files
+        labelled = {
+            path: body and replace(body, origin=origin or _inherited(work, path))
+            for path, body in edits
+        }
+        proposal = await _proposal(work, labelled, order.message, "Update", stamp)
+        for path, body in labelled.items():
+            if body and body.origin:
+                work.check_label(path, body.origin)
+        if proposal:
+            await work.check_not_laundered(differences(files, proposal.update.after.files))
+        return proposal
+
+    asked = await asyncio.to_thread(_asked, edits, origin) if order.request_id else CommitRequest()
+    return await committing(knowledge, call, order, asked, propose)
+
+
+def _inherited(work: CommitAttempt, path: str) -> Origin:
+    file, origin = work.snapshot.files.get(path), work.stamp().origin
+    return inherited(origin, file.stamp.origin, work.writing.call.principal) if file else origin
+
+
+def _asked(edits: Sequence[tuple[str, FileBody | None]], origin: Origin | None) -> CommitRequest:
+    """Text may be redacted before it's hashed. An asset is stored as it is, or not at all."""
+    kinds: list[Json] = []
+    texts: list[Json] = []
+    for path, body in edits:
+        text = text_if_any(body.data) if body else None
+        asset = hashlib.sha256(body.data).hexdigest() if body and text is None else None
+        kinds.append([path, body.executable if body else None, asset])
+        texts.append(text)
+    return CommitRequest({"origin": origin, "edits": kinds}, {"texts": texts})
+
+
+async def delete(knowledge: Knowledge, call: Call, order: CommitOptions, path: str) -> Committed:
+    folder = _named(knowledge, path)
+
+    async def propose(work: CommitAttempt) -> Proposal | None:
+        files = [file for name, file in work.snapshot.files.items() if is_within(name, folder)]
+        if not (edits := {file.path: None for file in files if not await work.is_hidden(file)}):
+            await work.writing.admit_request(work.docket)
+            raise no_such_file()
+        return await _proposal(work, edits, order.message, "Delete", work.stamp())
+
+    return await committing(knowledge, call, order, CommitRequest({"path": folder}), propose)
+
+
+async def revert(
+    knowledge: Knowledge, call: Call, order: CommitOptions, name: str, path: str
+) -> Committed:
+    folder = check_folder("path", path, knowledge.gate.limits.key_bytes)
+
+    async def propose(work: CommitAttempt) -> Proposal | None:
+        snapshot = work.snapshot
+        await work.writing.admit_request(work.docket)
+        revision = revision_in(snapshot, "revision", name)
+        if not (undone := [each for each in revision.differences if is_within(each.path, folder)]):
+            raise no_such_file()
+        undone = [each for each in undone if not same(snapshot.files.get(each.path), each.before)]
+        restored = [each.before for each in undone if each.before]
+        for file in restored:  # or a new author could bring back what policy hides or masks
+            item = stored_item(snapshot, file)
+            seen = (await work.writing.readable([item])).get(item.id)
+            if seen is None or seen.content != item.content:
+                message = "the commit changed a file that is withheld or masked"
+                raise Forbidden(message, reason="WITHHELD")
+        if not all(same(snapshot.files.get(each.path), each.after) for each in undone):
+            message = "a file has changed since that commit; revert the later commits first"
+            raise Stale(message, reason="CHANGED_SINCE")
+        edits = {d.path: _restored(snapshot, d.before) if d.before else None for d in undone}
+        verb = f"Revert {revision.id[:12]} in"
+        return await _proposal(work, edits, order.message, verb, work.stamp())
+
+    asked = CommitRequest({"revision": name, "path": folder})
+    return await committing(knowledge, call, order, asked, propose)
+
+
+def _restored(snapshot: RepositorySnapshot, file: File) -> FileBody:
+    origin = file.stamp.origin
+    return FileBody(snapshot.data(file), file.executable, origin if origin.is_untrusted else None)
+
+
+async def purge(knowledge: Knowledge, call: Call, order: CommitOptions, path: str) -> Committed:
+    """Every version is judged as a delete, so a hold on any of them stops it."""
+    folder, withheld = _named(knowledge, path), set[str]()
+    async with knowledge.gate.deciding(call):
+        if not call.principal.in_person:
+            message = "only a user in person purges; an agent can delete, which history keeps"
+            raise Forbidden(message, reason="OUT_OF_REACH")
+
+    async def propose(work: CommitAttempt) -> Proposal:
+        snapshot = work.snapshot
+        await work.writing.admit_request(work.docket)
+        versions = await asyncio.to_thread(every_version, snapshot)
+        last = {file.path: file for file in reversed(versions) if is_within(file.path, folder)}
+        hidden = {
+            n for n, file in last.items() if await work.is_hidden(snapshot.files.get(n, file))
+        }
+        withheld.update(hidden)
+        # A deleted one goes even so, or a rule that hides it from all would keep it for ever.
+        if not (purged := frozenset(last) - (hidden & snapshot.files.keys())):
+            raise no_such_file()
+        for file in (file for file in versions if file.path in purged):
+            await work.judge_removal(stored_item(snapshot, file))
+            await give_way()
+        work.docket.items = list(dict.fromkeys(work.docket.items))
+        update = await asyncio.to_thread(snapshot.without, purged)
+        return Proposal(update, purged=purged)
+
+    done = await committing(knowledge, call, order, CommitRequest({"path": folder}), propose)
+    paths = {folder} if done.is_repeat else {folder if n in withheld else n for n in done.paths}
+    return replace(done, paths=sorted(paths))
+
+
+def _named(knowledge: Knowledge, path: str) -> str:
+    return check_path("path", path.removesuffix("/") or path, knowledge.gate.limits.key_bytes)
+
+
+async def _proposal(
+    work: CommitAttempt, edits: Mapping[str, FileBody | None], message: str, verb: str, stamp: Stamp
+) -> Proposal | None:
+    snapshot = work.snapshot
+    admitted: dict[str, FileBody | None] = {}
+    found: dict[str, tuple[str, ...]] = {}
+    for index, (path, body) in enumerate(edits.items()):
+        file = snapshot.files.get(path)
+        if body:
+            body, found[path] = await _admitted(work, index, path, body, stamp)
+        elif file:
+            await work.admit_removal(file, stamp.origin)
+        if not _is_stored(snapshot, file, body):
+            admitted[path] = body
+        await give_way()
+    if not admitted:
+        await work.writing.admit_request(work.docket)
+        return None
+    written = [path for path, body in admitted.items() if body]
+    check_no_clash("edits", [*(p for p in snapshot.files if p not in admitted), *written], written)
+    first, said = min(admitted), tuple[str, ...]()
+    if message.strip():
+        item = message_item(snapshot, first, normalised(message), stamp)
+        judged = (await work.admit(item, ("message",), "message.")).item
+        message, said = judged.content, judged.pii
+    else:
+        message = f"{verb} {first if len(admitted) == 1 else f'{len(admitted)} files'}"
+    update = await asyncio.to_thread(snapshot.commit, admitted, message, stamp)
+    pii = {update.after.files[path].blob: found[path] for path in written}
+    return Proposal(update, {**pii, update.after.head: said})
+
+
+def _is_stored(snapshot: RepositorySnapshot, file: File | None, body: FileBody | None) -> bool:
+    """The same text is a change if it gains or loses trust."""
+    if file is None or body is None:
+        return file is None and body is None
+    is_untrusted = body.origin is not None and body.origin.is_untrusted
+    stored = snapshot.data(file), file.executable, file.stamp.origin.is_untrusted
+    return stored == (body.data, body.executable, is_untrusted)
+
+
+async def _admitted(
+    work: CommitAttempt, index: int, path: str, body: FileBody, stamp: Stamp
+) -> tuple[FileBody, tuple[str, ...]]:
+    """Markdown is stored as UTF-8 with \\n. Another file keeps its bytes, unless it's redacted."""
+    field = f"edits[{index}].content"
+    content = content_of(field, path, body.data)
+    own = replace(stamp, origin=body.origin or stamp.origin)
+    draft = item_for(work.snapshot, path, content.text, own)
+    try:
+        item = (await work.admit(draft, ("edits", index), f"edits[{index}].")).item
+    except Invalid as error:
+        if error.metadata["field"] != (key := f"edits[{index}].key"):
+            raise
+        problem = error.message.removeprefix(key).lstrip()
+        raise Invalid(f"edits[{index}].path", problem, reason=error.reason) from None
+    if content.is_asset and item.content != content.text:
+        found = f" ({', '.join(item.pii)})" if item.pii else ""
+        problem = f"isn't text, so it can't be redacted or modified as the gate would{found}"
+        raise Invalid(field, problem, reason="CANNOT_REDACT")
+    if item.content == content.text:
+        await work.admit_bytes(draft, content.other_text, field)
+    check_skill(field, path, item.content)
+    if is_markdown(path) or item.content != content.text:
+        body = replace(body, data=normalised(item.content).encode())
+    check_attributes(field, path, body.data)
+    return body, item.pii

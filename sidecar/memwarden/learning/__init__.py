@@ -1,0 +1,1 @@
+"""The path from one person's fix to the org's knowledge."""

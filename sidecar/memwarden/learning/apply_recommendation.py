@@ -1,0 +1,249 @@
+"""Applies a recommendation of Memory Health."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from memwarden.cards.anchors import anchored
+from memwarden.cards.credit import credited
+from memwarden.cards.distil import gathered
+from memwarden.cards.merge import absorbed_by, as_card, card_of, labelled, merged, unconfirmed
+from memwarden.cards.resolution import Remedy, compare
+from memwarden.cards.vocabulary import Vocabulary
+from memwarden.core import validation
+from memwarden.core.card import Card
+from memwarden.core.errors import Incapable, Invalid, Stale
+from memwarden.core.fairness import HeavyWork, stop_if_cancelled
+from memwarden.core.items import Item
+from memwarden.core.reach import Reach
+from memwarden.core.records import RecordStore, Transaction
+from memwarden.core.scopes import BREADTH, Scope, Tier
+from memwarden.core.values import Fields, Json
+from memwarden.gate.call import Call, DecisionBuilder
+from memwarden.gate.gate import Gate
+from memwarden.gate.writing import GatedWrite
+from memwarden.learning.merge_items import ItemMerger, MergeAction, MergeEffect, MergePlan, carried
+from memwarden.memory.retries import Retry, WriteRetries, outcomes_of
+
+ITEMS = 20
+"""In one recommendation."""
+
+
+@dataclass(frozen=True, slots=True)
+class TidyRequest:
+    remedy: Remedy
+    versions: Sequence[tuple[str, int]]
+    tier: Tier | None = None
+    owner: str = ""
+    preview: bool = False
+    picks: Sequence[str] = ()
+    request_id: str = ""
+
+
+def broadest(items: Sequence[Item]) -> Scope:
+    return max((item.scope for item in items), key=lambda scope: BREADTH[scope.tier])
+
+
+def check_rights(reach: Reach, remedy: Remedy, items: Sequence[Item], target: Scope) -> None:
+    """What the gate will ask of reach, so that a recommendation can say so beforehand."""
+    if remedy is Remedy.CLEAR_SOURCES:
+        for item in items[1:]:
+            reach.check_write(item.scope, item)
+        return
+    into = None if remedy is Remedy.MAKE_CARD else _survivor(items, target)
+    for item in (each for each in items if each is not into):
+        reach.check_move(item.scope, target, into)
+        if remedy is not Remedy.MAKE_CARD:
+            reach.check_write(item.scope, item)
+
+
+class ApplyRecommendation:
+    def __init__(
+        self,
+        gate: Gate,
+        records: RecordStore,
+        vocabulary: Vocabulary,
+        folding: ItemMerger,
+        attempts: WriteRetries,
+    ) -> None:
+        self._gate = gate
+        self._records = records
+        self._vocabulary = vocabulary
+        self._folding = folding
+        self._attempts = attempts
+        self._heavy = HeavyWork("tidying")
+
+    async def run(self, call: Call, tidy: TidyRequest) -> MergeEffect:
+        ids = [item_id for item_id, _ in tidy.versions]
+        if not 2 <= len(set(ids)) == len(ids) <= ITEMS:
+            problem = f"must be from 2 to {ITEMS} different items"
+            raise Invalid("recommendation.items", problem, limit=ITEMS)
+        for item_id in ids:
+            validation.check_item_id(item_id)
+        validation.check_text("recommendation.owner", tidy.owner, validation.NAME_BYTES)
+        validation.check_text("request_id", tidy.request_id, validation.NAME_BYTES)
+        return await self._attempts.run(call, ids, lambda writing: self._attempt(writing, tidy))
+
+    async def _attempt(self, writing: GatedWrite, tidy: TidyRequest) -> MergeEffect:
+        call = writing.call
+        async with self._gate.deciding(call) as docket:
+            retry, digest, receipt = None, "", None
+            if tidy.request_id and not tidy.preview:
+                retry = Retry(self._gate.keys, call, tidy.request_id)
+                digest = await retry.digest_of(writing, _asked(tidy), {})
+                if earlier := await self._records.receipt(writing.permit, retry.id):
+                    made, *deleted = map(str, outcomes_of(earlier, digest))
+                    return await self._replay(writing, docket, tidy, made, deleted)
+            plan = await self._plan(writing, docket, tidy)
+            if retry:
+                made = plan.product.id if plan.product else ""
+                receipt = retry.receipt(digest, [made, *(e.id for e in plan.removed)], call.now)
+            # A card that was made before has had its picks.
+            picks = tidy.picks if plan.parts else ()
+            return await self._folding.carry_out(
+                writing, docket, plan, receipt, tidy.preview, picks
+            )
+
+    async def _plan(
+        self, writing: GatedWrite, docket: DecisionBuilder, tidy: TidyRequest
+    ) -> MergePlan:
+        call, items = writing.call, await self._unchanged(writing, docket, tidy.versions)
+        if tidy.remedy is Remedy.CLEAR_SOURCES:
+            await writing.admit_request(docket, items[0])
+            plan, target = _clearing(items), items[0].scope
+        elif tidy.remedy is Remedy.MAKE_CARD:
+            target = _target(call, tidy, items)
+            plan = await self._making_once(writing, items, target, tidy.picks)
+        else:
+            target = _target(call, tidy, items)
+            plan = await self._heavy.run(call.principal.org, _merging, call, items, target)
+        check_rights(call.reach, tidy.remedy, items, target)  # before anyone is asked to pick
+        return plan
+
+    async def _replay(
+        self,
+        writing: GatedWrite,
+        docket: DecisionBuilder,
+        tidy: TidyRequest,
+        made: str,
+        deleted: Sequence[str],
+    ) -> MergeEffect:
+        await writing.admit_request(docket)
+        docket.items = ids = validation.item_ids(made)
+        found = await self._records.get(writing.permit, ids)
+        shown = await writing.reveal(docket, next(iter(found), None), ("item",))
+        await self._records.commit(writing.permit, Transaction([], [docket.record()]))
+        saved = MergeAction.MERGED if made in dict(tidy.versions) else MergeAction.CREATED
+        action = saved if made else MergeAction.DELETED
+        return MergeEffect(action, made, shown, deleted, docket.decision(), already_done=True)
+
+    async def _unchanged(
+        self, writing: GatedWrite, docket: DecisionBuilder, versions: Sequence[tuple[str, int]]
+    ) -> list[Item]:
+        """One that is gone, hidden or out of reach can't be told from one that has changed."""
+        ids = [known for item_id, _ in versions for known in validation.item_ids(item_id)]
+        found = {item.id: item for item in await self._records.get(writing.permit, ids)}
+        shown = await writing.readable(list(found.values()))
+        if any(name not in shown or found[name].version != version for name, version in versions):
+            await writing.admit_request(docket)
+            message = "an item has changed or gone since it was recommended; check health again"
+            raise Stale(message, reason="STALE_VERSION")
+        return [found[name] for name, _ in versions]
+
+    async def _making_once(
+        self, writing: GatedWrite, notes: Sequence[Item], target: Scope, picks: Sequence[str]
+    ) -> MergePlan:
+        """The notes stay as they are, so only a fingerprint keeps a retry from making another."""
+        notes = sorted(notes, key=lambda note: note.position)
+        versions: Json = [[note.id, note.version] for note in notes]
+        mark = self._gate.keys.hash("made", [str(target.id), versions, *sorted(set(picks))])
+        if made := await self._records.by_fingerprint(writing.permit, [(target, mark)]):
+            return MergePlan(MergeAction.CREATED, notes, [], made[0], made[0])
+        card = await self._heavy.run(
+            writing.call.principal.org, self._making, writing.call, notes, target
+        )
+        return MergePlan(MergeAction.CREATED, notes, [], replace(card, fingerprint=mark))
+
+    def _making(self, call: Call, notes: Sequence[Item], target: Scope) -> Item:
+        card = gathered([note.content for note in notes])
+        if card is None or any(note.is_card for note in notes):
+            raise Incapable("the items aren't notes that form a card", reason="NOT_A_CARD")
+        item = labelled(replace(carried(call, notes[0], target), key="", lineage=None), notes)
+        item = as_card(_lasting(item, notes), unconfirmed(anchored(card, self._vocabulary)))
+        # A part is its note's author's if that note holds its text; else it goes with any of them.
+        shares = (anchored(_share(card, note.content), self._vocabulary) for note in notes)
+        parents = [as_card(note, share) for note, share in zip(notes, shares, strict=True)]
+        return credited(item, parents)
+
+
+def _asked(tidy: TidyRequest) -> Fields:
+    where = {"tier": tidy.tier, "owner": tidy.owner}
+    return {"kind": tidy.remedy, "items": dict(tidy.versions), "picks": sorted(tidy.picks), **where}
+
+
+def _share(card: Card, text: str) -> Card:
+    said = " ".join(text.casefold().split())
+
+    def holds(part: str) -> bool:
+        stop_if_cancelled()
+        return " ".join(part.casefold().split()) in said
+
+    others = (*card.aliases, *card.conditions, *card.cautions, *card.verification, *card.facts)
+    return Card(
+        card.title if holds(card.title) else "-",
+        steps=tuple(step for step in card.steps if holds(step.text)),
+        facts=tuple(filter(holds, others)),
+    )
+
+
+def _target(call: Call, tidy: TidyRequest, items: Sequence[Item]) -> Scope:
+    if tidy.tier is None:
+        return broadest(items)
+    scopes = call.reach.readable([tidy.tier], [tidy.owner] if tidy.owner else [])
+    among = [scope for scope in scopes if any(item.scope == scope for item in items)]
+    if len(among or scopes) == 1:
+        return (among or scopes)[0]
+    return call.reach.target(tidy.tier, tidy.owner, "recommendation.")  # which says what is wrong
+
+
+def planned(remedy: Remedy, items: Sequence[Item], target: Scope) -> Item:
+    """With the key, scope, author and origin that the result has unless a person picks others."""
+    into = None if remedy is Remedy.MAKE_CARD else _survivor(items, target)
+    return labelled(into or replace(items[0], key="", scope=target), items)
+
+
+def _survivor(cards: Sequence[Item], target: Scope) -> Item | None:
+    there = [card for card in cards if card.scope == target]
+    return min(there, key=lambda card: (not card.key, card.position), default=None)
+
+
+def _merging(call: Call, items: Sequence[Item], target: Scope) -> MergePlan:
+    cards = [card for item in items if (card := card_of(item))]
+    if len(cards) < len(items):
+        raise Incapable("only cards are merged", reason="NOT_A_CARD")
+    for one, other in combinations(cards, 2):
+        stop_if_cancelled()
+        if veto := compare(one, other).veto:
+            raise Incapable(f"the cards conflict in {veto.name}", reason="VETOED")
+    into = _survivor(items, target)
+    rest = [item for item in items if item is not into]
+    if into is None:
+        first = replace(carried(call, items[0], target), key="")
+        return MergePlan(MergeAction.CREATED, rest, rest, _lasting(merged(first, items[1:]), items))
+    product = replace(merged(into, rest), update_time=max(call.now, into.update_time))
+    return MergePlan(
+        MergeAction.MERGED, rest, rest, replace(_lasting(product, items), fingerprint=""), into
+    )
+
+
+def _lasting(item: Item, parts: Sequence[Item]) -> Item:
+    """Tidying makes nothing expire sooner than it would have."""
+    ends = [each.expire_time for each in parts if each.expire_time is not None]
+    return replace(item, expire_time=max(ends) if len(ends) == len(parts) else None)
+
+
+def _clearing(items: Sequence[Item]) -> MergePlan:
+    card, *sources = items
+    if not {(each.id, each.version) for each in sources} <= absorbed_by(card):
+        raise Incapable("the first item hasn't absorbed the others", reason="NOT_ABSORBED")
+    return MergePlan(MergeAction.DELETED, sources, sources, absorber=card)

@@ -1,0 +1,1 @@
+"""Saves what is worth keeping of a transcript."""

@@ -1,0 +1,1 @@
+"""Storing, searching, reading and watching items."""

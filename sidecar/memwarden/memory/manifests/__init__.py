@@ -1,0 +1,1 @@
+"""Memory resources, from files and from Kubernetes."""

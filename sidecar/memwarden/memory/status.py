@@ -1,0 +1,95 @@
+"""Reports on Memory resources."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from memwarden.core.decision import Decision, Denied
+from memwarden.core.errors import Incapable, Unavailable
+from memwarden.core.memory import Declared
+from memwarden.core.placement import MemoryStatus, Phase, Placement, Stranded
+from memwarden.core.principal import Context, Principal
+from memwarden.core.records import RecordStore
+from memwarden.core.validation import NAME_BYTES, check_text
+from memwarden.gate.gate import Gate
+from memwarden.gate.policy_input import ReadRequest
+from memwarden.memory.indexer import Indexer
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryReport:
+    declared: Declared
+    standing: MemoryStatus
+    item_count: int
+    has_vectors: bool
+    decision: Decision
+    stranded: Sequence[Stranded]
+
+
+class GetStatus:
+    def __init__(
+        self, gate: Gate, records: RecordStore, placement: Placement, indexer: Indexer
+    ) -> None:
+        self._gate = gate
+        self._records = records
+        self._placement = placement
+        self._indexer = indexer
+
+    async def one(self, caller: Principal, memory: str, context: Context) -> MemoryReport:
+        catalog, reference = self._gate.catalog, check_text("memory", memory, NAME_BYTES)
+        found = await self._undeclared(caller.org, catalog.id_of(reference))
+        declared, stranded = found[0] if found else (catalog.declared(reference, caller.org), ())
+        return await self._report(caller, declared, stranded, context, "get_memory")
+
+    async def every(self, caller: Principal, context: Context) -> list[MemoryReport]:
+        """Without those whose policies deny it. If all do, so does this."""
+        reports, denials = [], []
+        found = await self._undeclared(caller.org, None)
+        found += ((each, ()) for each in self._gate.catalog.all_declared(caller.org))
+        for declared, stranded in sorted(found, key=lambda each: each[0].memory.id.split("/")):
+            try:
+                report = await self._report(caller, declared, stranded, context, "list_memories")
+                reports.append(report)
+            except Denied as denial:
+                denials.append(denial)
+        if denials and not reports:
+            raise denials[0]
+        return reports
+
+    async def _undeclared(
+        self, org: str, memory_id: str | None
+    ) -> list[tuple[Declared, Sequence[Stranded]]]:
+        """An org learns of such a Memory only while it may have items there."""
+        return [
+            (each, stranded)
+            for each in self._placement.undeclared()
+            if memory_id in (None, each.memory.id)
+            and (stranded := await self._placement.stranded(org, each.memory.id))
+        ]
+
+    async def _report(
+        self,
+        caller: Principal,
+        declared: Declared,
+        stranded: Sequence[Stranded],
+        context: Context,
+        operation: str,
+    ) -> MemoryReport:
+        memory, count = declared.memory, 0
+        async with self._gate.deciding(
+            self._gate.call_on(caller, memory, context, operation)
+        ) as docket:
+            reading = await self._gate.reading(docket, ReadRequest())
+            failed = MemoryStatus(Phase.FAILED, declared.failure)
+            standing = failed if declared.failure else self._placement.standing(memory)
+            try:
+                if standing.serves:
+                    count = await self._records.count(reading.permit)
+                    stranded = await self._placement.stranded(caller.org, memory.id)
+            except Unavailable as outage:
+                standing = MemoryStatus(Phase.DEGRADED, outage.message)
+            except Incapable as refusal:
+                standing = MemoryStatus(Phase.FAILED, refusal.message)
+            vectors = not declared.failure and self._indexer.has_vectors(memory)
+            return MemoryReport(
+                declared, standing, count, vectors, await reading.release([]), stranded
+            )

@@ -1,0 +1,1 @@
+"""Finds personal data and secrets in text, on Presidio's engine."""

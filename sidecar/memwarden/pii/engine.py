@@ -1,0 +1,79 @@
+"""Rules as recognizers in Presidio's registry, run by its engine."""
+
+from collections.abc import Iterator, Sequence, Set
+from typing import Any
+
+from presidio_analyzer import (
+    AnalyzerEngine,
+    ContextAwareEnhancer,
+    LocalRecognizer,
+    RecognizerRegistry,
+    RecognizerResult,
+)
+from presidio_analyzer.nlp_engine import NlpArtifacts, NoOpNlpEngine
+
+from memwarden.core.fairness import give_way_in_thread
+from memwarden.core.pii import Finding
+from memwarden.pii.passage import Passage, Rule
+
+_LANGUAGE = "en"
+
+
+class Engine:
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._analyzer = AnalyzerEngine(
+            registry=RecognizerRegistry([_Recognizer(rule) for rule in rules]),
+            nlp_engine=NoOpNlpEngine([{"lang_code": _LANGUAGE, "model_name": ""}]),
+            context_aware_enhancer=_NoEnhancer(0, 0, 0, 0),
+        )
+
+    def analyze(self, passage: Passage, rules: Set[Rule]) -> Iterator[Finding]:
+        for result in self._analyzer.analyze(
+            passage.text,
+            _LANGUAGE,
+            list({rule.entity for rule in rules}),
+            score_threshold=0,
+            nlp_artifacts=_Artifacts(passage, rules),
+        ):
+            yield Finding(result.entity_type, result.start, result.end)
+
+
+class _Artifacts(NlpArtifacts):
+    """The one argument that the engine hands on to recognizers. There are no tokens to put in."""
+
+    def __init__(self, passage: Passage, rules: Set[Rule]) -> None:
+        self.passage = passage
+        self.rules = rules
+
+
+class _Recognizer(LocalRecognizer):
+    def __init__(self, rule: Rule) -> None:
+        super().__init__([rule.entity], name=rule.entity, supported_language=_LANGUAGE)
+        self._rule = rule
+
+    def load(self) -> None:
+        """A rule is ready when it is made."""
+
+    def analyze(self, text: str, entities: list[str], nlp_artifacts: Any) -> list[RecognizerResult]:
+        if self._rule not in nlp_artifacts.rules:
+            return []
+        give_way_in_thread()
+        source = {
+            RecognizerResult.RECOGNIZER_NAME_KEY: self._rule.entity,
+            RecognizerResult.RECOGNIZER_IDENTIFIER_KEY: self.id,
+        }
+        return [
+            RecognizerResult(
+                self._rule.entity, start, end, self.MAX_SCORE, recognition_metadata=source
+            )
+            for start, end in self._rule.find(nlp_artifacts.passage)
+        ]
+
+
+class _NoEnhancer(ContextAwareEnhancer):
+    """Rules weigh context themselves. Presidio's default needs lemmas, and logs nearby words."""
+
+    def enhance_using_context(
+        self, text: str, raw_results: list[RecognizerResult], *_: Any, **__: Any
+    ) -> list[RecognizerResult]:
+        return raw_results

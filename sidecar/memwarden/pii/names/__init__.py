@@ -1,0 +1,1 @@
+"""Names of people, places and organisations, found by a model."""

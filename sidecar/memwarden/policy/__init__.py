@@ -1,0 +1,1 @@
+"""Rego policies: strict loading, engines, bundles, dry runs and the workbench."""

@@ -1,0 +1,95 @@
+"""The builtins that OPA's WebAssembly leaves to its host or gets wrong, each as OPA's own.
+
+A builtin raises Undefined where OPA's is undefined. Any other exception means that it can't match
+OPA for those arguments, and the policy then gives no answer.
+"""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from memwarden.policy.builtins import encodings, numbers, strings, times
+from memwarden.policy.builtins.strings import (
+    data_index,
+    data_key,
+    find_groups,
+    find_n,
+    glob_delimiters,
+    glob_pattern,
+    has_match,
+    in_order,
+    regex_is_valid,
+    regex_replace,
+    regex_split,
+    template_string,
+)
+from memwarden.policy.builtins.times import add_date, format_time, parse_duration_ns, parse_ns
+
+_HASHES = ("md5", "sha1", "sha256")
+
+BUILTINS: Mapping[str, Callable[..., Any]] = {
+    "sprintf": strings.sprintf,
+    "trace": lambda _note: True,
+    "time.add_date": add_date,
+    "time.clock": times.clock,
+    "time.date": times.date,
+    "time.diff": times.diff,
+    "time.weekday": times.weekday,
+    "time.parse_duration_ns": parse_duration_ns,
+    "time.format": format_time,
+    "time.parse_ns": parse_ns,
+    "time.parse_rfc3339_ns": partial(parse_ns, "RFC3339"),
+    "regex.find_n": find_n,
+    "regex.replace": regex_replace,
+    "regex.split": regex_split,
+    "strings.any_prefix_match": partial(strings.any_match, str.startswith),
+    "strings.any_suffix_match": partial(strings.any_match, str.endswith),
+    "strings.count": strings.count,
+    "indexof_n": strings.indexof_n,
+    "hex.encode": strings.hex_encode,
+    "urlquery.encode": strings.urlquery_encode,
+    "base64url.encode_no_pad": strings.base64url_encode_no_pad,
+    **{f"crypto.{name}": partial(strings.digest, name) for name in _HASHES},
+    **{f"crypto.hmac.{name}": partial(strings.keyed_digest, name) for name in (*_HASHES, "sha512")},
+    # wasm/replacements.py asks for the rest, in place of the compiled ones.
+    "plus": partial(numbers.binary, operator.add),
+    "minus": partial(numbers.binary, operator.sub),
+    "mul": numbers.multiply,
+    "div": partial(numbers.binary, operator.truediv),
+    "rem": numbers.remainder,
+    "abs": numbers.absolute,
+    "ceil": numbers.ceil,
+    "floor": numbers.floor,
+    "round": numbers.nearest,
+    "sum": numbers.total,
+    "product": numbers.product,
+    "bits.and": partial(numbers.bitwise, operator.and_),
+    "bits.or": partial(numbers.bitwise, operator.or_),
+    "bits.xor": partial(numbers.bitwise, operator.xor),
+    "bits.negate": partial(numbers.bitwise, operator.invert),
+    "bits.lsh": partial(numbers.shift, operator.lshift),
+    "bits.rsh": partial(numbers.shift, operator.rshift),
+    "format_int": numbers.format_int,
+    "to_number": numbers.to_number,
+    "base64.decode": encodings.base64_decode,
+    "base64.is_valid": encodings.base64_is_valid,
+    "base64url.decode": encodings.base64url_decode,
+    "json.is_valid": encodings.json_is_valid,
+    "json.marshal": encodings.json_marshal,
+    "json.unmarshal": encodings.json_unmarshal,
+    "net.cidr_contains": encodings.contains,
+    "net.cidr_intersects": encodings.intersects,
+    "regex.find_all_string_submatch_n": find_groups,
+    "regex.is_valid": regex_is_valid,
+    "regex.match": has_match,
+    "replace": strings.replace,
+    "strings.replace_n": strings.replace_n,
+    "internal.template_string": template_string,
+    "sort": in_order,
+    "data key": data_key,
+    "data index": data_index,
+    "a number in place of a key": strings.unknown,
+    "glob pattern": glob_pattern,
+    "glob delimiters": glob_delimiters,
+}

@@ -1,0 +1,1 @@
+"""Writing and testing policies without a sidecar."""

@@ -1,0 +1,1 @@
+"""The stores: which one holds each Memory, encryption, and what they share."""

@@ -1,0 +1,181 @@
+"""`encryption: required` on any record store: what passes down is sealed, what comes up opened.
+
+Nothing of an item's fields stays comparable, so a filter on them is applied here.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from memwarden.core.embedding import EmbeddingModel, Vectors
+from memwarden.core.fairness import give_way
+from memwarden.core.filters import ID, Condition, Filter, Operator
+from memwarden.core.items import Item
+from memwarden.core.keys import Keyring, ScopeKey
+from memwarden.core.records import (
+    IndexEntry,
+    Keywords,
+    Match,
+    Permit,
+    Probe,
+    RecordStore,
+    RequestReceipt,
+    Sample,
+    Span,
+    Tombstone,
+    Transaction,
+)
+from memwarden.core.scopes import Scope, Tier
+
+_PAGE = 200
+
+
+class ItemCipher:
+    """Each scope's key."""
+
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+        self._derived = lru_cache(4096)(ScopeKey)
+
+    async def keys(self, scopes: Iterable[Scope]) -> dict[Scope, ScopeKey]:
+        return {s: self._derived(await self._keyring.root(s.org), s) for s in set(scopes)}
+
+    async def opened(self, items: Sequence[Item], *, mixed: bool = False) -> list[Item]:
+        """Raises Incapable for one that isn't sealed, unless `mixed`."""
+        keys = await self.keys(item.scope for item in items if item.sealed or not mixed)
+        opened = []
+        for count, item in enumerate(items, 1):
+            opened.append(item if mixed and not item.sealed else keys[item.scope].open(item))
+            if count % _PAGE == 0:
+                await give_way()
+        return opened
+
+
+class EncryptedRecords:
+    def __init__(self, inner: RecordStore, seals: ItemCipher) -> None:
+        self._inner = inner
+        self._seals = seals
+
+    async def get(self, permit: Permit, ids: Sequence[str]) -> list[Item]:
+        return await self._seals.opened(await self._inner.get(permit, ids))
+
+    async def by_key(self, permit: Permit, keys: Sequence[tuple[Scope, str]]) -> list[Item]:
+        return await self._seals.opened(await self._inner.by_key(permit, await self._hashed(keys)))
+
+    async def by_fingerprint(
+        self, permit: Permit, fingerprints: Sequence[tuple[Scope, str]]
+    ) -> list[Item]:
+        found = await self._inner.by_fingerprint(permit, await self._hashed(fingerprints))
+        return await self._seals.opened(found)
+
+    async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]:
+        passing: list[Item] = []
+        async for items in self._pages(permit, span, limit):
+            if len(passing := passing + items) >= limit:
+                break
+        return passing[:limit]
+
+    async def _pages(self, permit: Permit, span: Span, step: int) -> AsyncIterator[list[Item]]:
+        """The items that pass the filter, from a bounded number of items at a time."""
+        below = replace(span, filter=_on_attributes(span.filter))
+        while True:
+            found = await self._inner.page(permit, below, step)
+            yield list(filter(span.filter.holds, await self._seals.opened(found)))
+            if len(found) < step:
+                return
+            below, step = replace(below, after=found[-1].position), _PAGE
+
+    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
+        hashed = await self._spelt(keywords, probe.scopes)
+        return await self._best(
+            permit, probe, lambda each: self._inner.by_keyword(permit, each, hashed)
+        )
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        sample = await self._inner.sample(permit, scopes, await self._spelt(counts, scopes))
+        sealed = {each.draw: each.item for holders in sample.holders.values() for each in holders}
+        items = dict(zip(sealed, await self._seals.opened(list(sealed.values())), strict=True))
+        opened = {
+            term: [each._replace(item=items[each.draw]) for each in holders]
+            for term, holders in sample.holders.items()
+        }
+        return replace(sample, holders=opened)
+
+    async def by_vector(
+        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
+    ) -> list[Match]:
+        return await self._best(
+            permit, probe, lambda each: self._inner.by_vector(permit, each, vector, model, floor)
+        )
+
+    async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None:
+        return await self._inner.receipt(permit, receipt_id)
+
+    async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
+        keys = await self._seals.keys(change.item.scope for change, _ in commit.changes)
+        changes = []
+        for change, index in commit.changes:
+            key = keys[change.item.scope]
+            changes.append((replace(change, item=key.seal(change.item)), _hashed(index, key)))
+            await give_way()
+        return await self._inner.commit(permit, replace(commit, changes=changes))
+
+    async def count(self, permit: Permit) -> int:
+        return await self._inner.count(permit)
+
+    async def clock(self, permit: Permit, scope: Scope) -> int:
+        return await self._inner.clock(permit, scope)
+
+    async def changes(
+        self, permit: Permit, scope: Scope, after: int, limit: int
+    ) -> list[Item | Tombstone]:
+        key = (await self._seals.keys([scope]))[scope]
+        found = await self._inner.changes(permit, scope, after, limit)
+        return [key.open(each) if isinstance(each, Item) else each for each in found]
+
+    async def _spelt(self, keywords: Keywords, scopes: Sequence[Scope]) -> Keywords:
+        keys = await self._seals.keys(scopes)
+        return replace(keywords, spell=lambda scope, term: keys[scope].term(term))
+
+    async def _hashed(self, names: Sequence[tuple[Scope, str]]) -> list[tuple[Scope, str]]:
+        keys = await self._seals.keys(scope for scope, _ in names)
+        return [(scope, keys[scope].name(name)) for scope, name in names]
+
+    async def _best(
+        self, permit: Permit, probe: Probe, leg: Callable[[Probe], Awaitable[list[Match]]]
+    ) -> list[Match]:
+        """Tries the filter on the best few. Where too few pass, it's tried on the whole tier."""
+        below = replace(probe, filter=_on_attributes(probe.filter))
+        if below.filter.conditions == probe.filter.conditions:
+            return await self._opened(await leg(probe))
+        below = replace(below, depth=max(probe.depth, min(probe.depth * 5, _PAGE)))
+        offered: dict[Tier, list[Match]] = {}
+        for match in await self._opened(await leg(below)):
+            offered.setdefault(match.item.scope.tier, []).append(match)
+        best = []
+        for tier, matches in offered.items():
+            passing = [match for match in matches if probe.filter.holds(match.item)]
+            if len(passing) < probe.depth and len(matches) >= below.depth:
+                span = Span([scope for scope in probe.scopes if scope.tier is tier], probe.filter)
+                ids = [i.id async for items in self._pages(permit, span, _PAGE) for i in items]
+                # All the scopes again, since BM25 counts over them.
+                named = replace(probe, filter=Filter([Condition(ID, Operator.IN, ids)]))
+                passing = await self._opened(await leg(named)) if ids else []
+            best += passing[: probe.depth]
+        return best
+
+    async def _opened(self, matches: Sequence[Match]) -> list[Match]:
+        items = await self._seals.opened([match.item for match in matches])
+        return [Match(item, match.score) for item, match in zip(items, matches, strict=True)]
+
+
+def _on_attributes(wanted: Filter) -> Filter:
+    """The part that the store can apply."""
+    return Filter([each for each in wanted.conditions if each.field.startswith("$")])
+
+
+def _hashed(index: IndexEntry | None, key: ScopeKey) -> IndexEntry | None:
+    if index is None:
+        return None
+    # Sorted, so that not even the order of the words is kept.
+    return replace(index, terms=dict(sorted((key.term(t), n) for t, n in index.terms.items())))

@@ -1,0 +1,214 @@
+"""What a PostgreSQL database holds, and whether it is fit for use."""
+
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+from uuid import uuid4
+
+import asyncpg
+
+from memwarden.storage.diagnostics import Diagnostic, fail, ok, warn
+from memwarden.storage.inventory import DATABASE_ID, Holding
+from memwarden.storage.ports import DatabaseDiagnostics, Sweeper
+from memwarden.storage.postgres import home, schema
+from memwarden.storage.postgres.database import PostgresDatabase, describe, explaining
+from memwarden.storage.postgres.pool import Connection
+from memwarden.storage.sql import holding_of
+
+# What a PostgreSQL database holds, in names and numbers.
+
+_SCAN_SECONDS = 600
+_MEMORIES = """
+SELECT memory FROM memwarden.scopes WHERE item_count > 0
+UNION SELECT memory FROM memwarden.repositories"""
+_BY_SCOPES = """
+SELECT memory, org, tier, sum(item_count) FROM memwarden.scopes s
+WHERE item_count > 0 AND {} GROUP BY 1, 2, 3"""
+_BY_ITEMS = """
+SELECT s.memory, s.org, s.tier, count(*), count(*) FILTER (WHERE i.model IS NULL),
+    count(*) FILTER (WHERE NOT i.watched)
+FROM memwarden.scopes s JOIN memwarden.items i ON i.org = s.org AND i.scope = s.id
+WHERE {} GROUP BY 1, 2, 3"""
+
+
+async def examine(connection: Connection, found: DatabaseDiagnostics) -> None:
+    """As the operator. The database may be of an older schema."""
+    counted = await connection.fetch(_BY_ITEMS.format("true"), timeout=_SCAN_SECONDS)
+    found.holdings = [holding_of(row) for row in counted]
+    if await connection.fetchval("SELECT to_regclass('memwarden.memories') IS NOT NULL"):
+        found.entries, found.audit_backends = await home.read(connection)
+
+
+class PostgresInventory:
+    def __init__(self, database: PostgresDatabase, upkeep: Sweeper) -> None:
+        self._database = database
+        self._upkeep = upkeep
+
+    async def database_id(self) -> str:
+        return await self._upkeep.claim(DATABASE_ID, uuid4().hex)
+
+    async def memories(self) -> frozenset[str]:
+        return frozenset(memory for (memory,) in await self._fetch(_MEMORIES))
+
+    async def holdings(self, memory: str, org: str | None, *, thorough: bool) -> list[Holding]:
+        sql = _BY_ITEMS if thorough else _BY_SCOPES
+        if org is None:
+            found = await self._fetch(sql.format("s.memory = $1"), memory)
+        else:
+            found = await self._fetch(
+                sql.format("s.memory = $1 AND s.org IN ($2, '')"), memory, org
+            )
+        return [holding_of(row) for row in found]
+
+    async def has_audit_records(self) -> bool:
+        return bool(await self._fetch("SELECT 1 FROM memwarden.audit LIMIT 1"))
+
+    async def _fetch(self, sql: str, *arguments: object) -> list[Any]:
+        async with self._database.as_operator() as connection:
+            return list(await connection.fetch(sql, *arguments))
+
+
+# Looks at a PostgreSQL database in one read-only transaction, which any pooler carries.
+
+_SKEW_SECONDS = 5.0
+_FACTS = """
+SELECT current_setting('server_version') AS version,
+    current_user AS login,
+    (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) AS superuser,
+    (SELECT rolbypassrls FROM pg_roles WHERE rolname = current_user) AS bypasses,
+    (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = $1) AS role_bypasses,
+    coalesce(pg_has_role(to_regrole($1), 'MEMBER'), false) AS has_role,
+    has_database_privilege(current_database(), 'CREATE') AS may_create,
+    pg_is_in_recovery() OR current_setting('default_transaction_read_only')::bool AS read_only,
+    current_setting('fsync')::bool AND current_setting('synchronous_commit') <> 'off' AS durable,
+    current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
+        AS connections,
+    (SELECT extversion FROM pg_extension WHERE extname = 'vector') AS pgvector,
+    (SELECT bool_or(NOT superuser OR trusted) FROM pg_available_extension_versions
+        WHERE name = 'vector') AS pgvector_trusted,
+    date_part('epoch', clock_timestamp()) AS now"""
+# The wall stands on every table that has an org.
+_UNWALLED = """
+SELECT c.relname FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = 'org'
+WHERE c.relnamespace = to_regnamespace('memwarden') AND c.relkind = 'r'
+    AND NOT (c.relrowsecurity AND c.relforcerowsecurity)
+ORDER BY 1"""
+_UNWRITABLE = """
+SELECT relname FROM pg_class
+WHERE relnamespace = to_regnamespace('memwarden') AND relkind = 'r' AND relname <> 'migrations'
+    AND NOT (has_table_privilege(oid, 'SELECT') AND has_table_privilege(oid, 'INSERT'))
+ORDER BY 1"""
+# Items stored under the model `none` count too, but the search for one mustn't read every row.
+_EMBEDDED = """
+SELECT EXISTS (SELECT FROM memwarden.scopes WHERE passage_count > 0)
+    OR EXISTS (SELECT FROM (SELECT model FROM memwarden.items LIMIT 100000) i WHERE model <> '')"""
+_MASTERS = "SELECT DISTINCT split_part(wrapped, ':', 1) FROM memwarden.root_keys"
+
+
+async def examine_postgres(
+    url: str, timeout: float, *, vectors: bool, wanted: int
+) -> DatabaseDiagnostics:
+    """`wanted` is how many connections the sidecar may open. Raises SetupError."""
+    found = DatabaseDiagnostics(describe(url))
+    with explaining(url):
+        connection = await asyncpg.connect(
+            url,
+            timeout=timeout,
+            command_timeout=timeout,
+            statement_cache_size=0,
+            server_settings={"application_name": "memwarden-doctor"},
+        )
+        try:
+            await connection.execute("BEGIN READ ONLY; SET LOCAL memwarden.operator = 'on'")
+            await schema.check_server(connection, found.name)
+            before = time.time()
+            [facts] = await connection.fetch(_FACTS, schema.ROLE)
+            skew = facts["now"] - min(max(facts["now"], before), time.time())
+            pending = await schema.pending_in(connection, found.name, vectors)
+            found.pending = [migration.name for _, migration in pending]
+            found.notes += _server_notes(found, facts, skew, wanted)
+            found.notes += [_pgvector(facts)] if vectors else []
+            found.notes += [note async for note in _wall_notes(connection, facts)]
+            if not await connection.fetch(_UNWRITABLE):
+                await _read_ledgers(connection, found)
+            await connection.execute("ROLLBACK")
+        finally:
+            connection.terminate()
+    return found
+
+
+def _server_notes(
+    found: DatabaseDiagnostics, facts: Any, skew: float, wanted: int
+) -> list[Diagnostic]:
+    notes = [ok(f"{found.name} answers, and is version {facts['version'].split()[0]}")]
+    if facts["read_only"]:
+        notes.append(
+            fail("it's a standby or read-only, and even reads are audited. Use a primary.")
+        )
+    if not facts["durable"]:
+        notes.append(
+            warn("a crash can lose acknowledged writes. Set fsync and synchronous_commit.")
+        )
+    if found.pending and not facts["may_create"]:
+        notes.append(
+            fail(f"{facts['login']} may not migrate it. Run `memwarden migrate` as its owner.")
+        )
+    if wanted > facts["connections"]:
+        notes.append(
+            warn(
+                f"pool_size times workers is {wanted}, but it takes {facts['connections']} "
+                "connections. Lower pool_size, unless a pooler is in front."
+            )
+        )
+    if abs(skew) > _SKEW_SECONDS:
+        notes.append(
+            warn(
+                f"its clock is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} this "
+                "machine's. Items expire by its clock and tokens by this one, so run NTP on both."
+            )
+        )
+    return notes
+
+
+def _pgvector(facts: Any) -> Diagnostic:
+    otherwise = "or set `memory.embedding_model: none`."
+    if version := facts["pgvector"]:
+        if tuple(map(int, version.split(".")[:2])) >= schema.OLDEST_PGVECTOR:
+            return ok(f"pgvector {version} is enabled")
+        return fail(f"pgvector {version} has no halfvec. Update it to 0.7 or later.")
+    if facts["pgvector_trusted"] is None:
+        return fail(f"it has no pgvector. Install it on the server, {otherwise}")
+    if facts["superuser"] or facts["pgvector_trusted"]:
+        return ok("pgvector is installed, and migrating will enable it")
+    return fail(f"pgvector is off. Run `CREATE EXTENSION vector` there as a superuser, {otherwise}")
+
+
+async def _wall_notes(connection: Any, facts: Any) -> AsyncIterator[Diagnostic]:
+    login, role = facts["login"], schema.ROLE
+    bypasses = facts["superuser"] or facts["bypasses"]
+    if bypasses and facts["role_bypasses"]:
+        yield fail(f"{role} bypasses row-level security. Make it NOSUPERUSER NOBYPASSRLS.")
+    elif bypasses and not (facts["superuser"] or facts["has_role"]):
+        yield fail(f"{login} bypasses row-level security. Connect as a user without BYPASSRLS.")
+    elif facts["superuser"]:
+        yield warn(
+            f"{login} is a superuser. Calls run as {role}, but whoever gets the URL has the "
+            "whole server. Connect as an ordinary user who owns the database."
+        )
+    if tables := [name for (name,) in await connection.fetch(_UNWRITABLE)]:
+        yield fail(f"{login} may not use the tables {', '.join(tables)}. Connect as their owner.")
+    if tables := [name for (name,) in await connection.fetch(_UNWALLED)]:
+        yield fail(
+            f"row-level security is off or not forced on {', '.join(tables)}. For each, run "
+            "`ALTER TABLE memwarden.NAME ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`."
+        )
+    elif await connection.fetchval("SELECT to_regclass('memwarden.items') IS NOT NULL"):
+        yield ok("row-level security is forced")
+
+
+async def _read_ledgers(connection: Any, found: DatabaseDiagnostics) -> None:
+    if await connection.fetchval("SELECT to_regclass('memwarden.root_keys') IS NOT NULL"):
+        found.settings = dict(await connection.fetch("SELECT name, value FROM memwarden.settings"))
+        found.has_vectors = await connection.fetchval(_EMBEDDED)
+        found.masters = frozenset(each for (each,) in await connection.fetch(_MASTERS))
+        await examine(connection, found)

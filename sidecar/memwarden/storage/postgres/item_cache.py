@@ -1,0 +1,89 @@
+"""What searches read lately, so that it needn't be fetched again: items, and full postings.
+
+A scope's churn is its clock less its count of items. Adding an item leaves it as it is, and any
+update or removal raises it. Every search reads it anew, past row-level security, and uses only
+what was kept under that very churn. So no sidecar returns what another has deleted.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from memwarden.core.items import Item
+from memwarden.core.scopes import Scope
+from memwarden.core.validation import MIB
+
+_BUDGET = 12 * MIB
+_SCOPE_BUDGET = 4 * MIB
+_ITEM_BYTES, _TERM_BYTES, _SCOPE_BYTES = 800, 200, 1000  # as Python objects, without their data
+
+
+@dataclass(slots=True)
+class CachedScope:
+    scope: Scope
+    churn: int
+    items: dict[int, Item] = field(default_factory=dict)
+    """By sequence number. Some may have expired."""
+    postings: dict[str, tuple[int, bytes]] = field(default_factory=dict)
+    """For a term as it's stored, the key of its last full block, and the blocks up to that."""
+    size: int = _SCOPE_BYTES
+    full: bool = False
+    """Something was too large to be added."""
+
+
+class ItemCache:
+    def __init__(self) -> None:
+        self._shelves: OrderedDict[Scope, CachedScope] = OrderedDict()
+        self._size = 0
+
+    def last_of(self, scope: Scope) -> CachedScope | None:
+        """Not to be believed until the database confirms its churn."""
+        return self._shelves.get(scope)
+
+    def of(self, scope: Scope, churn: int) -> CachedScope:
+        shelf = self._shelves.get(scope)
+        if shelf and shelf.churn == churn:
+            self._shelves.move_to_end(scope)
+            return shelf
+        self.forget([scope])
+        shelf = self._shelves[scope] = CachedScope(scope, churn)
+        self._grow(shelf.size)
+        return shelf
+
+    def keep_items(self, shelf: CachedScope, items: dict[int, Item], characters: int) -> None:
+        """The shelf's churn was read before their rows were."""
+        if self._makes_room(shelf, _ITEM_BYTES * len(items) + 2 * characters):
+            shelf.items |= items
+
+    def keep_postings(self, shelf: CachedScope, term: str, last: int, blocks: bytes) -> None:
+        before, held = shelf.postings.get(term, (-1, b""))
+        if last > before and self._makes_room(shelf, _TERM_BYTES + len(blocks) - len(held)):
+            shelf.postings[term] = last, blocks
+
+    def has_room(self, shelf: CachedScope, count: int) -> bool:
+        """For `count` items like those on the shelf. Nobody has asked for them yet, so they must be
+        light, and mustn't push anything out."""
+        if shelf.full or not shelf.items or self._size >= _BUDGET * 3 // 4:
+            return False
+        return shelf.size * count <= len(shelf.items) * _SCOPE_BUDGET // 8
+
+    def churns(self) -> dict[Scope, int]:
+        return {scope: shelf.churn for scope, shelf in self._shelves.items()}
+
+    def forget(self, scopes: Iterable[Scope]) -> None:
+        for scope in scopes:
+            if shelf := self._shelves.pop(scope, None):
+                self._size -= shelf.size
+
+    def _makes_room(self, shelf: CachedScope, size: int) -> bool:
+        if self._shelves.get(shelf.scope) is not shelf or shelf.size + size > _SCOPE_BUDGET:
+            shelf.full = True
+            return False
+        shelf.size += size
+        self._grow(size)
+        return True
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        while self._size > _BUDGET:
+            self._size -= self._shelves.popitem(last=False)[1].size

@@ -1,0 +1,220 @@
+"""Reads and writes items, as the caller whom a Permit names."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+from uuid import UUID
+
+import orjson
+
+from memwarden.audit.chain import AuditSigner
+from memwarden.core.decision import AuditRecord
+from memwarden.core.embedding import EmbeddingModel, Vectors
+from memwarden.core.fairness import large_write
+from memwarden.core.items import Item
+from memwarden.core.records import (
+    Full,
+    Keywords,
+    Match,
+    Permit,
+    Probe,
+    RequestReceipt,
+    Sample,
+    Span,
+    Tombstone,
+    Transaction,
+)
+from memwarden.core.scopes import Scope
+from memwarden.storage.postgres import write_params
+from memwarden.storage.postgres.database import NeedsTransaction, PostgresDatabase, ScopeFull
+from memwarden.storage.postgres.search import Searches
+from memwarden.storage.postgres.write_params import APPEND_AUDIT, WriteParams, audit_json, who
+from memwarden.storage.sql import ITEM_COLUMNS, SCOPE_COLUMNS, item_of, placed_item_of
+from memwarden.storage.sweeping import Deletion, DeletionCause, audit_records
+
+# Commits, with the audit records of whatever they delete to make room.
+
+_MOST_FULL_SCOPES = 10_000
+_LARGE_ROWS = 2000  # building the arguments for more would hold up the event loop
+
+
+class PostgresWriter:
+    """A commit is one statement, unless it evicts items or takes the place of expired ones.
+
+    Only the sidecar can seal a record of those, so that takes a transaction of several.
+    """
+
+    def __init__(self, database: PostgresDatabase, notary: AuditSigner) -> None:
+        self._database = database
+        self._notary = notary
+        self._full: set[Scope] = set()
+        """Where the last commit evicted, so that the next one likely will."""
+
+    async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
+        rows = sum(20 + (len(index.terms) if index else 0) for _, index in commit.changes)
+        if rows < _LARGE_ROWS:
+            return await self._commit(permit, commit, large=False)
+        async with large_write():
+            return await self._commit(permit, commit, large=True)
+
+    async def _commit(self, permit: Permit, commit: Transaction, *, large: bool) -> list[int]:
+        scopes = {change.item.scope for change, _ in commit.changes}
+        with self._notary.storing(commit.audit) as sealed:
+            given = permit, replace(commit, audit=sealed)
+            work, statement = await asyncio.to_thread(_built, *given) if large else _built(*given)
+            try:
+                versions, records = await self._write(permit, work, statement, scopes, commit.audit)
+            except ScopeFull as full:
+                scope_id, room = full.args
+                raise Full(next(s for s in scopes if str(s.id) == scope_id), int(room)) from None
+        self._notary.stored(records)
+        return work.in_given_order(versions)
+
+    async def _write(
+        self,
+        permit: Permit,
+        work: WriteParams,
+        statement: tuple[Any, ...],
+        scopes: set[Scope],
+        audit: Sequence[AuditRecord],
+    ) -> tuple[list[int], Sequence[AuditRecord]]:
+        """The versions, and the records of what it deleted."""
+        sql, *arguments = statement
+        if self._full.isdisjoint(scopes):
+            try:
+                [(versions,)] = await self._database.fetch(sql, *arguments, patience=work.patience)
+            except NeedsTransaction:
+                pass
+            else:
+                return versions, ()
+        by_id = {str(scope.id): scope for scope in scopes}
+        async with self._database.transaction() as connection:
+            [(_, versions, listed)] = await connection.fetch(
+                "SELECT set_config('memwarden.deleted', '[]', true), "
+                f"{sql.removeprefix('SELECT ')}, current_setting('memwarden.deleted')",
+                *arguments,
+                timeout=self._database.timeout * work.patience,
+            )
+            deleted = [
+                Deletion(DeletionCause(cause), by_id[scope], item_id)
+                for cause, scope, item_id in orjson.loads(listed)
+            ]
+            if records := audit_records(deleted, permit.now, audit):
+                await connection.execute(APPEND_AUDIT, audit_json(self._notary.sealed(records)))
+        if len(self._full) > _MOST_FULL_SCOPES:
+            self._full.clear()
+        self._full -= scopes
+        self._full |= {each.scope for each in deleted if each.cause is DeletionCause.EVICT}
+        return versions, records
+
+
+def _built(permit: Permit, commit: Transaction) -> tuple[WriteParams, tuple[Any, ...]]:
+    work = WriteParams(commit, permit.memory)
+    return work, work.statement(permit)
+
+
+_PLACE = len(ITEM_COLUMNS)
+_PLACED = f"(item).*, {', '.join(f'(home).{column}' for column in SCOPE_COLUMNS)}"
+_FIRST, _LAST = (-(2**63), UUID(int=0)), (2**63 - 1, UUID(int=0))
+
+
+class PostgresRecords:
+    def __init__(self, database: PostgresDatabase, notary: AuditSigner, vector_cache: int) -> None:
+        self.notary = notary
+        self._database = database
+        self._writer = PostgresWriter(database, notary)
+        self.searches = Searches(database, vector_cache)
+        self.wrote_vectors = True
+        """Whether a scope may have grown since somebody last reset this."""
+
+    async def get(self, permit: Permit, ids: Sequence[str]) -> list[Item]:
+        if not ids:
+            return []
+        sql = f"SELECT {_PLACED} FROM memwarden.items_by_id($1, $2, $3)"
+        found = await self._database.fetch(sql, who(permit), permit.now, ids)
+        return [placed_item_of(row) for row in found]
+
+    async def by_key(self, permit: Permit, keys: Sequence[tuple[Scope, str]]) -> list[Item]:
+        return await self._by_name(permit, keys, fingerprints=False)
+
+    async def by_fingerprint(
+        self, permit: Permit, fingerprints: Sequence[tuple[Scope, str]]
+    ) -> list[Item]:
+        return await self._by_name(permit, fingerprints, fingerprints=True)
+
+    async def _by_name(
+        self, permit: Permit, names: Sequence[tuple[Scope, str]], *, fingerprints: bool
+    ) -> list[Item]:
+        scopes = list(dict.fromkeys(scope for scope, _ in names))
+        places = {scope: place for place, scope in enumerate(scopes)}
+        found = await self._database.fetch(
+            "SELECT * FROM memwarden.items_by_name($1, $2, $3, $4, $5, $6)",
+            *_where(permit, scopes),
+            [places[scope] for scope, _ in names],
+            [name for _, name in names],
+            fingerprints,
+        )
+        return [item_of(row, scopes[row[_PLACE]]) for row in found]
+
+    async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]:
+        direction = "ASC" if span.oldest_first else "DESC"
+        found = await self._database.fetch(
+            "SELECT * FROM memwarden.page($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) "
+            f'ORDER BY create_time {direction}, id COLLATE "C" {direction} LIMIT $10',
+            *_where(permit, span.scopes),
+            *write_params.compiled(span.filter),
+            span.oldest_first,
+            *(span.after or (_FIRST if span.oldest_first else _LAST)),
+            span.session_id,
+            limit,
+        )
+        return [item_of(row, span.scopes[row[_PLACE]]) for row in found]
+
+    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
+        return await self.searches.by_keyword(permit, probe, keywords)
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        return await self.searches.sample(permit, scopes, counts)
+
+    async def by_vector(
+        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
+    ) -> list[Match]:
+        return await self.searches.by_vector(permit, probe, vector, model, floor)
+
+    async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None:
+        sql = "SELECT digest, outcomes, expire_time FROM memwarden.receipt_of($1, $2, $3)"
+        found = await self._database.fetch(sql, who(permit), permit.now, receipt_id)
+        return next(
+            (RequestReceipt(receipt_id, r[0], orjson.loads(r[1]), r[2]) for r in found), None
+        )
+
+    async def count(self, permit: Permit) -> int:
+        sql = "SELECT memwarden.live_count($1, $2)"
+        return int((await self._database.fetch(sql, who(permit), permit.now))[0][0])
+
+    async def clock(self, permit: Permit, scope: Scope) -> int:
+        sql = "SELECT memwarden.clock_of($1, $2)"
+        return int((await self._database.fetch(sql, who(permit), [scope.id]))[0][0])
+
+    async def changes(
+        self, permit: Permit, scope: Scope, after: int, limit: int
+    ) -> list[Item | Tombstone]:
+        sql = "SELECT * FROM memwarden.changes($1, $2, $3, $4)"
+        return [
+            Tombstone(row["id"], row["version"]) if row["key"] is None else item_of(row, scope)
+            for row in await self._database.fetch(sql, who(permit), [scope.id], after, limit)
+        ]
+
+    async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
+        versions = await self._writer.commit(permit, commit)
+        self.wrote_vectors |= any(i and i.vectors is not None for _, i in commit.changes)
+        return versions
+
+    async def append_audit(self, records: Sequence[AuditRecord]) -> None:
+        with self.notary.storing(records) as sealed:
+            await self._database.fetch("SELECT memwarden.append_audit($1)", audit_json(sealed))
+
+
+def _where(permit: Permit, scopes: Sequence[Scope]) -> tuple[str, int, list[UUID]]:
+    return who(permit), permit.now, [scope.id for scope in scopes]

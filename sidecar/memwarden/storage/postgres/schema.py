@@ -1,0 +1,170 @@
+"""Brings a database to the current schema. Any number of sidecars may do so at once."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import asyncpg
+
+from memwarden.core.errors import Unsuitable
+from memwarden.storage import sql
+from memwarden.storage.postgres.database import PostgresDatabase, describe
+from memwarden.storage.postgres.pool import Connection
+from memwarden.storage.sql import Migration
+
+ROLE = "memwarden_sidecar"
+
+_FOLDER = Path(__file__).parent / "migrations"
+_LOCK = 7882826992158143330
+_OLDEST_SERVER = 14
+OLDEST_PGVECTOR = (0, 7)
+
+_LEDGER = """
+CREATE SCHEMA IF NOT EXISTS memwarden;
+CREATE TABLE IF NOT EXISTS memwarden.migrations (
+    track text NOT NULL,
+    number integer NOT NULL,
+    name text NOT NULL,
+    applied timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (track, number)
+)"""
+_GRANTS = f"""
+GRANT USAGE ON SCHEMA memwarden TO {ROLE};
+GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA memwarden TO {ROLE};
+REVOKE UPDATE ON memwarden.audit FROM {ROLE};
+GRANT UPDATE (number, previous, link) ON memwarden.audit TO {ROLE};
+REVOKE INSERT, UPDATE, DELETE ON memwarden.migrations FROM {ROLE}"""
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    applied: list[str]
+    role: str | None
+    """What to run as, where the login itself would bypass row-level security."""
+    vector_schema: str | None
+    """Where pgvector's types are, if the database has vectors."""
+
+
+async def prepare(
+    database: PostgresDatabase, connection: Connection, *, vectors: bool, migrate: bool
+) -> Prepared:
+    name = describe(database.url)
+    await check_server(connection, name)
+    bypasses = await connection.fetchval(
+        "SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user"
+    )
+    applied = []
+    if await pending_in(connection, name, vectors):
+        if not migrate:
+            raise sql.behind(name)
+        async with database.owning(connection):
+            await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+            applied = await _migrate(connection, name, vectors)
+    vector_schema = await _vector_schema(connection)
+    if bypasses:
+        await _grant(database, connection, name, vector_schema)
+    has_vectors = await connection.fetchval("SELECT to_regclass('memwarden.vectors') IS NOT NULL")
+    return Prepared(applied, ROLE if bypasses else None, vector_schema if has_vectors else None)
+
+
+async def check_server(connection: Connection, name: str) -> None:
+    if connection.get_server_version().major < _OLDEST_SERVER:
+        raise Unsuitable(f"database: {name} is too old. Use PostgreSQL {_OLDEST_SERVER} or later.")
+    if (encoding := await connection.fetchval("SHOW server_encoding")) != "UTF8":
+        raise Unsuitable(
+            f"database: {name} has the encoding {encoding}. Create it with ENCODING 'UTF8'."
+        )
+
+
+async def pending_in(
+    connection: Connection, name: str, vectors: bool
+) -> list[tuple[str, Migration]]:
+    done: dict[str, int] = {}
+    if await connection.fetchval("SELECT to_regclass('memwarden.migrations') IS NOT NULL"):
+        ledger = "SELECT track, max(number) FROM memwarden.migrations GROUP BY track"
+        done = dict(await connection.fetch(ledger))
+    return [
+        (track, migration)
+        for track in (["core", "vectors"] if vectors or "vectors" in done else ["core"])
+        for migration in sql.pending(_FOLDER / track, done.get(track, 0), name)
+    ]
+
+
+async def _migrate(connection: Connection, name: str, vectors: bool) -> list[str]:
+    await connection.execute(_LEDGER)
+    pending = await pending_in(connection, name, vectors)  # again, now that nobody else can
+    for track, migration in pending:
+        # The functions keep the search path that they're created under.
+        extension = [await _install_pgvector(connection, name)] if track == "vectors" else []
+        path = ", ".join(["memwarden", *extension, "pg_temp"])
+        await connection.execute(f"SET LOCAL search_path = {path}")
+        await connection.execute(migration.sql)
+        await connection.execute(
+            "INSERT INTO memwarden.migrations (track, number, name) VALUES ($1, $2, $3)",
+            track,
+            migration.number,
+            migration.name,
+        )
+    return [migration.name for _, migration in pending]
+
+
+async def _vector_schema(connection: Connection) -> str | None:
+    """Quoted as an identifier."""
+    schema: str | None = await connection.fetchval(
+        "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
+    )
+    return schema
+
+
+async def _install_pgvector(connection: Connection, name: str) -> str:
+    otherwise = "or set `memory.embedding_model: none` to search by keyword alone."
+    if not await _vector_schema(connection):
+        if not await connection.fetchval(
+            "SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"
+        ):
+            raise Unsuitable(
+                f"database: {name} has no pgvector. Install it on the server, {otherwise}"
+            )
+        await connection.execute("SET LOCAL search_path = public, memwarden")
+        try:
+            await connection.execute("CREATE EXTENSION vector")
+        except asyncpg.InsufficientPrivilegeError:
+            raise Unsuitable(
+                f"database: pgvector isn't enabled in {name}, and this user may not enable it. "
+                f"Run `CREATE EXTENSION vector` there as a superuser, {otherwise}"
+            ) from None
+    version = await connection.fetchval(
+        "SELECT extversion FROM pg_extension WHERE extname = 'vector'"
+    )
+    if tuple(int(part) for part in version.split(".")[:2]) < OLDEST_PGVECTOR:
+        raise Unsuitable(
+            f"database: {name} has pgvector {version}, which has no halfvec. "
+            "Install 0.7 or later, and run `ALTER EXTENSION vector UPDATE`."
+        )
+    return str(await _vector_schema(connection))
+
+
+async def _grant(
+    database: PostgresDatabase, connection: Connection, name: str, vector_schema: str | None
+) -> None:
+    try:
+        if not await connection.fetchval("SELECT to_regrole($1) IS NOT NULL", ROLE):
+            # Roles belong to the whole server, so a sidecar of another database may be first.
+            with contextlib.suppress(asyncpg.DuplicateObjectError, asyncpg.UniqueViolationError):
+                await connection.execute(f"CREATE ROLE {ROLE} NOLOGIN NOBYPASSRLS")
+        async with database.owning(connection):
+            await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+            await connection.execute(_GRANTS)
+            if vector_schema:
+                await connection.execute(f"GRANT USAGE ON SCHEMA {vector_schema} TO {ROLE}")
+            await connection.execute(f"SET LOCAL ROLE {ROLE}")
+        bypasses = await connection.fetchval(
+            "SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = $1", ROLE
+        )
+    except asyncpg.InsufficientPrivilegeError:
+        bypasses = True
+    if bypasses:
+        raise Unsuitable(
+            f"database: the user of {name} bypasses row-level security, and can't switch to a role "
+            f"{ROLE} that doesn't. Connect as a user without BYPASSRLS."
+        )

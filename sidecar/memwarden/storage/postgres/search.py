@@ -1,0 +1,306 @@
+"""The two legs of a search. Each ranks sequence numbers first, and then loads the best.
+
+An item that is replaced between the two steps has a new number. So a leg that passed over a number
+while its scopes changed is run once more, in a snapshot.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import orjson
+
+from memwarden.core.embedding import EmbeddingModel, Vectors
+from memwarden.core.fairness import give_way_if_heavy, in_steps
+from memwarden.core.items import Item
+from memwarden.core.records import Keywords, Match, Permit, Probe, Sample
+from memwarden.core.scopes import Scope, Tier
+from memwarden.storage import postings
+from memwarden.storage.matrix import EXACT_PASSAGES, Matrix, Query, with_margin
+from memwarden.storage.ports import ModelChanged
+from memwarden.storage.postgres import write_params
+from memwarden.storage.postgres.database import PostgresDatabase, Queryable, snapshot_of
+from memwarden.storage.postgres.scope_snapshot import ScopeSnapshot, SnapshotReader
+from memwarden.storage.postgres.vector_cache import halfvec_bytes, halves_of, with_next_slab
+from memwarden.storage.postgres.write_params import who
+from memwarden.storage.postings import Scored, by_tier
+from memwarden.storage.sql import ITEM_COLUMNS, item_of
+
+T = TypeVar("T")
+
+# Turns scored sequence numbers into each tier's best items, loading only those that it lacks.
+
+PLACE, SEQ, SCORE, _VECTORS = range(len(ITEM_COLUMNS), len(ITEM_COLUMNS) + 4)
+_CONTENT, _FIELDS, _LINEAGE = map(ITEM_COLUMNS.index, ("content", "fields", "lineage"))
+_ARGUMENTS = "$1, $2, $3, $4, $5, $6, $7, $8, $9, $10"
+_BY_RANK = f"SELECT * FROM memwarden.items_by_rank({_ARGUMENTS})"
+_WITH_VECTORS = f"SELECT (item).*, embeddings FROM memwarden.embedded_by_rank({_ARGUMENTS}, $11)"
+_KEPT_ITEMS = EXACT_PASSAGES  # a larger scope's hits seldom recur
+_WHOLE_ITEMS, _WHOLE_TERMS = 128, 8192
+
+_Run = Sequence[tuple[int, int, float]]
+"""Each is a scope's place in the probe, an item's sequence number there, and its score."""
+_Loaded = dict[tuple[int, int], Item]
+
+
+class ItemLoader:
+    def __init__(
+        self,
+        database: Queryable,
+        permit: Permit,
+        probe: Probe,
+        look: ScopeSnapshot,
+        estimated: Collection[Tier] = (),
+    ) -> None:
+        """The `estimated` tiers give some more matches, each with its stored vectors."""
+        self._database, self._permit, self._probe, self._look = database, permit, probe, look
+        self._estimated = estimated
+        self.vectors: dict[str, bytes] = {}
+        self.missed = False
+        """One of the best was gone, or didn't pass the filter."""
+
+    async def best(self, scored: Sequence[Scored]) -> list[Match]:
+        """Each tier's best that are live and pass the filter."""
+        probe, matches = self._probe, list[Match]()
+        needs = {
+            each: with_margin(probe.depth) if tier in self._estimated else probe.depth
+            for tier, each in by_tier(probe.scopes, scored).items()
+        }
+        wanted, times = dict(needs), 16 if probe.filter else 1
+        while runs := {t: t.take(wanted[t] * times) for t in needs if needs[t] and len(t)}:
+            if times == 1:
+                loaded = await self._all([slot for run in runs.values() for slot in run], scored)
+            else:
+                found = await self._rows(list(runs.values()), [needs[tier] for tier in runs])
+                scopes = probe.scopes
+                loaded = {(r[PLACE], r[SEQ]): item_of(r, scopes[r[PLACE]]) for r in found}
+            for tier, run in runs.items():
+                best = [Match(item, score) for p, n, score in run if (item := loaded.get((p, n)))]
+                reached = run[: needs[tier]]
+                self.missed |= any(slot[:2] not in loaded for slot in reached)
+                needs[tier] -= len(best)
+                matches += best
+            times *= 8
+        return matches
+
+    async def _all(self, slots: _Run, scored: Sequence[Scored]) -> _Loaded:
+        """Those that are live."""
+        look, scopes, now = self._look, self._probe.scopes, self._permit.now
+        held = {
+            place: {} if scopes[place].tier in self._estimated else shelf.items
+            for place, shelf in look.shelves.items()
+        }
+        loaded, lacking = {}, []
+        for slot in slots:
+            if (item := held[slot[0]].get(slot[1])) is None:
+                lacking.append(slot)
+            elif item.live_at(now):
+                loaded[slot[:2]] = item
+        if not lacking:
+            return loaded
+        lacking += self._likely_later(lacking, scored)
+        new: dict[int, dict[int, Item]] = {
+            place: {} for place, each in look.standings.items() if each.items <= _KEPT_ITEMS
+        }
+        characters = dict.fromkeys(new, 0)
+        for row in await self._rows([lacking], [len(lacking)]):
+            place, seq = row[PLACE], row[SEQ]
+            item = loaded[place, seq] = item_of(row, scopes[place])
+            if place in new and seq not in look.shelves[place].items:
+                new[place][seq] = item
+                characters[place] += len(row[_CONTENT]) + 4 * len(row[_FIELDS] + row[_LINEAGE])
+        for place, items in new.items():
+            look.recent.keep_items(look.shelves[place], items, characters[place])
+        return loaded
+
+    def _likely_later(self, lacking: _Run, scored: Sequence[Scored]) -> _Run:
+        """The rest of a tiny scope that is searched again, so that its next search needs none."""
+        look, asked = self._look, {slot[:2] for slot in lacking}
+        whole = {
+            each.place
+            for each in look.posted
+            if each.item_count <= _WHOLE_ITEMS
+            and each.term_count <= _WHOLE_TERMS
+            and look.recent.has_room(look.shelves[each.place], each.item_count)
+            and not self._estimated
+        }
+        return [
+            (part.place, seq, 0.0)
+            for part in scored
+            if part.place in whole
+            for seq in part.seqs.tolist()
+            if seq not in look.shelves[part.place].items and (part.place, seq) not in asked
+        ]
+
+    async def _rows(self, runs: Sequence[_Run], needs: Sequence[int]) -> list[Any]:
+        """Of each run, the first that are live and pass the filter, as many as it needs."""
+        scopes = self._probe.scopes
+        arguments = (
+            self._look.caller,
+            self._permit.now,
+            [scope.id for scope in scopes],
+            [scope.org for scope in scopes],
+            *write_params.compiled(self._probe.filter),
+            [slot[0] for run in runs for slot in run],
+            [slot[1] for run in runs for slot in run],
+            list(accumulate(map(len, runs))),
+            needs,
+        )
+        if not self._estimated:
+            return await self._database.fetch(_BY_RANK, *arguments)
+        embedded = [scope.tier in self._estimated for scope in scopes]
+        found = await self._database.fetch(_WITH_VECTORS, *arguments, embedded)
+        self.vectors.update((row[0], row[_VECTORS]) for row in found if row[_VECTORS])
+        return found
+
+
+_NEAREST = "SELECT * FROM memwarden.nearest($1, $2, $3, $4, $5, $6, $7, $8, $9)"
+_LONG = 250_000  # postings or passages, whose scoring would hold up other calls
+
+_TERMS_AT_ONCE = 256
+_Ranked = tuple[list[Match], bool]
+"""The matches, and whether one of the best was gone when it came to be loaded."""
+
+
+class Searches:
+    def __init__(self, database: PostgresDatabase, vector_cache: int) -> None:
+        self._database = database
+        self.lookout = SnapshotReader(database, vector_cache)
+
+    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
+        # The vector leg needs the same look at the scopes, once its query is embedded.
+        shared = probe.notes[self] = asyncio.get_running_loop().create_future()
+        look = None
+        try:
+            look = await self.lookout.look(permit, probe, keywords)
+        finally:
+            if not shared.done():
+                shared.set_result(look)
+
+        async def rank(source: Queryable, look: ScopeSnapshot) -> _Ranked:
+            scored = await _scoring(_posted(look), lambda: postings.bm25(look.posted, keywords))
+            loader = ItemLoader(source, permit, probe, look)
+            return await loader.best(scored), loader.missed
+
+        matches, missed = await rank(self._database, look)
+        if missed and await self._has_changed(permit, probe, look):
+            async with snapshot_of(self._database) as snapshot:
+                look = await self.lookout.look(permit, probe, keywords, snapshot)
+                matches, _ = await rank(snapshot, look)
+        return matches
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        look = await self.lookout.look(permit, Probe(scopes, 0), counts)
+        picked, posted = postings.Picked(), _posted(look)
+        async for some in in_steps(counts.weights.items(), _TERMS_AT_ONCE):
+            picked |= await _scoring(posted, partial(postings.pick, look.posted, some))
+        drawn = postings.Drawing(look.posted, picked)
+        loader = ItemLoader(self._database, permit, Probe(scopes, drawn.size), look)
+        return drawn.sample(await loader.best(drawn.scored))
+
+    async def by_vector(
+        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
+    ) -> list[Match]:
+        shared = probe.notes.get(self)
+        look = (shared and await shared) or await self.lookout.look(permit, probe, Keywords({}))
+        if not look.standings:
+            return []
+        if look.model != str(model):
+            raise ModelChanged
+        query = Query(vector)
+        held = await look.mirror.current(
+            look.caller, probe.scopes, look.standings, look.model, len(vector)
+        )
+        if held is None:
+            return await self._nearest(permit, probe, query, look.model, floor)
+        # Pruning may have taken out an item that was replaced after the look.
+        pruned = look.mirror.prunings != look.prunings
+        matches, missed = await self._scan(self._database, permit, probe, look, held, query, floor)
+        if not (missed or pruned) or not await self._has_changed(permit, probe, look):
+            return matches
+        async with snapshot_of(self._database) as snapshot:
+            later = await self.lookout.look(permit, probe, Keywords({}), snapshot)
+            if later.mirror is look.mirror:  # otherwise the numbers mean other items now
+                held = await _caught_up(snapshot, probe.scopes, later, held)
+                return (await self._scan(snapshot, permit, probe, later, held, query, floor))[0]
+        return await self._nearest(permit, probe, query, look.model, floor)
+
+    async def _has_changed(self, permit: Permit, probe: Probe, look: ScopeSnapshot) -> bool:
+        return (await self.lookout.look(permit, probe, Keywords({}))).churns() != look.churns()
+
+    async def _scan(
+        self,
+        source: Queryable,
+        permit: Permit,
+        probe: Probe,
+        look: ScopeSnapshot,
+        held: Mapping[int, Matrix],
+        query: Query,
+        floor: float,
+    ) -> _Ranked:
+        scored = await _scoring(
+            sum(matrix.length for matrix in held.values()),
+            lambda: [part for place in held for part in held[place].scored(place, query, floor)],
+        )
+        estimated = {probe.scopes[place].tier for place in held if not held[place].exact}
+        loader = ItemLoader(source, permit, probe, look, estimated)
+        matches = await loader.best(scored)
+        if not estimated:
+            return matches, loader.missed
+        likely = [match for match in matches if match.item.id in loader.vectors]
+        stored = [loader.vectors[match.item.id] for match in likely]
+        counts = [len(each) // halfvec_bytes(query.halves.size) for each in stored]
+        best = query.rescored(likely, halves_of(b"".join(stored)), counts, floor, probe.depth)
+        exact = [match for match in matches if match.item.scope.tier not in estimated]
+        return exact + best, loader.missed
+
+    async def _nearest(
+        self, permit: Permit, probe: Probe, query: Query, model: str, floor: float
+    ) -> list[Match]:
+        """The database's own search, for scopes that the mirror lacks."""
+        found = await self._database.fetch(
+            _NEAREST,
+            who(permit),
+            permit.now,
+            [scope.id for scope in probe.scopes],
+            *write_params.compiled(probe.filter),
+            model,
+            orjson.dumps(query.halves[0].tolist()).decode(),  # unrounded, as the mirror has it
+            -2.0 if floor <= -1 else floor,  # rounding can take a cosine just past -1
+            probe.depth,
+        )
+        best, taken = [], Counter[Tier]()
+        # Among equal scores the later write is first.
+        for row in sorted(found, key=lambda row: (-row[SCORE], -row[SEQ], row[PLACE])):
+            scope = probe.scopes[row[PLACE]]
+            taken[scope.tier] += 1
+            if taken[scope.tier] <= probe.depth:
+                best.append(Match(item_of(row, scope), max(-1.0, min(row[SCORE], 1.0))))
+        return best
+
+
+async def _caught_up(
+    snapshot: Queryable, scopes: Sequence[Scope], look: ScopeSnapshot, held: Mapping[int, Matrix]
+) -> dict[int, Matrix]:
+    """With the vectors that were written up to the look."""
+    matrices = {}
+    for place, standing in look.standings.items():
+        scope, matrix = scopes[place], held.get(place, Matrix(exact=True))
+        while matrix.clock < standing.clock:
+            grown = await with_next_slab(snapshot, look.caller, {scope: matrix}, look.model or "")
+            matrix = grown[scope]
+        matrices[place] = matrix
+    return matrices
+
+
+def _posted(look: ScopeSnapshot) -> int:
+    size = sum(len(data) for each in look.posted for data in each.postings.values())
+    return size // postings.POSTING_BYTES
+
+
+async def _scoring(count: int, score: Callable[[], T]) -> T:
+    await give_way_if_heavy()
+    return await asyncio.to_thread(score) if count > _LONG else score()

@@ -1,0 +1,213 @@
+"""A commit as the arguments of the SQL function `write`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import orjson
+
+from memwarden.core.decision import AuditRecord
+from memwarden.core.embedding import EmbeddingModel, Vectors
+from memwarden.core.fairness import give_way_in_thread
+from memwarden.core.filters import TIME_ATTRIBUTES, Condition, Filter, Operator, subjects
+from memwarden.core.items import Item
+from memwarden.core.memory import Memory
+from memwarden.core.records import Change, IndexEntry, Permit, RequestReceipt, Transaction
+from memwarden.core.scopes import Scope
+from memwarden.core.values import Fields, Json, instant_of, rfc3339
+from memwarden.storage import postings
+from memwarden.storage.sql import item_row, scope_row
+
+# Filters as SQL/JSON paths over an item's `facets` column.
+#
+# The column holds everything that a condition can name under "values", and under "instants" the
+# same tree with only the timestamps, as numbers. Operands travel as variables, never as path text.
+
+_SYMBOLS = {
+    Operator.NE: "!=",
+    Operator.LT: "<",
+    Operator.LTE: "<=",
+    Operator.GT: ">",
+    Operator.GTE: ">=",
+}
+
+
+def facets_of(item: Item) -> Fields:
+    values = subjects(item)
+    instants = _instants(values)
+    for name in TIME_ATTRIBUTES:  # only ever compared as instants
+        del values[name]
+    return {"values": values, "instants": instants}
+
+
+def _instants(value: Json) -> Json:
+    if isinstance(value, Mapping):
+        found = {name: _instants(each) for name, each in value.items()}
+        return {name: each for name, each in found.items() if each is not None} or None
+    if isinstance(value, list):
+        return [instant for each in value if (instant := instant_of(each)) is not None] or None
+    return instant_of(value)
+
+
+def compiled(wanted: Filter) -> tuple[str | None, str | None]:
+    """A path that is true where the filter holds, and its variables."""
+    if not wanted:
+        return None, None
+    variables: dict[str, Json] = {}
+    tests = [_test(condition, variables) for condition in wanted.conditions]
+    return "strict " + " && ".join(tests), orjson.dumps(variables).decode()
+
+
+def _test(condition: Condition, variables: dict[str, Json]) -> str:
+    way = "".join(f".{orjson.dumps(name).decode()}" for name in condition.path)
+    if condition.operator is Operator.CONTAINS:
+        way += "[*]"
+    symbol = _SYMBOLS.get(condition.operator, "==")
+    choices = []
+    for kind, operands in condition.operands.items():
+        tree, json_type = ("instants", "number") if kind == "instant" else ("values", kind)
+        name = f"v{len(variables)}"
+        variables[name] = operands
+        choices.append(
+            f'exists($.{tree}{way} ? (@.type() == "{json_type}" && @ {symbol} ${name}[*]))'
+        )
+    return f"({' || '.join(choices) or '1 == 0'})"
+
+
+WRITE = "SELECT memwarden.write($1, $2, $3, $4, $5, $6, $7, $8, $9)"
+APPEND_AUDIT = "SELECT memwarden.append_audit($1)"
+_SHELVE_AND_WRITE = WRITE.replace("$1", "memwarden.shelve($1, $10, $11, $12, $13)")
+
+_ROWS_PER_TIMEOUT = 20_000
+
+
+def as_json(value: object) -> str:
+    return orjson.dumps(value).decode()
+
+
+def who(permit: Permit) -> str:
+    """What row-level security works out the caller's reach from."""
+    caller = permit.principal
+    return as_json(
+        {
+            "org": caller.org,
+            "user": caller.user,
+            "agent": caller.agent,
+            "client": caller.client,
+            "instance": caller.instance,
+            "teams": caller.teams,
+            "roles": caller.roles,
+            "subagent": caller.subagent,
+            "execution_id": permit.context.execution_id,
+            "memory": permit.memory.id,
+            "owner_agent": permit.memory.owner_agent,
+        }
+    )
+
+
+def vector_text(vector: Vectors) -> str:
+    """Five decimals say more than a halfvec keeps of all but the least components."""
+    halves = vector.astype(np.float16).astype(np.float32)  # or PostgreSQL would round it twice
+    return orjson.dumps(halves.round(5), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+
+
+class WriteParams:
+    def __init__(self, commit: Transaction, memory: Memory | None) -> None:
+        """Removing needs no Memory."""
+        changes = commit.changes
+        self._commit = commit
+        self._memory = memory
+        self._order = sorted(range(len(changes)), key=lambda n: changes[n][0].item.scope.id)
+        self._by_scope: dict[Scope, list[Mapping[str, Any]]] = {}
+        self._model: EmbeddingModel | None = None
+        self.vectors: list[str] = []
+        size = 0
+        watched = memory is not None and memory.type.is_watched
+        for change, index in (changes[n] for n in self._order):
+            give_way_in_thread()
+            self._by_scope.setdefault(change.item.scope, []).append(_change(change, index, watched))
+            size += len(index.terms) if index else len(change.item.content) // 8
+            if index:
+                self._model = index.model or self._model
+                self.vectors += () if index.vectors is None else map(vector_text, index.vectors)
+        self.patience = 1 + (size + 20 * len(self.vectors)) // _ROWS_PER_TIMEOUT
+
+    def arguments(self, org: str) -> tuple[object, ...]:
+        """All but the first two."""
+        parts = [
+            {"scope": {"id": scope.id, **scope_row(scope)}, "changes": each}
+            for scope, each in self._by_scope.items()
+        ]
+        return (
+            self._model and str(self._model),
+            as_json(parts),
+            self.vectors,
+            audit_json(self._commit.audit),
+            self._commit.receipt and _receipt(org, self._commit.receipt),
+            self._memory and self._memory.max_items,
+            self._memory and self._memory.type.evicts,
+        )
+
+    def statement(self, permit: Permit) -> tuple[Any, ...]:
+        """The SQL, and all its arguments."""
+        arguments = (who(permit), permit.now, *self.arguments(permit.principal.org))
+        if (pack := self._commit.pack) is None:
+            return (WRITE, *arguments)
+        after = {"id": pack.scope.id, **scope_row(pack.scope)}
+        after |= asdict(pack.after) if pack.after else {}
+        before = (pack.before.epoch, pack.before.packs) if pack.before else (None, None)
+        return (_SHELVE_AND_WRITE, *arguments, *before, as_json(after), pack.data)
+
+    def in_given_order(self, versions: Sequence[int]) -> list[int]:
+        return [version for _, version in sorted(zip(self._order, versions, strict=True))]
+
+
+def _change(change: Change, index: IndexEntry | None, watched: bool) -> Mapping[str, Any]:
+    row: dict[str, Any] = {"id": change.item.id}
+    if not change.remove:
+        row = item_row(change.item) | {
+            "facets": facets_of(change.item),
+            "watched": watched,
+        }
+    if index:
+        row |= {
+            "terms": " ".join(_lexeme(term, count) for term, count in index.terms.items()),
+            "term_count": postings.length_of(index.terms),
+            "passage_count": 0 if index.vectors is None else len(index.vectors),
+            "model": index.model and str(index.model),
+        }
+    said = {"expected": change.expected, "since": change.since, "card": change.writes_card}
+    return {**said, "remove": change.remove, "row": row}
+
+
+def _lexeme(term: str, frequency: int) -> str:
+    quoted = term.replace("\\", "\\\\").replace("'", "''")
+    return f"'{quoted}':{min(frequency, postings.MOST_FREQUENCY)}"
+
+
+def audit_json(records: Sequence[AuditRecord]) -> str:
+    return as_json(
+        [
+            {
+                "org": r.org,
+                "time": rfc3339(r.time),
+                "id": r.id,
+                "details": r.details,
+                "seal": r.seal,
+            }
+            for r in records
+        ]
+    )
+
+
+def _receipt(org: str, receipt: RequestReceipt) -> str:
+    return as_json(
+        {
+            "org": org,
+            "id": receipt.id,
+            "digest": receipt.digest,
+            "outcomes": receipt.outcomes,
+            "expire_time": receipt.expire_time,
+        }
+    )

@@ -1,0 +1,204 @@
+"""Packed postings, and BM25 over them.
+
+A posting is a big-endian 64-bit integer: the item's sequence number in its scope (40 bits), the
+term's frequency (8) and the item's length in terms (16). A scope keeps each term's postings in
+blocks, in the order written. A block is keyed by `last`, a sequence number that none of its
+postings exceeds; the one that is still filling has the key OPEN. The SQL functions for
+PostgreSQL write the same format.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain, repeat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memwarden.core.analysis import K1, MOST_RELATIVE_LENGTH, B, Statistics
+from memwarden.core.records import Holder, Keywords, Match, Sample
+from memwarden.core.scopes import Scope, Tier
+
+# Scored items, handed out best first without sorting those that nobody asks for.
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    """Items of one scope by their sequence numbers. `place` is the scope's index in the probe."""
+
+    place: int
+    seqs: NDArray[np.int64]
+    scores: NDArray[np.float64]
+
+
+class Ranked:
+    def __init__(self, parts: Sequence[Scored]) -> None:
+        self._places = np.array([part.place for part in parts])
+        self._ends = np.array(list(accumulate(len(part.seqs) for part in parts)))
+        self._seqs, self._scores = parts[0].seqs, parts[0].scores
+        if len(parts) > 1:
+            self._seqs = np.concatenate([part.seqs for part in parts])
+            self._scores = np.concatenate([part.scores for part in parts])
+        self._taken = 0
+
+    def __len__(self) -> int:
+        return len(self._scores) - self._taken
+
+    def take(self, count: int) -> list[tuple[int, int, float]]:
+        """The next (place, seq, score) triples. Among equal scores the later write is first."""
+        scores = self._scores
+        start, end = self._taken, min(self._taken + count, len(scores))
+        if start == end:
+            return []
+        parted = scores.copy()
+        parted.partition(-end)
+        [best] = (scores >= parted[-end]).nonzero()
+        places = self._places[self._ends.searchsorted(best, "right")]
+        seqs, scores = self._seqs[best], scores[best]
+        order = np.lexsort((places, -seqs, -scores))[start:end]
+        self._taken = end
+        columns = (places[order].tolist(), seqs[order].tolist(), scores[order].tolist())
+        return list(zip(*columns, strict=True))
+
+    def stream(self, first: int) -> Iterator[tuple[int, int, float]]:
+        while taken := self.take(first):
+            yield from taken
+            first *= 8
+
+
+def by_tier(scopes: Sequence[Scope], parts: Sequence[Scored]) -> dict[Tier, Ranked]:
+    tiers: dict[Tier, list[Scored]] = {}
+    for part in parts:
+        tiers.setdefault(scopes[part.place].tier, []).append(part)
+    return {tier: Ranked(each) for tier, each in tiers.items()}
+
+
+OPEN = 2**63 - 1
+BLOCK_BYTES = 1920
+POSTING_BYTES = 8
+MOST_FREQUENCY = 255
+MOST_LENGTH = 65535
+
+_DENSE = 32
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, whose multiples spread evenly
+
+
+@dataclass(frozen=True, slots=True)
+class ScopePostings:
+    place: int
+    item_count: int
+    term_count: int
+    postings: Mapping[str, bytes]
+    """By term, with the blocks joined."""
+
+
+def length_of(terms: Mapping[str, int]) -> int:
+    return min(sum(terms.values()), MOST_LENGTH)
+
+
+def pack(seq: int, frequency: int, length: int) -> bytes:
+    return (seq << 24 | min(frequency, MOST_FREQUENCY) << 16 | length).to_bytes(POSTING_BYTES)
+
+
+def without(block: bytes, seq: int) -> bytes:
+    postings = np.frombuffer(block, ">i8")
+    return bytes(postings[postings >> 24 != seq].tobytes())
+
+
+def statistics_of(scopes: Sequence[ScopePostings], terms: Iterable[str]) -> Statistics:
+    items = sum(scope.item_count for scope in scopes)
+    average = max(sum(scope.term_count for scope in scopes), 1) / max(items, 1)
+    holding = dict.fromkeys(terms, 0)
+    for term, data in chain.from_iterable(scope.postings.items() for scope in scopes):
+        holding[term] += len(data) // POSTING_BYTES
+    return Statistics(items, average, holding)
+
+
+Picked = dict[str, list[tuple[float, int, int]]]
+"""For each term, the postings with the lowest draws, each after its draw and its place."""
+
+
+def pick(scopes: Sequence[ScopePostings], counts: Iterable[tuple[str, float]]) -> Picked:
+    picked: Picked = {}
+    for term, count in counts:
+        held = (
+            _lowest(s.place, s.postings[term], int(count)) for s in scopes if term in s.postings
+        )
+        picked[term] = sorted(chain.from_iterable(held))[: int(count)]
+    return picked
+
+
+class Drawing:
+    """The items of a Sample. Each is scored by its draw, to be loaded as any match is."""
+
+    def __init__(self, scopes: Sequence[ScopePostings], picked: Picked) -> None:
+        self._statistics = statistics_of(scopes, picked)
+        self._picked = picked
+        by_place: dict[int, dict[int, float]] = {}
+        for draw, place, posting in chain.from_iterable(self._picked.values()):
+            by_place.setdefault(place, {})[posting >> 24] = draw
+        self.size = sum(map(len, by_place.values()))
+        self.scored = [
+            Scored(place, np.array(list(draws)), np.array(list(draws.values())))
+            for place, draws in by_place.items()
+        ]
+
+    def sample(self, loaded: Iterable[Match]) -> Sample:
+        items = {draw: item for item, draw in loaded}
+        holders = {
+            term: [
+                Holder(items[d], d, posting & MOST_LENGTH) for d, _, posting in picked if d in items
+            ]
+            for term, picked in self._picked.items()
+        }
+        return Sample(self._statistics, holders)
+
+
+def _lowest(place: int, block: bytes, count: int) -> list[tuple[float, int, int]]:
+    if not block:
+        return []
+    postings = np.frombuffer(block, ">u8").astype(np.uint64)
+    draws = _draws(place, postings >> np.uint64(24))
+    first = draws.argpartition(count)[:count] if count < len(draws) else slice(None)
+    return list(zip(draws[first].tolist(), repeat(place), postings[first].tolist()))
+
+
+def _draws(place: int, seqs: NDArray[np.uint64]) -> NDArray[np.float64]:
+    return 1 - ((seqs + np.uint64(place << 40)) * _GOLDEN >> np.uint64(11)) / 2.0**53
+
+
+def bm25(scopes: Sequence[ScopePostings], keywords: Keywords) -> list[Scored]:
+    """Scores every item that holds any term."""
+    query = keywords.weights
+    statistics = keywords.statistics or statistics_of(scopes, query)
+    average, rarity = statistics.average_length, {term: statistics.rarity(term) for term in query}
+    scored = []
+    for scope in scopes:
+        terms = sorted(scope.postings)  # one order of addition, so that equal items score alike
+        if not terms:
+            continue
+        postings = np.frombuffer(b"".join(scope.postings[t] for t in terms), ">i8").astype(np.int64)
+        sizes = [len(scope.postings[term]) // POSTING_BYTES for term in terms]
+        frequency = ((postings >> 16) & MOST_FREQUENCY).astype(np.float64)
+        # In place, since a common word's postings are many.
+        damping = (postings & MOST_LENGTH) * (K1 * B / average)
+        np.minimum(damping, K1 * B * MOST_RELATIVE_LENGTH, out=damping)
+        damping += K1 * (1 - B)
+        damping += frequency
+        weights = np.array([query[term] * rarity[term] * (K1 + 1) for term in terms]).repeat(sizes)
+        weights *= frequency
+        weights /= damping
+        scored.append(Scored(scope.place, *_summed(postings >> 24, weights)))
+    return scored
+
+
+def _summed(
+    seqs: NDArray[np.int64], weights: NDArray[np.float64]
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Each item once, with its weights added up. Where the numbers are dense, nothing is sorted."""
+    first = np.minimum.reduce(seqs)
+    if np.maximum.reduce(seqs) - first > _DENSE * len(seqs):
+        distinct, owners = np.unique(seqs, return_inverse=True)
+        return distinct, np.asarray(np.bincount(owners, weights), np.float64)
+    sums = np.asarray(np.bincount(seqs - first, weights), np.float64)
+    [held] = (sums > 0).nonzero()
+    return held + first, sums[held]

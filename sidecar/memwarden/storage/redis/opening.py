@@ -1,0 +1,98 @@
+"""Opens a Redis as a backend, once it's known to be fit for that."""
+
+import asyncio
+import logging
+import ssl
+
+from redis import exceptions
+
+from memwarden.core.errors import SetupError
+from memwarden.core.records import AuditSink
+from memwarden.storage.ports import OpenBackend
+from memwarden.storage.redis.records import RedisRecords, RedisWriter
+from memwarden.storage.redis.server import FAILURES, RedisServer, ScriptEffect
+from memwarden.storage.redis.upkeep import RedisEraser, RedisInventory, RedisSweeper
+
+log = logging.getLogger(__name__)
+
+_OLDEST_VERSION = 8  # for HSETEX
+_RIGHTS = "~memwarden:* +@read +@write +@scripting +@connection +info +time"
+# What a commit runs once it has begun to write. These are only checked against the ACL.
+_COMMANDS = (
+    "SET memwarden:clock 0",
+    "HINCRBY memwarden:holdings f 0",
+    "HSET memwarden:scope:0 f v",
+    "HSETEX memwarden:receipts FIELDS 1 f v",
+    "HDEL memwarden:shelf:0 f",
+    "UNLINK memwarden:scope:0",
+    "ZADD memwarden:org:0 0 m",
+    "ZREM memwarden:removals m",
+    "GET memwarden:clock",
+    "HGET memwarden:scope:0 f",
+    "ZSCORE memwarden:org:0 m",
+    "ZCARD memwarden:scope:0",
+    "ZRANGE memwarden:scope:0 0 0",
+)
+
+
+async def open_redis(
+    url: str, audit: AuditSink, *, timeout: float = 10.0, pool_size: int = 10
+) -> OpenBackend:
+    """`audit` is the home database, which gets each commit's records before Redis is changed."""
+    try:
+        server = RedisServer(url.strip(), timeout, pool_size)
+    except (ValueError, exceptions.RedisError):
+        raise SetupError("the Redis URL has an option whose value can't be read.") from None
+    try:
+        try:
+            async with asyncio.timeout(timeout):
+                fault = await _unfitness(server)
+        except FAILURES as error:
+            fault = _explained(error)
+        if fault:
+            raise SetupError(f"can't use {server.name}: {fault}")
+    except BaseException:
+        await server.close()
+        raise
+    writer = RedisWriter(server, audit)
+    records, eraser = RedisRecords(server, writer), RedisEraser(server, writer)
+    sweeper, inventory = RedisSweeper(server, writer), RedisInventory(server, eraser)
+    return OpenBackend(server.name, records, eraser, sweeper, server.close, inventory=inventory)
+
+
+async def _unfitness(server: RedisServer) -> str | None:
+    info = await server.client.info()
+    major = str(info.get("redis_version")).partition(".")[0]
+    if not major.isdecimal() or int(major) < _OLDEST_VERSION:
+        return f"it's older than Redis {_OLDEST_VERSION}, which native expiry needs. Upgrade it."
+    if info.get("redis_mode") != "standalone":
+        return "it's a Cluster node or a Sentinel. Give the URL of a single primary."
+    if info.get("role") != "master":
+        return "it's a replica. Give the URL of its primary."
+    commands = [command.split() for command in _COMMANDS]
+    if refused := await server.evaluate(ScriptEffect.READS, "refused_commands", commands=commands):
+        return f"the user may not run {b', '.join(refused).decode()}. Grant it {_RIGHTS}."
+    # No key of ours has an expiry of its own, so the volatile-* policies leave them all alone.
+    if info.get("maxmemory") and (policy := str(info.get("maxmemory_policy"))).startswith("all"):
+        log.warning(
+            "%s has maxmemory-policy %s: when it's full it will drop items and parts of their "
+            "indexes, and an erasure can miss what is left. Set it to noeviction.",
+            server.name,
+            policy,
+        )
+    return None
+
+
+def _explained(error: Exception) -> str:
+    """In our own words, as a server can quote the login back."""
+    if isinstance(error, exceptions.AuthenticationError):
+        return "it refused the login. Check the user and the password."
+    if isinstance(error, exceptions.NoPermissionError) or "ACL failure" in str(error):
+        return f"the user lacks a permission. Grant it {_RIGHTS}."
+    if "DB index" in str(error) or "SELECT is not allowed" in str(error):
+        return "it has no database of that number. Use 0, or raise its `databases` setting."
+    if isinstance(error.__context__, ssl.SSLCertVerificationError):
+        return "its certificate isn't trusted for that name. Add ?ssl_ca_certs=FILE to the URL."
+    if isinstance(error, exceptions.ResponseError | exceptions.InvalidResponse):
+        return "it doesn't answer as Redis does. Check the port, and that scripts are allowed."
+    return "no answer. Check that it's running, the host and port, and whether it expects TLS."

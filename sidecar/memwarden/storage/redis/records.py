@@ -1,0 +1,430 @@
+"""The record store's port on Redis."""
+
+import asyncio
+import heapq
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice, repeat
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from memwarden.core.decision import AuditRecord
+from memwarden.core.embedding import EmbeddingModel, Vectors
+from memwarden.core.errors import Incapable, Unavailable
+from memwarden.core.items import Item
+from memwarden.core.memory import Memory
+from memwarden.core.records import (
+    REMOVALS_KEPT,
+    AuditSink,
+    Change,
+    Full,
+    IndexEntry,
+    Keywords,
+    Match,
+    Permit,
+    Probe,
+    RequestReceipt,
+    Sample,
+    Span,
+    Tombstone,
+    Transaction,
+    WriteConflict,
+)
+from memwarden.core.scopes import Scope
+from memwarden.core.values import Micros
+from memwarden.storage import postings
+from memwarden.storage.postings import Ranked, Scored, by_tier
+from memwarden.storage.redis.server import (
+    RedisServer,
+    ScriptEffect,
+    body,
+    deadline,
+    item_of,
+    position,
+    scope_entry,
+    scope_of,
+    shelves,
+    tag,
+)
+from memwarden.storage.sweeping import MADE_BY, Deletion, DeletionCause, audit_records
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# Commits, whose audit records go to another database and so can't share their transaction.
+
+
+class RedisWriter:
+    def __init__(self, server: RedisServer, audit: AuditSink) -> None:
+        self._server = server
+        self._audit = audit
+
+    async def commit(self, now: Micros, work: Transaction, memory: Memory | None) -> list[int]:
+        """Without a `memory`, each scope stays watched or not as it was."""
+        scopes = {change.item.scope.id.hex: change.item.scope for change, _ in work.changes}
+        only_removes = work.changes and all(change.remove for change, _ in work.changes)
+        effect = ScriptEffect.SHRINKS if only_removes else ScriptEffect.GROWS
+        request: dict[str, object] = {
+            "now": str(now),
+            "removals_kept": REMOVALS_KEPT,
+            "scopes": [scope_entry(scope) for scope in scopes.values()],
+            "receipt": _receipt(work.receipt) if work.receipt else False,
+        }
+        if memory:
+            request |= {"watched": memory.type.is_watched, "evicts": memory.type.evicts}
+            request["max_items"] = False if memory.max_items is None else memory.max_items
+
+        outlines = [_outline(*each) for each in work.changes]
+        if work.audit:
+            # Asked first, so that only a lost race leaves the record of a write that wasn't made.
+            _heed(await self._server.run(effect, "rehearse", changes=outlines, **request), scopes)
+            await self._audit.append_audit(work.audit)
+            request["write"] = _attribution(work.audit[-1])
+        changes = [
+            outline | _substance(*each)
+            for outline, each in zip(outlines, work.changes, strict=True)
+        ]
+        answer = await self._server.run(effect, "commit", changes=changes, **request)
+        versions, unaudited = _heed(answer, scopes)
+        try:
+            await self.audit_deletions(unaudited)
+        except Unavailable:
+            # The write is made and audited. To refuse it now would only have it made twice.
+            log.warning("what a write evicted is left for a sweep to audit")
+        return [int(version) for version in versions]
+
+    async def audit_deletions(self, entry: bytes | None) -> None:
+        """Turns a script's list of what it expired or evicted into records, and removes it."""
+        if entry is None:
+            return
+        listed = orjson.loads(entry)
+        now, write = int(listed["time"]), []
+        if "write" in listed:
+            write_id, details = orjson.loads(listed["write"])
+            write.append(AuditRecord(write_id, "", now, details))
+        deleted = [
+            Deletion(DeletionCause(cause), scope_of(listing.encode()), item_id)
+            for cause, listing, item_id in listed["deleted"]
+        ]
+        await self._audit.append_audit(audit_records(deleted, now, write))
+        await self._server.run(ScriptEffect.SHRINKS, "audited", entry=entry.decode())
+
+
+def _attribution(record: AuditRecord) -> str:
+    """What an eviction's record takes from its write's. Lua keeps a string intact."""
+    details = {key: value for key, value in record.details.items() if key in MADE_BY}
+    return orjson.dumps([record.id, details]).decode()
+
+
+def _heed(answer: Sequence[Any], scopes: Mapping[str, Scope]) -> Sequence[Any]:
+    verdict, *rest = answer
+    if verdict == b"conflict":
+        raise WriteConflict
+    if verdict == b"full":
+        raise Full(scopes[rest[0].decode()], rest[1])
+    return rest
+
+
+def _outline(change: Change, index: IndexEntry | None) -> dict[str, object]:
+    """Enough to tell whether the change can be made. A removal has no stub."""
+    item = change.item
+    expected = False if change.expected is None else str(change.expected)
+    outline: dict[str, object] = {"scope": item.scope.id.hex, "id": item.id, "expected": expected}
+    if change.since is not None:
+        outline["since"] = str(change.since)
+    if change.remove:
+        return outline
+    names = {"key": item.key, "fingerprint": item.fingerprint}
+    return outline | {
+        "names": [f"{kind}:{name}" for kind, name in names.items() if name],
+        "terms": index is not None,
+        "card": change.writes_card,
+        "stub": {
+            "position": position(*item.position),
+            "session": tag(item.session_id),
+            "expiry": False if item.expire_time is None else str(item.expire_time),
+            "length": postings.length_of(index.terms) if index else 0,
+            "sealed": item.sealed,
+        },
+    }
+
+
+def _substance(change: Change, index: IndexEntry | None) -> dict[str, object]:
+    if change.remove:
+        return {}
+    return {
+        "body": body(change.item),
+        "deadline": deadline(change.item.expire_time),
+        "terms": index is not None
+        and {term: min(count, postings.MOST_FREQUENCY) for term, count in index.terms.items()},
+    }
+
+
+def _receipt(receipt: RequestReceipt) -> dict[str, object]:
+    expiry = str(receipt.expire_time)
+    # Outcomes stay a string, so that the script can read the expiry whatever they hold.
+    outcomes = orjson.dumps(receipt.outcomes).decode()
+    body = {"digest": receipt.digest, "outcomes": outcomes, "expire_time": expiry}
+    return {
+        "id": receipt.id,
+        "expiry": expiry,
+        "deadline": deadline(receipt.expire_time),
+        "body": orjson.dumps(body).decode(),
+    }
+
+
+# Queries that take several steps. Indexes name candidates, and the items themselves decide.
+
+MOST_AT_ONCE = 256
+"""Items in one answer. Redis serves nobody else while it gathers them."""
+
+_POSTING = np.dtype([("seq", ">f8"), ("frequency", "u1"), ("length", ">u2")])
+_POSTINGS_WORTH_A_THREAD = 20_000
+_LOW_BITS = 2**39 - 1
+
+
+async def items(
+    server: RedisServer,
+    by: Literal["id", "key", "fingerprint", "seq"],
+    asked: Sequence[tuple[Scope, str]],
+) -> list[Item | None]:
+    """One answer for each that was asked for. Expired items are among them."""
+    found: list[Item | None] = []
+    for start in range(0, len(asked), MOST_AT_ONCE):
+        part = asked[start : start + MOST_AT_ONCE]
+        answers = await server.read("items", by=by, asked=[(s.id.hex, name) for s, name in part])
+        found += (
+            answer and item_of(answer, scope)
+            for answer, (scope, _) in zip(answers, part, strict=True)
+        )
+    return found
+
+
+async def page(server: RedisServer, now: Micros, span: Span, limit: int) -> list[Item]:
+    prefix = "" if span.session_id is None else tag(span.session_id)
+    low, high = f"({prefix}", f"({prefix}g"  # positions start with a hex digit
+    start, stop = (low, high) if span.oldest_first else (high, low)
+    if span.after:
+        start = f"({prefix}{position(*span.after)}"
+    found: list[Item] = []
+    step = min(limit, MOST_AT_ONCE)
+    while len(found) < limit:
+        by_scope = await server.read(
+            "positions",
+            scopes=[scope.id.hex for scope in span.scopes],
+            index="sessions" if prefix else "order",
+            oldest_first=span.oldest_first,
+            start=start,
+            stop=stop,
+            limit=step,
+        )
+        placed = (zip(entries, repeat(place)) for place, entries in enumerate(by_scope))
+        merged = heapq.merge(*placed, reverse=not span.oldest_first)
+        first = [(entry.decode(), span.scopes[place]) for entry, place in islice(merged, step)]
+        asked = [(scope, entry.partition(":")[2]) for entry, scope in first]
+        found += (
+            item
+            for item, (entry, _) in zip(await items(server, "id", asked), first, strict=True)
+            if item
+            and item.live_at(now)
+            and entry == prefix + position(*item.position)
+            and span.session_id in (None, item.session_id)
+            and span.filter.holds(item)
+        )
+        if len(first) < step:
+            break
+        start, step = f"({first[-1][0]}", min(step * 4, MOST_AT_ONCE)
+    return found[:limit]
+
+
+async def by_keyword(
+    server: RedisServer, now: Micros, probe: Probe, keywords: Keywords
+) -> list[Match]:
+    """An item that is replaced after its postings were read has a new seq. So if one of the best is
+    gone, they're read again, in one step with the items that were written meanwhile."""
+
+    async def ranking(answers: Sequence[Any], loader: _Loader) -> list[Match]:
+        def score() -> tuple[NDArray[np.int64], list[Scored]]:
+            seqs, scopes = _packed(answers, keywords, by_rank=True)
+            return seqs, postings.bm25(scopes, keywords)
+
+        seqs, scored = await _scoring(answers, score)
+        return await loader.best(scored, lambda rank: int(seqs[rank]))
+
+    loader = _Loader(server, now, probe)
+    answers = await _postings(server, probe.scopes, keywords)
+    matches = await ranking(answers, loader)
+    if not loader.missed:
+        return matches
+    answers = await _postings(server, probe.scopes, keywords, [each[3] for each in answers])
+    for scope, (*_, later) in zip(probe.scopes, answers, strict=True):
+        loader.loaded |= {int(seq): each and item_of(each, scope) for seq, each in later}
+    return await ranking(answers, loader)
+
+
+async def sample(
+    server: RedisServer, now: Micros, scopes: Sequence[Scope], counts: Keywords
+) -> Sample:
+    answers = await _postings(server, scopes, counts)
+
+    def draw() -> tuple[NDArray[np.int64], postings.Drawing]:
+        seqs, packed = _packed(answers, counts, by_rank=False)
+        return seqs, postings.Drawing(packed, postings.pick(packed, counts.weights.items()))
+
+    seqs, drawing = await _scoring(answers, draw)
+    loader = _Loader(server, now, Probe(scopes, drawing.size))
+    matches = await loader.best(drawing.scored, lambda low: int(seqs[seqs & _LOW_BITS == low][0]))
+    return drawing.sample(matches)
+
+
+class _Loader:
+    def __init__(self, server: RedisServer, now: Micros, probe: Probe) -> None:
+        self._server, self._now, self._probe = server, now, probe
+        self.loaded: dict[int, Item | None] = {}
+        """By seq, which no two scopes share."""
+        self.missed = False
+
+    async def best(self, scored: Sequence[Scored], seq_of: Callable[[int], int]) -> list[Match]:
+        """Each tier's best that are live and pass the filter."""
+        tiers = by_tier(self._probe.scopes, scored).values()
+        return [match for tier in tiers for match in await self._of_tier(tier, seq_of)]
+
+    async def _of_tier(self, tier: Ranked, seq_of: Callable[[int], int]) -> list[Match]:
+        probe, matches = self._probe, list[Match]()
+        step = probe.depth
+        while len(matches) < probe.depth and (taken := tier.take(step)):
+            for start in range(0, len(taken), MOST_AT_ONCE):
+                part = [
+                    (p, seq_of(n), score) for p, n, score in taken[start : start + MOST_AT_ONCE]
+                ]
+                lacking = {seq: probe.scopes[p] for p, seq, _ in part if seq not in self.loaded}
+                named = [(scope, str(seq)) for seq, scope in lacking.items()]
+                found = await items(self._server, "seq", named)
+                self.missed |= not all(found)
+                self.loaded.update(zip(lacking, map(self._if_wanted, found), strict=True))
+                matches += (
+                    Match(item, score)
+                    for _, seq, score in part
+                    if (item := self._if_wanted(self.loaded[seq]))
+                )
+                if len(matches) >= probe.depth:
+                    break
+            step *= 8
+        return matches[: probe.depth]
+
+    def _if_wanted(self, item: Item | None) -> Item | None:
+        return item if item and item.live_at(self._now) and self._probe.filter.holds(item) else None
+
+
+async def _postings(
+    server: RedisServer, scopes: Sequence[Scope], keywords: Keywords, clocks: Sequence[bytes] = ()
+) -> Sequence[Any]:
+    asked: list[list[object]] = [[each.id.hex, list(keywords.stored_in(each))] for each in scopes]
+    for each, clock in zip(asked, clocks, strict=False):
+        each.append(clock.decode())
+    answers: Sequence[Any] = await server.read("postings", asked=asked)
+    return answers
+
+
+async def _scoring(answers: Sequence[Any], score: Callable[[], T]) -> T:
+    size = sum(len(data) for each in answers for data in each[2]) // _POSTING.itemsize
+    return score() if size < _POSTINGS_WORTH_A_THREAD else await asyncio.to_thread(score)
+
+
+def _packed(
+    answers: Sequence[Any], keywords: Keywords, *, by_rank: bool
+) -> tuple[NDArray[np.int64], list[postings.ScopePostings]]:
+    """A seq here is a version, too long for a packed posting. Its rank stands in for it, which
+    keeps their order, or else its low bits, which don't depend on the other postings.
+
+    Returns the seqs by rank, and the postings.
+    """
+    held = np.frombuffer(b"".join(data for each in answers for data in each[2]), _POSTING)
+    seqs, ranks = np.unique(held["seq"].astype(np.int64), return_inverse=True)
+    short = ranks if by_rank else seqs[ranks] & _LOW_BITS
+    packed = (short << 24 | held["frequency"].astype(np.int64) << 16 | held["length"]).astype(">i8")
+    scopes, start = [], 0
+    for place, (item_count, term_count, lists, *_) in enumerate(answers):
+        by_term = {}
+        for term, data in zip(keywords.weights, lists, strict=False):  # none if it's empty
+            if count := len(data) // _POSTING.itemsize:
+                by_term[term] = packed[start : start + count].tobytes()
+                start += count
+        scopes.append(postings.ScopePostings(place, item_count, term_count, by_term))
+    return seqs, scopes
+
+
+class RedisRecords:
+    def __init__(self, server: RedisServer, writer: RedisWriter) -> None:
+        self._server = server
+        self._writer = writer
+
+    async def get(self, permit: Permit, ids: Sequence[str]) -> list[Item]:
+        answers = await self._server.read(
+            "placed_items", shelves=_shelves(permit), ids=list(dict.fromkeys(ids))
+        )
+        found = (item_of(answer, scope_of(where)) for where, answer in answers)
+        return [item for item in found if item.live_at(permit.now)]
+
+    async def by_key(self, permit: Permit, keys: Sequence[tuple[Scope, str]]) -> list[Item]:
+        return await self._named(permit, "key", keys)
+
+    async def by_fingerprint(
+        self, permit: Permit, fingerprints: Sequence[tuple[Scope, str]]
+    ) -> list[Item]:
+        return await self._named(permit, "fingerprint", fingerprints)
+
+    async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]:
+        return await page(self._server, permit.now, span, limit)
+
+    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
+        return await by_keyword(self._server, permit.now, probe, keywords)
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        return await sample(self._server, permit.now, scopes, counts)
+
+    async def by_vector(
+        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
+    ) -> list[Match]:
+        raise Incapable("a Memory on Redis has no vectors; search it by keyword")
+
+    async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None:
+        if (answer := await self._server.read("receipt", id=receipt_id)) is None:
+            return None
+        kept = orjson.loads(answer)
+        if (expiry := int(kept["expire_time"])) <= permit.now:
+            return None
+        return RequestReceipt(receipt_id, kept["digest"], orjson.loads(kept["outcomes"]), expiry)
+
+    async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
+        return await self._writer.commit(permit.now, commit, permit.memory)
+
+    async def count(self, permit: Permit) -> int:
+        return int(await self._server.read("count", now=str(permit.now), shelves=_shelves(permit)))
+
+    async def clock(self, permit: Permit, scope: Scope) -> int:
+        return int(await self._server.read("clock", scope=scope.id.hex))
+
+    async def changes(
+        self, permit: Permit, scope: Scope, after: int, limit: int
+    ) -> list[Item | Tombstone]:
+        answers = await self._server.read(
+            "changes", scope=scope.id.hex, after=str(after), limit=limit
+        )
+        return [
+            item_of(each, scope) if each[1] else Tombstone(each[2].decode(), int(each[0]))
+            for each in answers
+        ]
+
+    async def _named(
+        self, permit: Permit, by: Literal["key", "fingerprint"], names: Sequence[tuple[Scope, str]]
+    ) -> list[Item]:
+        found = await items(self._server, by, list(dict.fromkeys(names)))
+        return [item for item in found if item and item.live_at(permit.now)]
+
+
+def _shelves(permit: Permit) -> list[str]:
+    return shelves(permit.memory.id, permit.principal.org)

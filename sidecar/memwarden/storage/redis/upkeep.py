@@ -1,0 +1,223 @@
+"""Work across Memories: sweeping, erasing and counting."""
+
+import asyncio
+import contextlib
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+
+from redis.asyncio.client import Pipeline
+
+from memwarden.core.erasure import Eraser, ErasurePermit
+from memwarden.core.errors import Unavailable
+from memwarden.core.items import Item
+from memwarden.core.records import REMOVALS_KEPT, Transaction
+from memwarden.core.scopes import Scope, Tier
+from memwarden.core.values import SECOND, Micros
+from memwarden.storage import sweeping
+from memwarden.storage.inventory import Holding
+from memwarden.storage.redis import records
+from memwarden.storage.redis.records import RedisWriter
+from memwarden.storage.redis.server import (
+    FAILURES,
+    RedisServer,
+    ScriptEffect,
+    scope_entry,
+    scope_of,
+    tag,
+)
+
+log = logging.getLogger(__name__)
+
+# Work across Memories: sweeping and erasing.
+
+_STEP = 500
+_AUDIT_WITHIN = 30 * SECOND
+
+
+class RedisSweeper:
+    def __init__(self, server: RedisServer, writer: RedisWriter) -> None:
+        self._server = server
+        self._writer = writer
+
+    async def sweep(self, now: Micros, limit: int) -> int:
+        run = partial(
+            self._server.run, ScriptEffect.SHRINKS, now=str(now), removals_kept=REMOVALS_KEPT
+        )
+
+        async def expire(scope: Scope, ids: Sequence[str]) -> int:
+            count, unaudited = await run("expire", scope=scope_entry(scope), ids=ids)
+            await self._writer.audit_deletions(unaudited)
+            return int(count)
+
+        expired: list[sweeping.Expired] = []
+        listed: Counter[str] = Counter()
+        offset = None
+        while offset != 0:
+            found, offset, unaudited = await run(
+                "expired_items", offset=offset or 0, page=_STEP, limit=limit, listed=listed
+            )
+            await self._writer.audit_deletions(unaudited)
+            for listing, items in found:
+                scope = scope_of(listing)
+                expired += (sweeping.Expired(scope, id.decode(), terms) for id, terms in items)
+                listed[tag(scope.org)] += len(items)
+        swept = await sweeping.in_turns(expired, expire)
+        others, overdue = await run(
+            "sweep_receipts_and_removals", limit=limit, page=_STEP, audit_within=_AUDIT_WITHIN
+        )
+        for entry in overdue:
+            await self._writer.audit_deletions(entry)
+        return swept + int(others)
+
+    async def sizes(self, memories: Sequence[str]) -> dict[str, int]:
+        counts = await self._server.read("sizes", memories=list(memories))
+        return dict(zip(memories, counts, strict=True))
+
+    async def holds(self, memory: str, *, sealed: bool) -> bool:
+        holding = f"{'sealed' if sealed else 'plain'}:{memory}"
+        return bool(await self._server.read("holds", holding=holding))
+
+    async def claim(self, name: str, value: str) -> str:
+        # Reads wait on a claim, and it's tiny, so a full server takes it too.
+        kept: bytes = await self._server.run(ScriptEffect.SHRINKS, "claim", name=name, value=value)
+        return kept.decode()
+
+
+class RedisEraser:
+    def __init__(self, server: RedisServer, writer: RedisWriter) -> None:
+        self._server = server
+        self._writer = writer
+
+    async def orgs(self) -> list[str]:
+        found: set[str] = set()
+        cursor = None
+        while cursor != b"0":
+            cursor, listings = await self._server.read(
+                "scan_orgs", cursor=(cursor or b"0").decode(), count=_STEP
+            )
+            found.update(scope_of(listing).org for listing in listings)
+        return sorted(found)
+
+    async def items_of(self, warrant: ErasurePermit, batch: int) -> AsyncIterator[list[Item]]:
+        subject = warrant.subject
+        for org in dict.fromkeys((subject.org, "") if subject.authored else (subject.org,)):
+            async for scope in self._scopes(
+                org, None if subject.authored else subject.execution_id
+            ):
+                owned = subject.owns(scope)
+                if not owned and not subject.may_have_written_in(scope):
+                    continue
+                found: list[Item] = []
+                async for item in self._items(scope):
+                    if owned or item.lineage or subject.wrote(item.author):
+                        found.append(item)
+                    if len(found) == batch:
+                        yield found
+                        found = []
+                if found:
+                    yield found
+
+    async def remove(self, warrant: ErasurePermit, now: Micros, commit: Transaction) -> None:
+        await self._writer.commit(now, commit, None)
+
+    async def scrub(self, warrant: ErasurePermit) -> None:
+        """Items that expired natively were not there to remove, but still hold their scope."""
+        subject = warrant.subject
+        async for scope in self._scopes(subject.org, subject.execution_id):
+            swept = _STEP if subject.owns(scope) else 0
+            while swept == _STEP:
+                swept, unaudited = await self._server.run(
+                    ScriptEffect.SHRINKS,
+                    "expire",
+                    scope=scope_entry(scope),
+                    limit=_STEP,
+                    removals_kept=REMOVALS_KEPT,
+                )
+                await self._writer.audit_deletions(unaudited)
+
+    async def _scopes(self, org: str, run: str | None) -> AsyncIterator[Scope]:
+        prefix = "" if run is None else tag(run)
+        start, stop = f"({prefix}", f"({prefix}g"  # a hex digit or "[" comes next
+        while listings := await self._server.read(
+            "listings", org=tag(org), start=start, stop=stop, limit=_STEP
+        ):
+            for listing in listings:
+                yield scope_of(listing)
+            start = f"({listings[-1].decode()}"
+
+    async def _items(self, scope: Scope) -> AsyncIterator[Item]:
+        seen: set[bytes] = set()  # a scan can repeat itself, and an item can be removed only once
+        cursor = None
+        while cursor != b"0":
+            cursor, names = await self._server.read(
+                "scan_bodies", scope=scope.id.hex, cursor=(cursor or b"0").decode(), count=_STEP
+            )
+            fresh = [name for name in dict.fromkeys(names) if name not in seen]
+            seen.update(fresh)
+            asked = [(scope, name.decode().removeprefix("body:")) for name in fresh]
+            for item in await records.items(self._server, "id", asked):
+                if item:
+                    yield item
+
+
+# What a Redis holds, in names and numbers. The keys are described in lua/keyspace.lua.
+
+
+class RedisInventory:
+    def __init__(self, server: RedisServer, eraser: Eraser) -> None:
+        self._server = server
+        self._eraser = eraser
+
+    async def database_id(self) -> str:
+        return tag(self._server.name)
+
+    async def memories(self) -> frozenset[str]:
+        async with self._pipeline() as pipeline:
+            pipeline.hgetall("memwarden:holdings")
+            [counts] = await pipeline.execute()
+        return frozenset(name.decode().partition(":")[2] for name, n in counts.items() if int(n))
+
+    async def holdings(self, memory: str, org: str | None, *, thorough: bool) -> list[Holding]:
+        """Nothing is kept by tier, so even the counts take a scan of the org's scopes."""
+        if not thorough:
+            return []
+        orgs = await self._eraser.orgs() if org is None else dict.fromkeys((org, ""))
+        return [each for name in orgs for each in await self._holdings(memory, name)]
+
+    async def has_audit_records(self) -> bool:
+        return False  # they go to the home database
+
+    async def _holdings(self, memory: str, org: str) -> list[Holding]:
+        counts: Counter[Tier] = Counter()
+        unwatched: Counter[Tier] = Counter()
+        async for scopes in self._scopes(memory, org):
+            async with self._pipeline() as pipeline:
+                for scope in scopes:
+                    pipeline.hmget(f"memwarden:scope:{scope.id.hex}", ["items", "watched"])
+                found = await pipeline.execute()
+            for scope, (items, watched) in zip(scopes, found, strict=True):
+                counts[scope.tier] += int(items or 0)
+                unwatched[scope.tier] += 0 if watched == b"1" else int(items or 0)
+        return [
+            Holding(memory, org, tier, n, n, unwatched[tier]) for tier, n in counts.items() if n
+        ]
+
+    async def _scopes(self, memory: str, org: str) -> AsyncIterator[list[Scope]]:
+        start = "-"
+        while listings := await self._server.read(
+            "listings", org=tag(org), start=start, stop="+", limit=_STEP
+        ):
+            yield [scope for scope in map(scope_of, listings) if scope.memory == memory]
+            start = f"({listings[-1].decode()}"
+
+    @contextlib.asynccontextmanager
+    async def _pipeline(self) -> AsyncIterator[Pipeline]:
+        server = self._server
+        try:
+            async with asyncio.timeout(server.timeout), server.client.pipeline(False) as pipeline:
+                yield pipeline
+        except FAILURES as error:
+            log.error("%s failed: %s (inventory)", server.name, type(error).__name__)
+            raise Unavailable("the store can't answer", reason="STORE_UNAVAILABLE") from None

@@ -1,0 +1,107 @@
+"""The record store's port on a SQLite file."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from memwarden.audit.chain import AuditSigner
+from memwarden.core.decision import AuditRecord
+from memwarden.core.embedding import EmbeddingModel, Vectors
+from memwarden.core.items import Item
+from memwarden.core.records import (
+    Keywords,
+    Match,
+    Permit,
+    Probe,
+    RequestReceipt,
+    Sample,
+    Span,
+    Tombstone,
+    Transaction,
+)
+from memwarden.core.scopes import Scope
+from memwarden.storage import postings
+from memwarden.storage.matrix import Query
+from memwarden.storage.ports import ModelChanged, ModelState
+from memwarden.storage.sqlite import reads, writes
+from memwarden.storage.sqlite.database import SqliteDatabase
+from memwarden.storage.sqlite.reads import VectorLeg
+
+
+class SqliteRecords:
+    def __init__(self, database: SqliteDatabase, notary: AuditSigner, vector_cache: int) -> None:
+        self.notary = notary
+        self._database = database
+        self.vectors = VectorLeg(vector_cache)
+        self.log_holds_old_text = True
+
+    async def get(self, permit: Permit, ids: Sequence[str]) -> list[Item]:
+        return await self._database.read(lambda db: reads.by_id(db, permit, ids))
+
+    async def by_key(self, permit: Permit, keys: Sequence[tuple[Scope, str]]) -> list[Item]:
+        return await self._database.read(lambda db: reads.by_name(db, permit.now, "key", keys))
+
+    async def by_fingerprint(
+        self, permit: Permit, fingerprints: Sequence[tuple[Scope, str]]
+    ) -> list[Item]:
+        return await self._database.read(
+            lambda db: reads.by_name(db, permit.now, "fingerprint", fingerprints)
+        )
+
+    async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]:
+        return await self._database.read(lambda db: reads.page(db, permit.now, span, limit))
+
+    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
+        def search(db: sqlite3.Connection) -> list[Match]:
+            scored = postings.bm25(reads.postings_of(db, probe.scopes, keywords), keywords)
+            return reads.best(db, permit.now, probe, scored)
+
+        return await self._database.read(search)
+
+    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
+        def draw(db: sqlite3.Connection) -> Sample:
+            posted = reads.postings_of(db, scopes, counts)
+            drawing = postings.Drawing(posted, postings.pick(posted, counts.weights.items()))
+            probe = Probe(scopes, drawing.size)
+            return drawing.sample(reads.best(db, permit.now, probe, drawing.scored))
+
+        return await self._database.read(draw)
+
+    async def by_vector(
+        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
+    ) -> list[Match]:
+        earlier = self.vectors.held(probe.scopes)
+
+        def search(db: sqlite3.Connection) -> list[Match]:
+            if writes.model_state(db) != ModelState(str(model)):
+                raise ModelChanged
+            return self.vectors.search(db, permit.now, probe, Query(vector), floor, earlier)
+
+        return await self._database.read(search)
+
+    async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None:
+        return await self._database.read(lambda db: reads.receipt(db, permit.now, receipt_id))
+
+    async def count(self, permit: Permit) -> int:
+        return await self._database.read(lambda db: reads.count(db, permit))
+
+    async def clock(self, permit: Permit, scope: Scope) -> int:
+        return await self._database.read(lambda db: reads.clock(db, scope))
+
+    async def changes(
+        self, permit: Permit, scope: Scope, after: int, limit: int
+    ) -> list[Item | Tombstone]:
+        return await self._database.read(lambda db: reads.changes(db, scope, after, limit))
+
+    async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
+        try:
+            versions, records = await self._database.write(
+                lambda db: writes.audited_commit(db, permit, commit, self.notary)
+            )
+        finally:  # a new item too can take an expired one's place
+            self.log_holds_old_text |= bool(commit.changes or commit.pack)
+        self.notary.stored(records)
+        return versions
+
+    async def append_audit(self, records: Sequence[AuditRecord]) -> None:
+        with self.notary.storing(records) as sealed:
+            await self._database.write(lambda db: writes.append_audit(db, sealed))

@@ -1,0 +1,287 @@
+"""Statements that change items. Each runs in the writing thread, inside its transaction."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import orjson
+
+from memwarden.audit.chain import AuditSigner
+from memwarden.core.decision import AuditRecord
+from memwarden.core.embedding import EmbeddingModel, Vectors
+from memwarden.core.items import Item
+from memwarden.core.memory import Memory
+from memwarden.core.records import (
+    Change,
+    Full,
+    IndexEntry,
+    Permit,
+    RequestReceipt,
+    Transaction,
+    WriteConflict,
+)
+from memwarden.core.scopes import Scope
+from memwarden.core.values import Micros, rfc3339
+from memwarden.storage import postings
+from memwarden.storage.ports import ModelChanged, ModelState
+from memwarden.storage.sql import ITEM_COLUMNS, SCOPE_COLUMNS, item_row, scope_row
+from memwarden.storage.sqlite.home import shelve
+from memwarden.storage.sqlite.reads import STORED
+from memwarden.storage.sweeping import Deletion, DeletionCause, audit_records
+
+_INDEX_COLUMNS = ("scope", "seq", "terms", "term_count", "passage_count", "model")
+_OWN_COLUMNS = (*ITEM_COLUMNS, "watched")
+_COLUMNS = _OWN_COLUMNS + _INDEX_COLUMNS
+_INSERT = f"INSERT INTO items ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)})"
+_UPDATE = f"UPDATE items SET {', '.join(f'{c} = :{c}' for c in _OWN_COLUMNS)} WHERE id = :id"
+_TICK = f"""
+INSERT INTO scopes (id, clock, {", ".join(SCOPE_COLUMNS)})
+VALUES (
+    :id, 1 + coalesce((SELECT clock_floor FROM orgs WHERE org = :org), 0),
+    :{", :".join(SCOPE_COLUMNS)}
+)
+ON CONFLICT (id) DO UPDATE SET clock = clock + 1"""
+_COUNT = (
+    "UPDATE scopes SET item_count = item_count + ?, term_count = term_count + ?, "
+    "passage_count = passage_count + ? WHERE id = ?"
+)
+_ENQUEUE = """
+INSERT INTO outbox (org, scope, seq, feed, passages, gone, since, due)
+SELECT s.org, s.id, :seq, f.id, :passages, :gone, :now, :now FROM feeds f CROSS JOIN scopes s
+WHERE s.id = :scope AND f.memory = s.memory AND f.stage <> 'retired'
+ON CONFLICT (scope, seq, feed) DO UPDATE
+SET gone = :gone, since = :now, step = 0, attempts = 0, due = iif(lease IS NULL, :now, due)"""
+_BLOCK = "scope = ? AND term = ? AND last = ?"
+
+
+def model_state(connection: sqlite3.Connection) -> ModelState:
+    settings = dict(
+        connection.execute("SELECT * FROM settings WHERE name IN ('model', 'moving_from')")
+    )
+    return ModelState(settings.get("model", ""), settings.get("moving_from", ""))
+
+
+def check_model(connection: sqlite3.Connection, model: EmbeddingModel) -> None:
+    if model_state(connection).model != str(model):
+        raise ModelChanged
+
+
+def audited_commit(
+    connection: sqlite3.Connection, permit: Permit, work: Transaction, notary: AuditSigner
+) -> tuple[list[int], Sequence[AuditRecord]]:
+    """The new versions, and the records that it stored: the commit's own, then its deletions'."""
+    versions, deleted = commit(connection, permit.now, replace(work, audit=()), permit.memory)
+    records = [*work.audit, *audit_records(deleted, permit.now, work.audit)]
+    append_audit(connection, notary.sealed(records))
+    return versions, records
+
+
+def commit(
+    connection: sqlite3.Connection, now: Micros, work: Transaction, memory: Memory | None
+) -> tuple[list[int], list[Deletion]]:
+    """The new versions, and what was deleted to make room. Removing needs no Memory."""
+    for model in {index.model for _, index in work.changes if index and index.model}:
+        check_model(connection, model)
+    if work.pack:
+        shelve(connection, work.pack)
+    if work.receipt:
+        _keep_receipt(connection, now, work.receipt)
+    for change, _ in work.changes:
+        sql = "SELECT 1 FROM scopes WHERE id = ? AND card_clock > ?"
+        if (
+            change.since is not None
+            and connection.execute(sql, (change.item.scope.id.bytes, change.since)).fetchall()
+        ):
+            raise WriteConflict
+    watched = memory is not None and memory.type.is_watched
+    deleted: list[Deletion] = []
+    versions = [_apply(connection, now, *each, watched, deleted) for each in work.changes]
+    for scope in {change.item.scope for change, _ in work.changes if change.writes_card}:
+        connection.execute("UPDATE scopes SET card_clock = clock WHERE id = ?", [scope.id.bytes])
+    if memory and memory.max_items is not None:
+        added = Counter(change.item.scope for change, _ in work.changes if change.expected == 0)
+        for scope, count in added.items():
+            deleted += _keep_within(connection, now, scope, memory, count)
+    append_audit(connection, work.audit)
+    return versions, deleted
+
+
+def _keep_within(
+    connection: sqlite3.Connection, now: Micros, scope: Scope, memory: Memory, added: int
+) -> list[Deletion]:
+    """Makes room for the `added` items: expired items go first, and then the oldest."""
+    place = scope.id.bytes
+    sql = "SELECT max(item_count - ?, 0) FROM scopes WHERE id = ?"
+    [(excess,)] = connection.execute(sql, (memory.max_items, place))
+    if memory.type.evicts:
+        excess = min(excess, added)
+    sql = "SELECT seq FROM items WHERE expire_time <= ? AND +scope = ? LIMIT ?"
+    deleted = [
+        Deletion(DeletionCause.EXPIRE, scope, forget(connection, place, seq, now))
+        for (seq,) in connection.execute(sql, (now, place, excess)).fetchall()
+    ]
+    excess -= len(deleted)
+    if excess and not memory.type.evicts:
+        raise Full(scope, max(added - excess, 0))
+    sql = "SELECT seq FROM items WHERE scope = ? ORDER BY create_time, id LIMIT ?"
+    return deleted + [
+        Deletion(DeletionCause.EVICT, scope, forget(connection, place, seq, now))
+        for (seq,) in connection.execute(sql, (place, excess)).fetchall()
+    ]
+
+
+def append_audit(connection: sqlite3.Connection, records: Sequence[AuditRecord]) -> None:
+    connection.executemany(
+        "INSERT INTO audit (org, time, id, details, seal) VALUES (?, ?, ?, ?, ?) "
+        "ON CONFLICT DO NOTHING",
+        [(r.org, rfc3339(r.time), r.id, orjson.dumps(r.details).decode(), r.seal) for r in records],
+    )
+
+
+def forget(
+    connection: sqlite3.Connection, scope: bytes, seq: int, now: Micros, *, replaced: bool = False
+) -> str:
+    """Removes an item with its postings and vectors, and returns its id.
+
+    One that is `replaced` is about to be rewritten.
+    """
+    place = (scope, seq)
+    [(item_id, watched, terms, term_count, passage_count)] = connection.execute(
+        "SELECT id, watched, terms, term_count, passage_count FROM items "
+        "WHERE scope = ? AND seq = ?",
+        place,
+    )
+    if watched and not replaced:
+        connection.execute("UPDATE scopes SET clock = clock + 1 WHERE id = ?", [scope])
+        sql = "INSERT INTO removals SELECT id, clock, ?, ? FROM scopes WHERE id = ?"
+        connection.execute(sql, (item_id, now, scope))
+    _enqueue(connection, scope, seq, passage_count, now, gone=True)
+    connection.execute("DELETE FROM items WHERE scope = ? AND seq = ?", place)
+    connection.execute("DELETE FROM vectors WHERE scope = ? AND seq = ?", place)
+    connection.execute(_COUNT, (-1, -term_count, -passage_count, scope))
+    for term in orjson.loads(terms):
+        [(last, entries)] = connection.execute(
+            "SELECT last, entries FROM postings WHERE scope = ? AND term = ? AND last >= ? "
+            "ORDER BY last LIMIT 1",
+            (scope, term, seq),
+        )
+        if left := postings.without(entries, seq):
+            sql = f"UPDATE postings SET entries = ? WHERE {_BLOCK}"
+            connection.execute(sql, (left, scope, term, last))
+        else:
+            connection.execute(f"DELETE FROM postings WHERE {_BLOCK}", (scope, term, last))
+    return str(item_id)
+
+
+def drop_if_empty(connection: sqlite3.Connection, scope: bytes) -> None:
+    if connection.execute("SELECT 1 FROM removals WHERE scope = ? LIMIT 1", [scope]).fetchall():
+        return
+    connection.execute(
+        "INSERT INTO orgs SELECT org, clock FROM scopes WHERE id = ? AND item_count = 0 "
+        "ON CONFLICT (org) DO UPDATE SET clock_floor = max(clock_floor, excluded.clock_floor)",
+        [scope],
+    )
+    connection.execute("DELETE FROM scopes WHERE id = ? AND item_count = 0", [scope])
+
+
+def add_vectors(
+    connection: sqlite3.Connection, scope: bytes, seq: int, vectors: Vectors | None
+) -> int:
+    """Returns how many passages that was."""
+    if vectors is None:
+        return 0
+    row = (scope, seq, len(vectors), vectors.astype(STORED).tobytes())
+    connection.execute("INSERT INTO vectors VALUES (?, ?, ?, ?)", row)
+    return len(vectors)
+
+
+def _enqueue(
+    connection: sqlite3.Connection,
+    scope: bytes,
+    seq: int,
+    passages: int,
+    now: Micros,
+    *,
+    gone: bool,
+) -> None:
+    if passages:
+        entry = {"scope": scope, "seq": seq, "passages": passages, "gone": gone, "now": now}
+        connection.execute(_ENQUEUE, entry)
+
+
+def _keep_receipt(connection: sqlite3.Connection, now: Micros, receipt: RequestReceipt) -> None:
+    connection.execute("DELETE FROM receipts WHERE id = ? AND expire_time <= ?", (receipt.id, now))
+    row = (receipt.id, receipt.digest, orjson.dumps(receipt.outcomes).decode(), receipt.expire_time)
+    sql = "INSERT INTO receipts VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    if not connection.execute(sql, row).rowcount:
+        raise WriteConflict
+
+
+def _tick(connection: sqlite3.Connection, scope: Scope) -> int:
+    connection.execute(_TICK, {"id": scope.id.bytes, **scope_row(scope)})
+    [(clock,)] = connection.execute("SELECT clock FROM scopes WHERE id = ?", [scope.id.bytes])
+    return int(clock)
+
+
+def _apply(
+    connection: sqlite3.Connection,
+    now: Micros,
+    change: Change,
+    index: IndexEntry | None,
+    watched: bool,
+    deleted: list[Deletion],
+) -> int:
+    item, scope = change.item, change.item.scope.id.bytes
+    version = _tick(connection, item.scope)
+    if change.expected != 0:
+        sql = "SELECT seq, version FROM items WHERE id = ? AND scope = ?"
+        old = connection.execute(sql, (item.id, scope)).fetchone()
+        if old is None or change.expected not in (None, old[1]):
+            raise WriteConflict
+        if change.remove or index:
+            forget(connection, scope, old[0], now, replaced=not change.remove)
+    if change.remove:
+        return version
+    fields = orjson.dumps(item.fields).decode()
+    row = item_row(item) | {"fields": fields, "version": version, "watched": watched}
+    if index is None:
+        connection.execute(_UPDATE, row)
+        return version
+    _make_room(connection, now, item, deleted)
+    length = postings.length_of(index.terms)
+    passages = add_vectors(connection, scope, version, index.vectors)
+    _enqueue(connection, scope, version, passages, now, gone=False)
+    terms, model = orjson.dumps(dict(index.terms)).decode(), index.model and str(index.model)
+    indexed = (scope, version, terms, length, passages, model)
+    connection.execute(_INSERT, row | dict(zip(_INDEX_COLUMNS, indexed, strict=True)))
+    connection.execute(_COUNT, (1, length, passages, scope))
+    for term, frequency in index.terms.items():
+        _post(connection, scope, term, version, postings.pack(version, frequency, length))
+    return version
+
+
+def _make_room(
+    connection: sqlite3.Connection, now: Micros, item: Item, deleted: list[Deletion]
+) -> None:
+    """Frees the item's key and fingerprint of expired holders. A live one is a conflict."""
+    for column, name in (("key", item.key), ("fingerprint", item.fingerprint)):
+        held = f"scope = ? AND {column} = ? AND {column} <> ''"
+        sql = f"SELECT seq, expire_time FROM items WHERE {held}"
+        for seq, expiry in connection.execute(sql, (item.scope.id.bytes, name)).fetchall():
+            if expiry is None or expiry > now:
+                raise WriteConflict
+            item_id = forget(connection, item.scope.id.bytes, seq, now)
+            deleted.append(Deletion(DeletionCause.EXPIRE, item.scope, item_id))
+
+
+def _post(connection: sqlite3.Connection, scope: bytes, term: str, seq: int, entry: bytes) -> None:
+    block = (scope, term, postings.OPEN)
+    held = connection.execute(f"SELECT entries FROM postings WHERE {_BLOCK}", block).fetchone()
+    if held is None:
+        connection.execute("INSERT INTO postings VALUES (?, ?, ?, ?)", (*block, entry))
+        return
+    entries = held[0] + entry
+    last = seq if len(entries) >= postings.BLOCK_BYTES else postings.OPEN
+    sql = f"UPDATE postings SET entries = ?, last = ? WHERE {_BLOCK}"
+    connection.execute(sql, (entries, last, *block))
