@@ -41,13 +41,13 @@ async def report() -> None:
 
             async def write(items: list[Item]) -> None:
                 writing = gate.writing(await call("store"))
-                docket = DecisionBuilder(writing.call)
-                await writing.admit(docket, await writing.screen(items[0], ""), None, (), "")
-                docket.record()
+                builder = DecisionBuilder(writing.call)
+                await writing.admit(builder, await writing.screen(items[0], ""), None, (), "")
+                builder.record()
 
             async def read(items: list[Item]) -> None:
-                async with gate.deciding(await call("search")) as docket:
-                    reading = await gate.reading(docket, ReadRequest(items[0].content[:50]))
+                async with gate.deciding(await call("search")) as builder:
+                    reading = await gate.reading(builder, ReadRequest(items[0].content[:50]))
                     shown = await reading.review(await reading.sift(items))
                     await reading.release(((), each) for each in shown)
 

@@ -233,7 +233,7 @@ async def test_an_edit_that_reads_back_alike_but_misleads_a_query_is_named(site)
 async def test_a_chain_that_is_begun_during_a_verify_is_intact(site):
     served = await site.start()
     home = served.sidecar.home
-    walk = ChainVerifier("home", home.trail, home.notary, "acme")
+    walk = ChainVerifier("home", home.trail, home.signer, "acme")
     await walk.begin()
     await written(served, 3)
     assert [each async for found in walk.run([]) for each in found] == []

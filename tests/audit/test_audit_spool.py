@@ -29,9 +29,9 @@ class Database:
 
 
 def spool_in(folder, database="one", key=b"key"):
-    notary = AuditSigner()
-    notary.use([key], is_secret=True)
-    return AuditSpool(folder, database, notary)
+    signer = AuditSigner()
+    signer.use([key], is_secret=True)
+    return AuditSpool(folder, database, signer)
 
 
 def record(name):

@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from memwarden.cli.doctor.calls import call
-from memwarden.cli.doctor.runner import examine
+from memwarden.cli.doctor.runner import diagnose
 from memwarden.cli.main import build_app
 from memwarden.core.errors import SetupError
 from tests.support.aos import remote_guardian
@@ -55,7 +55,7 @@ class Report:
 
 async def doctor(site, **settings):
     notes, file = [], site.configure(**settings)
-    await asyncio.to_thread(examine, file, {}, site.environ, lambda *told: notes.append(told))
+    await asyncio.to_thread(diagnose, file, {}, site.environ, lambda *told: notes.append(told))
     return Report(notes)
 
 

@@ -110,7 +110,7 @@ JSON = st.recursive(
 
 @given(JSON, st.text(max_size=5), st.data())
 def test_a_page_token_or_cursor_opens_only_as_it_was_sealed(payload, bound_to, data):
-    token = KEYS.seal(payload, bound_to)
+    token = KEYS.make_token(payload, bound_to)
     assert set(token) <= set(string.ascii_letters + string.digits + "-_")
     assert KEYS.open(token, bound_to) == payload
     assert KEYS.open(token, [bound_to]) is Keys(b"x" * 32).open(token, bound_to) is None

@@ -20,13 +20,13 @@ async def test_a_note_that_keeps_moving_out_of_the_erasures_way_is_reached(site,
     moves = [lambda id: admin.promote(id, fallback="as_is"), author.publish]
     scopes_of = eraser_of(site).items_of
 
-    async def missing_it(self, warrant, batch):
+    async def missing_it(self, erasure_permit, batch):
         """Each move goes from a scope that the pass hasn't reached to one that it has left."""
         nonlocal note
         moved = bool(moves)
         if moved:
             note = (await moves.pop()(note.id)).item
-        async for items in scopes_of(self, warrant, batch):
+        async for items in scopes_of(self, erasure_permit, batch):
             if not moved:
                 yield items
 

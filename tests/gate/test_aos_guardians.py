@@ -31,7 +31,7 @@ def standing(monkeypatch):
         make(self, *arguments)
 
     monkeypatch.setattr(Chain, "__init__", remembering)
-    return lambda: chains[0].standings()[0]
+    return lambda: chains[0].health()[0]
 
 
 async def until(check):
@@ -264,7 +264,7 @@ def test_an_open_breaker_admits_one_trial_in_each_cooldown():
     breaker.ping_answered()
     assert breaker.admits()
     breaker.failed("d")
-    assert breaker.standing() == GuardianHealth("g", False, "open", 4, 0, "d")
+    assert breaker.health() == GuardianHealth("g", False, "open", 4, 0, "d")
 
 
 async def test_failing_open_is_shown_audited_and_counted(sqlite_site, remote, standing):

@@ -36,7 +36,9 @@ async def test_whichever_store_call_fails_one_of_the_two_is_left(placed, monkeyp
 
         return call
 
-    for records in {type(link.store.records) for link in served.sidecar.backends.links.values()}:
+    for records in {
+        type(link.store.records) for link in served.sidecar.backends.connections.values()
+    }:
         for name in METHODS:
             monkeypatch.setattr(records, name, failing(getattr(records, name)))
     left = set()

@@ -88,13 +88,13 @@ async def until(condition):
             await asyncio.sleep(0.05)
 
 
-async def erase(store, warrant):
-    async for items in store.eraser.items_of(warrant, 7):
+async def erase(store, erasure_permit):
+    async for items in store.eraser.items_of(erasure_permit, 7):
         changes = [
             (Change(item, item.version, GateProof.GATE, remove=True), None) for item in items
         ]
-        await store.eraser.remove(warrant, NOW, Transaction(changes, []))
-    await store.eraser.scrub(warrant)
+        await store.eraser.remove(erasure_permit, NOW, Transaction(changes, []))
+    await store.eraser.scrub(erasure_permit)
 
 
 @pytest.mark.parametrize("kind", [MemoryType.WORKING, MemoryType.BLACKBOARD])
@@ -124,7 +124,7 @@ async def test_it_answers_as_sqlite_does(connect, url, tmp_path, kind):
             create_time=instant + rng.randint(-3, 3),
             session_id=rng.choice(["", "s"]),
             fields={"n": 2**53 - 1, "x": [0.1, {}, [], None]},
-            sealed=scope is ours.org,
+            encrypted=scope is ours.org,
             **name,
         )
 
@@ -167,7 +167,7 @@ async def test_it_answers_as_sqlite_does(connect, url, tmp_path, kind):
             [round(match.score, 9) for match in matches],
             await records.count(permit),
             {(type(each), each.id) for each in changes},
-            await driver.store.upkeep.holds(memory.id, sealed=True),
+            await driver.store.upkeep.holds(memory.id, encrypted=True),
         )
 
     try:

@@ -8,7 +8,7 @@ import pytest
 from memwarden import Denied, NotFound
 from memwarden.cli.admin import commands
 from memwarden.cli.admin.scan import scanner_for
-from memwarden.cli.doctor.runner import examine
+from memwarden.cli.doctor.runner import diagnose
 from memwarden.config.config import load_config
 from memwarden.core.errors import SetupError
 from memwarden.v1 import audit_pb2, audit_pb2_grpc
@@ -39,7 +39,7 @@ async def stranded(served, org="acme"):
 
 async def doctor(site, **settings):
     notes, file = [], site.configure(**settings)
-    await asyncio.to_thread(examine, file, {}, site.environ, lambda *note: notes.append(note))
+    await asyncio.to_thread(diagnose, file, {}, site.environ, lambda *note: notes.append(note))
     return [f"{note.outcome} {note.text}" for name, note in notes if name == "items"]
 
 

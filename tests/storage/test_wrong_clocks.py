@@ -17,7 +17,7 @@ EXPIRES_AT = {"name": "expiresAt", "type": "timestamp"}
 async def upkeep(served):
     """Every chore that deletes by the time."""
     await served.machine.clock.read()
-    for link in served.sidecar.backends.links.values():
+    for link in served.sidecar.backends.connections.values():
         await link.sweep()
     await served.sidecar.trail.sealer.link_all()
     await served.sidecar.trail.sealer.retire_all()

@@ -228,7 +228,7 @@ class Served:
         return await self.site.audit()
 
     async def sweep(self):
-        stores = [link.store for link in self.sidecar.backends.links.values()]
+        stores = [link.store for link in self.sidecar.backends.connections.values()]
         now, total = self.machine.clock.now(), 0
         while swept := sum([await store.upkeep.sweep(now, 1000) for store in stores]):
             total += swept

@@ -80,7 +80,7 @@ async def open_rerank(config: MemoryConfig) -> AsyncIterator[Rerank | None]:
         await reranker.close()
 
 
-# Puts the audit log's parts together, and runs the chores that go with it.
+# Puts the audit log's parts together, and runs the background tasks that go with it.
 
 _LAST_LINK_SECONDS = 5.0
 _SINK_BACKLOG = 50_000
@@ -96,17 +96,17 @@ async def audit_trail(
     *,
     serving: bool,
 ) -> AsyncIterator[tuple[AuditLog, Trail]]:
-    settings, notary = config.audit, home.notary
+    settings, signer = config.audit, home.signer
     keys = AuditKeys(config, secrets, home)
     await keys.load()
-    if not notary.is_secret:
+    if not signer.is_secret:
         log.warning(
             "with no master key, the audit log's key is in the database: `audit verify` shows "
             "accidents, but whoever can write there can reseal it. Set the secret %s.",
             config.encryption.key_secret,
         )
     retention = None if settings.retention is None else round(settings.retention * SECOND)
-    sealer = Sealer(backends.shelves, notary, clock, retention)
+    sealer = Sealer(backends.audit_databases, signer, clock, retention)
     async with contextlib.AsyncExitStack() as stack:
         spool = await stack.enter_async_context(_spooling(config, home)) if serving else None
         audit = AuditLog(
@@ -122,7 +122,7 @@ async def audit_trail(
             sink = DecisionLog(file, labels, _SINK_BACKLOG)
             stack.push_async_callback(asyncio.to_thread, sink.close)
             # A replayed record comes with its spool's seal, and may have had its line already.
-            notary.on_stored = lambda records: sink.offer([r for r in records if not r.seal])
+            signer.on_stored = lambda records: sink.offer([r for r in records if not r.seal])
         if serving:
             stack.push_async_callback(_link_the_rest, sealer)
         stack.push_async_callback(audit.close)
@@ -139,13 +139,13 @@ async def audit_trail(
             )
         for work in tasks:
             stack.push_async_callback(background_tasks.stop, asyncio.create_task(work))
-        yield audit, Trail(backends.shelves, notary, sealer, audit.flush, keys.load)
+        yield audit, Trail(backends.audit_databases, signer, sealer, audit.flush, keys.load)
 
 
 @contextlib.asynccontextmanager
 async def _spooling(config: Config, home: OpenStore) -> AsyncIterator[AuditSpool]:
     database_id = await home.upkeep.claim("database id", uuid4().hex)
-    with contextlib.closing(AuditSpool(config.state_dir, database_id, home.notary)) as spool:
+    with contextlib.closing(AuditSpool(config.state_dir, database_id, home.signer)) as spool:
         name, replay = "replaying audit records", partial(spool.replay, home.audit)
         await background_tasks.attempt(name, replay)
         # Again and again, for a sidecar that dies beside this one and isn't started again.
@@ -188,7 +188,7 @@ async def assembled(
 ) -> AsyncIterator[Parts]:
     """`clock` is this machine's, which may be wrong: all the parts go by the home database's.
 
-    An operator's command isn't `serving`, and leaves a sidecar's chores to the sidecars.
+    An operator's command isn't `serving`, and leaves a sidecar's background tasks to the sidecars.
     """
     secrets = Secrets(environ, config.secrets_dir)
     async with contextlib.AsyncExitStack() as stack:
@@ -202,7 +202,7 @@ async def assembled(
             await asyncio.to_thread(scanner.load)
         indexer = Indexer(Analyser(scanner.known_entities), embedder)
         await require_model(home, indexer.model)
-        master_keys = MasterKeys(config, secrets, home.vault)
+        master_keys = MasterKeys(config, secrets, home.root_keys)
         await master_keys.refresh()
         time = Clock(home.upkeep, clock)
         await time.read()
@@ -247,6 +247,6 @@ async def assembled(
 
 
 async def _sweep_all(backends: Backends, until: values.Micros) -> None:
-    for link in list(backends.links.values()):
-        if link.store:
-            await sweeping.sweep(link.store.upkeep, lambda: until)
+    for connection in list(backends.connections.values()):
+        if connection.store:
+            await sweeping.sweep(connection.store.upkeep, lambda: until)

@@ -73,7 +73,7 @@ class Gauges(Collector):
         yield _gauges("policy_info", "The policy revision in force.", "revision", revision)
         yield _gauges("check_passing", "What readiness rests on.", "check", self.readiness.checks)
         yield _gauges("memories", "Memories, by phase.", "phase", self._phases())
-        guardians = self.parts.gate.steps.chain.standings()
+        guardians = self.parts.gate.steps.chain.health()
         healthy = {each.name: each.healthy for each in guardians}
         yield _gauges("guardian_healthy", "By its last ping or review.", "guardian", healthy)
         failures = {each.name: each.failures for each in guardians}
@@ -84,8 +84,8 @@ class Gauges(Collector):
     def _phases(self) -> Mapping[str, float]:
         counts = Counter(dict.fromkeys(Phase, 0))
         for each in self.parts.rules.current.catalog.all_declared(None):
-            standing = self.parts.backends.standing(each.memory)
-            counts[Phase.FAILED if each.failure else standing.phase] += 1
+            status = self.parts.backends.status(each.memory)
+            counts[Phase.FAILED if each.failure else status.phase] += 1
         return {phase.value: count for phase, count in counts.items()}
 
 
@@ -111,15 +111,15 @@ async def metering(
     registry = CollectorRegistry()
     registry.register(gauges)
     ProcessCollector(registry=registry)
-    meter, notary = Meter(registry), gauges.parts.home.notary
-    decision_log = notary.on_stored
+    meter, signer = Meter(registry), gauges.parts.home.signer
+    decision_log = signer.on_stored
 
     def on_stored(records: Sequence[AuditRecord]) -> None:
         if decision_log:
             decision_log(records)
         meter.audited(records)
 
-    notary.on_stored = on_stored
+    signer.on_stored = on_stored
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(
             background_tasks.stop, asyncio.create_task(gauges.time_the_loop())

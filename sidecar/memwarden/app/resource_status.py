@@ -69,19 +69,19 @@ class StatusWriter:
 
     async def _count(self, counts: dict[str, int | MemoryStatus]) -> None:
         """Adds the ready Memories that it lacks, with one query for each store."""
-        for link in list(self._backends.links.values()):
+        for connection in list(self._backends.connections.values()):
             ids = [
                 memory.id
-                for memory in link.memories
+                for memory in connection.memories
                 if memory.id not in counts
                 and memory.namespace == self._memories.namespace
                 and memory.name in self._memories.resources
-                and self._backends.standing(memory).serves
+                and self._backends.status(memory).serves
             ]
-            if not ids or not link.store:
+            if not ids or not connection.store:
                 continue
             try:
-                counts |= await link.store.upkeep.sizes(ids)
+                counts |= await connection.store.upkeep.sizes(ids)
             except Refusal:
                 counts |= dict.fromkeys(
                     ids, MemoryStatus(Phase.DEGRADED, "its store doesn't answer")
@@ -95,15 +95,15 @@ class StatusWriter:
             return None
         assert isinstance(catalog, LoadedCatalog)
         if failure := catalog.failures.get(resource.id):
-            standing = MemoryStatus(Phase.FAILED, failure.reason)
+            status = MemoryStatus(Phase.FAILED, failure.reason)
         else:
-            standing = self._backends.standing(catalog.governing(resource.id))
-        count = counts.get(resource.id) if standing.serves else None
+            status = self._backends.status(catalog.governing(resource.id))
+        count = counts.get(resource.id) if status.serves else None
         if isinstance(count, MemoryStatus):
-            standing, count = count, None
+            status, count = count, None
         return {
-            "phase": standing.phase.capitalize(),
-            "reason": standing.reason[:_REASON_CHARACTERS] or None,
+            "phase": status.phase.capitalize(),
+            "reason": status.reason[:_REASON_CHARACTERS] or None,
             "itemCount": count,
             "observedGeneration": resource.generation,
         }

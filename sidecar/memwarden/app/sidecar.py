@@ -111,7 +111,7 @@ class UseCases:
         gate: Gate,
         records: RecordStore,
         placement: Placement,
-        journal: ErasureJobs,
+        erasure_jobs: ErasureJobs,
         library: Repositories,
         trail: Trail,
         indexer: Indexer,
@@ -124,7 +124,7 @@ class UseCases:
     ) -> None:
         attempts = WriteRetries(gate)
         cards = Cards(records, indexer, vocabulary, gate.limits)
-        folding = ItemMerger(gate, records, indexer)
+        merger = ItemMerger(gate, records, indexer)
         self.gate = gate
         self.store = Store(gate, records, indexer, attempts, cards)
         self.update = Update(gate, records, indexer, attempts, cards)
@@ -137,20 +137,22 @@ class UseCases:
         self.knowledge = Knowledge(
             gate, library, records, placement, indexer, index, attempts, ranking
         )
-        self.erase = Erase(gate, placement, journal, Rewriter(records, indexer), self.knowledge)
+        self.erase = Erase(
+            gate, placement, erasure_jobs, Rewriter(records, indexer), self.knowledge
+        )
         self.audit = Audit(gate, trail)
         self.explain = Explain(gate, vocabulary)
         self.status = GetStatus(gate, records, placement, indexer)
-        self.sharing = Sharing(gate, records, cards, folding, attempts)
+        self.sharing = Sharing(gate, records, cards, merger, attempts)
         self.confirm = Confirm(gate, records, indexer, attempts)
         self.health = CheckHealth(gate, records, vocabulary)
-        self.tidying = ApplyRecommendation(gate, records, vocabulary, folding, attempts)
+        self.tidy_up = ApplyRecommendation(gate, records, vocabulary, merger, attempts)
         self.memorize = Memorize(gate, records, indexer, self.store, memorizing)
 
     def servicers(self) -> list[object]:
         gate = self.gate
         reads = self.search, self.get, self.listing, self.watch, self.status
-        learning = self.sharing, self.confirm, self.health, self.tidying, self.memorize
+        learning = self.sharing, self.confirm, self.health, self.tidy_up, self.memorize
         return [
             MemoryService(gate, self.store, self.update, self.delete, *reads),
             ErasureService(gate, self.erase),
@@ -212,8 +214,8 @@ async def following_resources(
 
     async with contextlib.AsyncExitStack() as stack:
 
-        def repeat(pause: float, name: str, chore: Callable[[], Awaitable[None]]) -> None:
-            task = asyncio.create_task(background_tasks.every(pause, name, chore))
+        def repeat(pause: float, name: str, step: Callable[[], Awaitable[None]]) -> None:
+            task = asyncio.create_task(background_tasks.every(pause, name, step))
             stack.push_async_callback(background_tasks.stop, task)
 
         repeat(
@@ -265,7 +267,7 @@ async def running(
             parts.gate,
             parts.records,
             parts.backends,
-            parts.home.journal,
+            parts.home.erasure_jobs,
             parts.library,
             parts.trail,
             parts.indexer,
@@ -293,7 +295,7 @@ async def running(
         beside(background_tasks.every(2 * interval, "resuming erasures", cases.erase.resume))
         beside(background_tasks.every(interval, "forgetting purged files", parts.library.tend))
         # Before the first call, or a Memory's status would overlook a former index.
-        await background_tasks.attempt("reading the indexes' feeds", parts.backends.indexes.look)
+        await background_tasks.attempt("reading the indexes' feeds", parts.backends.indexes.poll)
         beside(parts.backends.indexes.run())
         addresses = await server.start(grpc_listeners(config, verifier), worker.bound_at)
         for_aos, for_git = contextlib.AsyncExitStack(), contextlib.AsyncExitStack()

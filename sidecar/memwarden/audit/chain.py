@@ -145,17 +145,17 @@ class AuditRow:
         return f"{self.id} {self.link}"
 
     def linked(
-        self, notary: AuditSigner, org: str, chain: str, number: int, previous: str
+        self, signer: AuditSigner, org: str, chain: str, number: int, previous: str
     ) -> "AuditRow":
-        link = notary.seal(self._link_value(org, chain, number, previous))
+        link = signer.seal(self._link_value(org, chain, number, previous))
         return AuditRow(self.time, self.id, self.details, self.seal, number, previous, link)
 
-    def check_seal(self, notary: AuditSigner, org: str) -> Check:
-        return notary.check_record(self.seal, org, self.time, self.id, self.details)
+    def check_seal(self, signer: AuditSigner, org: str) -> Check:
+        return signer.check_record(self.seal, org, self.time, self.id, self.details)
 
-    def check_link(self, notary: AuditSigner, org: str, chain: str) -> Check:
+    def check_link(self, signer: AuditSigner, org: str, chain: str) -> Check:
         try:
-            return notary.check(self.link, self._link_value(org, chain, self.number, self.previous))
+            return signer.check(self.link, self._link_value(org, chain, self.number, self.previous))
         except orjson.JSONEncodeError:
             return Check.BAD
 
@@ -181,9 +181,9 @@ class Doubt:
     digest: str
     seal: str
 
-    def check(self, notary: AuditSigner) -> Check:
+    def check(self, signer: AuditSigner) -> Check:
         """Its key may have become known since."""
-        return notary.check(self.seal, ["head", self.digest])
+        return signer.check(self.seal, ["head", self.digest])
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,12 +199,12 @@ class Head:
     """All of those were older than this."""
     doubts: tuple[Doubt, ...] = ()
 
-    def written(self, notary: AuditSigner, org: str) -> str:
+    def written(self, signer: AuditSigner, org: str) -> str:
         body = orjson.dumps(astuple(self)).decode()
-        return f"{notary.seal(['head', _digest(org, body)])} {body}"
+        return f"{signer.seal(['head', _digest(org, body)])} {body}"
 
     @staticmethod
-    def read(text: str, notary: AuditSigner, org: str, now: str) -> "Head":
+    def read(text: str, signer: AuditSigner, org: str, now: str) -> "Head":
         """If it doesn't verify, that is the last of its doubts."""
         seal, _, body = text.partition(" ")
         try:
@@ -215,7 +215,7 @@ class Head:
         except (ValueError, TypeError):
             head = Head("")
         doubts = (*head.doubts, Doubt(now, _digest(org, body), seal[:64]))
-        return replace(head, doubts=tuple(d for d in doubts if d.check(notary) is not Check.GOOD))
+        return replace(head, doubts=tuple(d for d in doubts if d.check(signer) is not Check.GOOD))
 
 
 def _count(value: object) -> int:

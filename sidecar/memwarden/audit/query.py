@@ -96,27 +96,27 @@ def sources_of(details: Fields) -> set[str]:
     return {name for key in keys if details.get(key) for name in named(details, key, "source")}
 
 
-def absent(shelves: Sequence[AuditDatabase]) -> dict[str, str]:
+def absent(databases: Sequence[AuditDatabase]) -> dict[str, str]:
     """Each store that can't be asked, and why."""
-    return {shelf.name: shelf.problem for shelf in shelves if shelf.store is None}
+    return {database.name: database.problem for database in databases if database.store is None}
 
 
 async def newest_first(
-    shelves: Sequence[AuditDatabase], org: str, since: str, before: Position, gaps: dict[str, str]
+    databases: Sequence[AuditDatabase], org: str, since: str, before: Position, gaps: dict[str, str]
 ) -> AsyncGenerator[LocatedRow]:
     """Every record in that span. A store that fails is added to `gaps`, and left out."""
     waiting: dict[str, list[AuditRow]] = {}
-    more: dict[str, Position] = {shelf.name: before for shelf in shelves}
+    more: dict[str, Position] = {database.name: before for database in databases}
     while True:
-        for shelf in shelves:
-            if shelf.store and shelf.name in more and not waiting.get(shelf.name):
+        for database in databases:
+            if database.store and database.name in more and not waiting.get(database.name):
                 try:
-                    rows = await shelf.store.newest(org, since, more.pop(shelf.name), BATCH)
+                    rows = await database.store.newest(org, since, more.pop(database.name), BATCH)
                 except Unavailable as outage:
-                    gaps[shelf.name], rows = outage.message, []
+                    gaps[database.name], rows = outage.message, []
                 if len(rows) == BATCH:
-                    more[shelf.name] = rows[-1].position
-                waiting[shelf.name] = rows[::-1]
+                    more[database.name] = rows[-1].position
+                waiting[database.name] = rows[::-1]
         if not (fronts := [(rows[-1].position, name) for name, rows in waiting.items() if rows]):
             return
         _, name = max(fronts)
@@ -212,7 +212,7 @@ REPLY_BYTES = MIB
 class Tail:
     org: str
     selection: Selection
-    notary: AuditSigner
+    signer: AuditSigner
     began: str
     """A store that was out of reach then is followed from this time."""
     places: dict[str, Any] = field(default_factory=dict)
@@ -253,4 +253,4 @@ class Tail:
 
     async def _head(self, store: AuditStore) -> Head:
         text, _ = await store.head(self.org)
-        return Head.read(text or "", self.notary, self.org, "")
+        return Head.read(text or "", self.signer, self.org, "")

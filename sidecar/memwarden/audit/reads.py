@@ -53,9 +53,9 @@ _DAY: Micros = 86_400 * SECOND
 class Trail:
     """The log's parts, as the sidecar has put them together."""
 
-    shelves: Callable[[str], Sequence[AuditDatabase]]
+    databases: Callable[[str], Sequence[AuditDatabase]]
     """Of an org."""
-    notary: AuditSigner
+    signer: AuditSigner
     sealer: Sealer
     flush: Callable[[], Awaitable[object]]
     reload_keys: Callable[[], Awaitable[None]]
@@ -105,16 +105,16 @@ class Audit:
         bound: Json = ["audit_list", asker.org, astuple(selection)]
         time, name = self._opened("page_token", token, bound) or (selection.until, LEAST_ID)
         await self._admit(asker, "audit_list")
-        shelves = self._trail.shelves(asker.org)
-        gaps, scanned, used = absent(shelves), 0, 0
+        databases = self._trail.databases(asker.org)
+        gaps, scanned, used = absent(databases), 0, 0
         found: list[LocatedRow] = []
-        scan = newest_first(shelves, asker.org, selection.since, (time, name), gaps)
+        scan = newest_first(databases, asker.org, selection.since, (time, name), gaps)
         async with contextlib.aclosing(scan):
             async for each in scan:
                 wanted = selection.holds(each.row)
                 is_full = len(found) == (size or _PAGE) or used > REPLY_BYTES
                 if (wanted and is_full) or scanned == _SCANNED_FOR_A_PAGE:
-                    return Records(found, self._gate.keys.seal([time, name], bound), gaps)
+                    return Records(found, self._gate.keys.make_token([time, name], bound), gaps)
                 (time, name), scanned = each.row.position, scanned + 1
                 if wanted:
                     found.append(each)
@@ -127,9 +127,12 @@ class Audit:
         except ValueError:
             raise Invalid("decision_id", "must be a decision's id, which is a UUID") from None
         await self._admit(asker, "audit_get")
-        shelves, selection = self._trail.shelves(asker.org), Selection(client=asker.caller.client)
-        gaps = absent(shelves)
-        for name, store in _open(shelves):
+        databases, selection = (
+            self._trail.databases(asker.org),
+            Selection(client=asker.caller.client),
+        )
+        gaps = absent(databases)
+        for name, store in _open(databases):
             with _noting(name, gaps):
                 for row in filter(selection.holds, await store.by_id(asker.org, decision_id)):
                     return LocatedRow(name, row)
@@ -150,10 +153,10 @@ class Audit:
             raise Invalid("bucket", problem, limit=MOST_BUCKETS)
         await self._admit(asker, "audit_summary")
         selection = replace(selection, client=asker.caller.client)
-        shelves = self._trail.shelves(asker.org)
+        databases = self._trail.databases(asker.org)
         summary, before = Summary(start, end, min(width, end - start)), (rfc3339(end), LEAST_ID)
-        summary.gaps = absent(shelves)
-        async for each in newest_first(shelves, asker.org, rfc3339(start), before, summary.gaps):
+        summary.gaps = absent(databases)
+        async for each in newest_first(databases, asker.org, rfc3339(start), before, summary.gaps):
             if selection.holds(each.row):
                 summary.add(each.row)
         return summary
@@ -169,24 +172,26 @@ class Audit:
             revision = (await self._admit(asker, "audit_tail")).policy_set.revision
             from_now = selection.since == EARLIEST
             began = rfc3339(self._gate.clock()) if from_now else selection.since
-            tail = Tail(org, selection, self._trail.notary, *(resumed or [began]))
-            gaps = absent(self._trail.shelves(org))
+            tail = Tail(org, selection, self._trail.signer, *(resumed or [began]))
+            gaps = absent(self._trail.databases(org))
             if from_now and not resumed:
-                for name, store in _open(self._trail.shelves(org)):
+                for name, store in _open(self._trail.databases(org)):
                     with _noting(name, gaps):
                         await self._trail.sealer.link(store, org)
                         await tail.skip_to_end(name, store)
 
             def reply(found: Sequence[LocatedRow]) -> Records:
-                return Records(found, self._gate.keys.seal([tail.began, tail.places], bound), gaps)
+                return Records(
+                    found, self._gate.keys.make_token([tail.began, tail.places], bound), gaps
+                )
 
             yield reply([])
             while True:
                 if self._call(asker, "audit_tail").policy_set.revision != revision:
                     revision = (await self._admit(asker, "audit_tail")).policy_set.revision
-                shelves, told, behind = self._trail.shelves(org), gaps, False
-                gaps = absent(shelves)
-                for name, store in _open(shelves):
+                databases, told, behind = self._trail.databases(org), gaps, False
+                gaps = absent(databases)
+                for name, store in _open(databases):
                     found: list[LocatedRow] = []
                     with _noting(name, gaps):
                         found, more = await tail.step(name, store, gaps)
@@ -203,14 +208,14 @@ class Audit:
         with self._streaming(asker):
             await self._admit(asker, "audit_verify")
             await self._trail.reload_keys()
-            shelves, walks = self._trail.shelves(asker.org), []
-            gaps = absent(shelves)
-            for name, store in _open(shelves):
+            databases, walks = self._trail.databases(asker.org), []
+            gaps = absent(databases)
+            for name, store in _open(databases):
                 # Records that can't be linked are still checked, by their own seals.
                 with contextlib.suppress(Unavailable, WriteConflict, TypeError):
                     await self._trail.sealer.link(store, asker.org)
                 with _noting(name, gaps):
-                    walk = ChainVerifier(name, store, self._trail.notary, asker.org)
+                    walk = ChainVerifier(name, store, self._trail.signer, asker.org)
                     await walk.begin()
                     walks.append(walk)
             total = sum(max(walk.head.number - walk.head.floor, 0) for walk in walks)
@@ -227,20 +232,20 @@ class Audit:
                     async for found in walk.run([m for m in marks if m.chain == walk.head.chain]):
                         yield progress(found)
             gone = [
-                _gone(m, shelves) for m in marks if m.chain not in chains and m.store not in gaps
+                _gone(m, databases) for m in marks if m.chain not in chains and m.store not in gaps
             ]
             heads = [(walk.name, walk.head) for walk in walks if walk.head.chain]
-            secret = self._trail.notary.is_secret
+            secret = self._trail.signer.is_secret
             yield replace(progress(gone), done=True, heads=heads, gaps=gaps, key_is_secret=secret)
 
     async def _admit(self, asker: Auditor, operation: str) -> Call:
-        async with self._gate.deciding(self._call(asker, operation)) as docket:
+        async with self._gate.deciding(self._call(asker, operation)) as builder:
             if asker.operator:
-                docket.note("scope", {"tier": "operator", "owner": ""})
+                builder.note("scope", {"tier": "operator", "owner": ""})
             _check_role(asker, operation)
-            await (await self._gate.reading(docket, ReadRequest())).release([])
+            await (await self._gate.reading(builder, ReadRequest())).release([])
         await self._trail.flush()  # so that the answer covers every call before this one
-        return docket.call
+        return builder.call
 
     def _call(self, asker: Auditor, operation: str) -> Call:
         return self._gate.call_on(asker.caller, Memory("*", "*"), asker.context, operation)
@@ -268,15 +273,15 @@ def _check_role(asker: Auditor, operation: str) -> None:
     raise Forbidden(problem, reason="OUT_OF_REACH")
 
 
-def _gone(mark: SavedHead, shelves: Sequence[AuditDatabase]) -> AuditFinding:
+def _gone(mark: SavedHead, databases: Sequence[AuditDatabase]) -> AuditFinding:
     message = "an exported head's whole chain is gone"
-    if all(shelf.name != mark.store for shelf in shelves):
+    if all(database.name != mark.store for database in databases):
         message = "an exported head is of this store, which no manifest on this sidecar names"
     return AuditFinding(mark.store, AuditFault.TRUNCATED, message, mark.number)
 
 
-def _open(shelves: Sequence[AuditDatabase]) -> list[tuple[str, AuditStore]]:
-    return [(shelf.name, shelf.store) for shelf in shelves if shelf.store]
+def _open(databases: Sequence[AuditDatabase]) -> list[tuple[str, AuditStore]]:
+    return [(database.name, database.store) for database in databases if database.store]
 
 
 @contextlib.contextmanager

@@ -35,13 +35,13 @@ _MOST_DOUBTS = 8
 class Sealer:
     def __init__(
         self,
-        shelves: Callable[[], Sequence[AuditDatabase]],
-        notary: AuditSigner,
+        databases: Callable[[], Sequence[AuditDatabase]],
+        signer: AuditSigner,
         clock: Callable[[], Micros],
         retention: Micros | None,
     ) -> None:
-        self._shelves = shelves
-        self._notary = notary
+        self._databases = databases
+        self._signer = signer
         self._clock = clock
         self._retention = retention
         self._stuck: set[str] = set()
@@ -64,10 +64,10 @@ class Sealer:
         failing: set[str] = set()
         async with asyncio.TaskGroup() as turns:
             while True:
-                for shelf in self._shelves():
-                    if shelf.store and shelf.name not in busy:
-                        busy.add(shelf.name)
-                        turns.create_task(turn(shelf.name, shelf.store))
+                for database in self._databases():
+                    if database.store and database.name not in busy:
+                        busy.add(database.name)
+                        turns.create_task(turn(database.name, database.store))
                 await asyncio.sleep(seconds)
 
     async def link_all(self) -> None:
@@ -83,9 +83,9 @@ class Sealer:
             links, number, tip = [], head.number, head.tip
             for row in rows:
                 number += 1
-                links.append(row.linked(self._notary, org, head.chain, number, tip))
+                links.append(row.linked(self._signer, org, head.chain, number, tip))
                 tip = links[-1].tip
-            written = replace(head, number=number, tip=tip).written(self._notary, org)
+            written = replace(head, number=number, tip=tip).written(self._signer, org)
             if await store.advance(org, text, written, links, range(0)) and len(rows) < BATCH:
                 return False
         return True
@@ -121,7 +121,7 @@ class Sealer:
     def _continued(self, text: str | None, last: int, org: str) -> Head:
         """The head to go on from. Sealing it anew mustn't make a tampered one good."""
         now = rfc3339(self._clock())
-        head = Head("") if text is None else Head.read(text, self._notary, org, now)
+        head = Head("") if text is None else Head.read(text, self._signer, org, now)
         if last > head.number:
             head = replace(head, number=last, doubts=(*head.doubts, Doubt(now, "", "")))
         by_key = {key_id_in(doubt.seal): doubt for doubt in reversed(head.doubts)}
@@ -131,7 +131,7 @@ class Sealer:
     async def _retire(self, store: AuditStore, org: str, cutoff: str) -> bool:
         """One batch; says whether to go on. Only what verifies goes, so no backdated record."""
         text, last = await store.head(org)
-        head, notary = self._continued(text, last, org), self._notary
+        head, signer = self._continued(text, last, org), self._signer
         floor, tip = head.floor, head.floor_tip
         # Every org is asked every minute, and most have nothing due.
         oldest = await store.linked(org, (floor, GREATEST_ID), 1)
@@ -140,7 +140,7 @@ class Sealer:
         for row in await store.linked(org, (floor, GREATEST_ID), BATCH):
             if row.time >= cutoff:
                 break
-            checks = {row.check_seal(notary, org), row.check_link(notary, org, head.chain)}
+            checks = {row.check_seal(signer, org), row.check_link(signer, org, head.chain)}
             if checks != {Check.GOOD} or (row.number, row.previous) != (floor + 1, tip):
                 if head.chain not in self._stuck and (await store.head(org))[0] == text:
                     self._stuck.add(head.chain)
@@ -151,14 +151,14 @@ class Sealer:
             return False
         moved = replace(head, floor=floor, floor_tip=tip, cutoff=max(cutoff, head.cutoff))
         retired = range(head.floor + 1, floor + 1)
-        if await store.advance(org, text, moved.written(notary, org), (), retired):
+        if await store.advance(org, text, moved.written(signer, org), (), retired):
             return True
         # A busy org's head moves all the time, and losing to that is no reason to stop.
         return (await store.head(org))[0] != text
 
     async def _on_each(self, work: Callable[[AuditStore], Awaitable[None]]) -> None:
         """Side by side, and to the end in each, whichever fails."""
-        begun = [work(shelf.store) for shelf in self._shelves() if shelf.store]
+        begun = [work(database.store) for database in self._databases() if database.store]
         for outcome in await asyncio.gather(*begun, return_exceptions=True):
             if outcome:
                 raise outcome

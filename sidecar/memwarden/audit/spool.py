@@ -80,8 +80,8 @@ class _File:
 class AuditSpool:
     """Two files take turns, so that one can be emptied even while records keep coming."""
 
-    def __init__(self, folder: Path, database_id: str, notary: AuditSigner) -> None:
-        self._folder, self._database_id, self._notary = folder, database_id, notary
+    def __init__(self, folder: Path, database_id: str, signer: AuditSigner) -> None:
+        self._folder, self._database_id, self._signer = folder, database_id, signer
         self._prefix = f"audit-{database_id}-"
         paths = [folder / f"{self._prefix}{secrets.token_hex(8)}.spool" for _ in range(2)]
         self._older, self._newer = map(_File, paths)
@@ -96,7 +96,7 @@ class AuditSpool:
     def append(self, record: AuditRecord) -> bool:
         text = orjson.dumps([record.id, record.org, record.time, record.details]).decode()
         try:
-            self._newer.append(record, f"{self._notary.seal(self._sealed(text))} {text}\n".encode())
+            self._newer.append(record, f"{self._signer.seal(self._sealed(text))} {text}\n".encode())
         except OSError as error:
             self._note_failure(error)
             return False
@@ -154,7 +154,7 @@ class AuditSpool:
 
     def _record(self, line: bytes) -> AuditRecord | None:
         seal, _, text = line[:-1].decode(errors="replace").partition(" ")
-        if self._notary.check(seal, self._sealed(text)) is not Check.GOOD:
+        if self._signer.check(seal, self._sealed(text)) is not Check.GOOD:
             return None
         record_id, org, time, details = orjson.loads(text)
         return AuditRecord(record_id, org, time, details, seal)

@@ -48,12 +48,12 @@ class SavedHead:
 
 
 class ChainVerifier:
-    def __init__(self, name: str, store: AuditStore, notary: AuditSigner, org: str) -> None:
+    def __init__(self, name: str, store: AuditStore, signer: AuditSigner, org: str) -> None:
         self.name = name
         self.head = Head("")
         self.checked = 0
         self._store = store
-        self._notary = notary
+        self._signer = signer
         self._org = org
         self._found: list[AuditFinding] = []
         self._unknown: set[str] = set()
@@ -67,9 +67,9 @@ class ChainVerifier:
         text, last = await self._store.head(self._org)
         self._had_no_chain = text is None and last <= 0
         if text is not None:
-            self.head = Head.read(text, self._notary, self._org, "")
+            self.head = Head.read(text, self._signer, self._org, "")
         for doubt in self.head.doubts:
-            if doubt.check(self._notary) is Check.UNKNOWN_KEY:
+            if doubt.check(self._signer) is Check.UNKNOWN_KEY:
                 self._unknown_key(doubt.seal)
             else:
                 when = f" before {doubt.time}" if doubt.time else ""
@@ -114,7 +114,7 @@ class ChainVerifier:
         number = row.number or 0
         self.checked += 1
         is_genuine = self._check_seal(row)
-        link = row.check_link(self._notary, self._org, self.head.chain)
+        link = row.check_link(self._signer, self._org, self.head.chain)
         if link is Check.UNKNOWN_KEY:
             self._unknown_key(row.link, row)
         # A head that was lost took the chain's id with it, which isn't each record's fault.
@@ -146,7 +146,7 @@ class ChainVerifier:
         if last <= self._number:
             return
         text, _ = await self._store.head(self._org)  # retention may have passed us
-        now = Head.read(text or "", self._notary, self._org, "")
+        now = Head.read(text or "", self._signer, self._org, "")
         retired = now.floor if now.chain == self.head.chain and not now.doubts else 0
         if (first := max(self._number, retired) + 1) <= last:
             message = "it is missing"
@@ -156,7 +156,7 @@ class ChainVerifier:
         self._number, self._tip = last, None
 
     def _check_seal(self, row: AuditRow) -> bool:
-        match check := row.check_seal(self._notary, self._org):
+        match check := row.check_seal(self._signer, self._org):
             case Check.BAD:
                 self._find(AuditFault.EDITED, "it has changed since it was written", row)
             case Check.FOREIGN:

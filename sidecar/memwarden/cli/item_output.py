@@ -162,10 +162,10 @@ def _source(source: Source) -> str:
 
 
 def _standing(card: Card) -> str:
-    standing = f"{card.status}, {counted(len(card.steps), 'step')}"
+    status = f"{card.status}, {counted(len(card.steps), 'step')}"
     if card.status == "verified" and card.unverified_steps:
-        return f"{standing} ({len(card.unverified_steps)} unverified)"
-    return standing
+        return f"{status} ({len(card.unverified_steps)} unverified)"
+    return status
 
 
 def _gist(item: Item) -> str:

@@ -119,8 +119,8 @@ class Watching:
         if outlived and in_time:
             return pause
         shed = isinstance(error, ResourceExhausted) and error.retry_after is not None
-        passing = isinstance(error, Unavailable) or (shed and not self._accepted)
-        if not (passing and self._retries > 0 and in_time):
+        transient = isinstance(error, Unavailable) or (shed and not self._accepted)
+        if not (transient and self._retries > 0 and in_time):
             raise error from None
         # An address that has never answered may be wrong, so only those attempts are counted.
         if not self._answered:

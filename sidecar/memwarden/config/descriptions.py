@@ -53,7 +53,7 @@ MANIFEST: Mapping[str, str] = {
     "spec.access.writableBy": "The agents that may write. [] means nobody.",
     "spec.privacy": "What happens to personal data.",
     "spec.privacy.piiHandling": "What to do with the personal data found in a write.",
-    "spec.privacy.encryption": "`required` seals content, fields and keys in the store.",
+    "spec.privacy.encryption": "`required` encrypts content, fields and keys in the store.",
     "spec.privacy.entities": "What to look for, such as PERSON. DEFAULT stands for the usual set.",
     "spec.policies": "Policies besides baseline and policy.always: each a name, or name and mode.",
     "spec.policies.name": "The package's name under memwarden.policies. A hyphen stands for _.",

@@ -9,16 +9,16 @@ from memwarden.core.errors import Refusal
 log = logging.getLogger(__name__)
 
 
-async def every(seconds: float, name: str, chore: Callable[[], Awaitable[None]]) -> None:
-    """A chore that fails is logged, and tried again at its next turn."""
+async def every(seconds: float, name: str, step: Callable[[], Awaitable[None]]) -> None:
+    """A task that fails is logged, and tried again at its next turn."""
     while True:
-        await attempt(name, chore)
+        await attempt(name, step)
         await asyncio.sleep(seconds)
 
 
-async def attempt(name: str, chore: Callable[[], Awaitable[None]]) -> None:
+async def attempt(name: str, step: Callable[[], Awaitable[None]]) -> None:
     try:
-        await chore()
+        await step()
     except Refusal:
         log.warning("%s must wait for the store", name)
     except Exception as error:

@@ -149,7 +149,7 @@ class ErasurePermit:
     """Leave to look at a subject's items, wherever they are, to erase them or to scan them."""
 
     subject: DataSubject
-    seal: GateProof
+    proof: GateProof
 
 
 class Eraser(Protocol):
@@ -158,16 +158,16 @@ class Eraser(Protocol):
     async def orgs(self) -> list[str]:
         """Those that may have anything here, in order. The system tier's is the empty name."""
 
-    def items_of(self, warrant: ErasurePermit, batch: int) -> AsyncIterator[list[Item]]:
+    def items_of(self, erasure_permit: ErasurePermit, batch: int) -> AsyncIterator[list[Item]]:
         """The subject's items, expired ones too. Each list is of one scope, and isn't empty.
 
         Where the subject may have written, every item with a lineage is among them.
         """
 
-    async def remove(self, warrant: ErasurePermit, now: Micros, commit: Transaction) -> None:
+    async def remove(self, erasure_permit: ErasurePermit, now: Micros, commit: Transaction) -> None:
         """As RecordStore.commit, for changes that all remove. Raises Conflict."""
 
-    async def scrub(self, warrant: ErasurePermit) -> None:
+    async def scrub(self, erasure_permit: ErasurePermit) -> None:
         """Clears what removal leaves behind: empty scopes, caches, and text in free space."""
 
 

@@ -124,7 +124,7 @@ class Item:
     session_id: str
     fingerprint: str = ""
     """A keyed hash that is unique in the scope. It's set where a repeat is stored only once."""
-    sealed: bool = False
+    encrypted: bool = False
     """Its key, content and fingerprint are ciphertext or keyed hashes. Only stores see that."""
     lineage: Lineage | None = None
 

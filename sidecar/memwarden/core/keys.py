@@ -17,7 +17,7 @@ from memwarden.core.items import Item, lineage_of, lineage_text
 from memwarden.core.scopes import Scope
 from memwarden.core.values import Json
 
-# Keyed hashes and sealed tokens, from the key that all sidecars of a database share.
+# Keyed hashes and encrypted tokens, from the key that all sidecars of a database share.
 
 
 def _canonical(value: Json) -> bytes:
@@ -33,16 +33,16 @@ class Keys:
         """128 bits, in hex. Equal values hash alike only for one purpose."""
         return hmac.digest(self._key, _canonical([purpose, value]), "sha256")[:16].hex()
 
-    def seal(self, payload: Json, bound_to: Json) -> str:
+    def make_token(self, payload: Json, bound_to: Json) -> str:
         """An opaque token that opens only with the same `bound_to`."""
-        sealed = self._cipher.encrypt(_canonical(payload), [_canonical(bound_to)])
-        return base64.urlsafe_b64encode(sealed).decode().rstrip("=")
+        ciphertext = self._cipher.encrypt(_canonical(payload), [_canonical(bound_to)])
+        return base64.urlsafe_b64encode(ciphertext).decode().rstrip("=")
 
     def open(self, token: str, bound_to: Json) -> Json:
-        """The payload, or None for a token that wasn't sealed so."""
+        """The payload, or None for a token that wasn't made so."""
         try:
-            sealed = base64.b64decode(token + "=" * (-len(token) % 4), b"-_", validate=True)
-            payload: Json = orjson.loads(self._cipher.decrypt(sealed, [_canonical(bound_to)]))
+            ciphertext = base64.b64decode(token + "=" * (-len(token) % 4), b"-_", validate=True)
+            payload: Json = orjson.loads(self._cipher.decrypt(ciphertext, [_canonical(bound_to)]))
         except (InvalidTag, binascii.Error, ValueError):
             return None
         return payload
@@ -86,7 +86,7 @@ class ScopeKey:
     def term(self, text: str) -> str:
         return hmac.digest(self._lookup, b"t" + text.encode(), "sha256")[:8].hex()
 
-    def seal(self, item: Item) -> Item:
+    def encrypt(self, item: Item) -> Item:
         lineage = lineage_text(item.lineage)
         # Like its author, its editors are no secret.
         plain = item.lineage and replace(item.lineage, sources=(), contributors=(), credits={})
@@ -97,12 +97,12 @@ class ScopeKey:
             content=encrypt(self._cipher, secret, item.id),
             fields={},
             fingerprint=self.name(item.fingerprint),
-            sealed=True,
+            encrypted=True,
             lineage=plain,
         )
 
     def open(self, item: Item) -> Item:
-        secret = decrypt(self._cipher, item.content, item.id) if item.sealed else None
+        secret = decrypt(self._cipher, item.content, item.id) if item.encrypted else None
         if secret is None:
             raise Incapable(
                 "a stored item can't be decrypted: it was stored without encryption, "
@@ -116,7 +116,7 @@ class ScopeKey:
             content=content,
             fields=fields,
             fingerprint=fingerprint,
-            sealed=False,
+            encrypted=False,
             lineage=lineage_of(lineage),
         )
         # A migration has no key, so the editors that it found are only in the plain part.

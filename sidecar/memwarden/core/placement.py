@@ -76,7 +76,7 @@ class PolicyMissing(Incapable):
 
 
 class Placement(Protocol):
-    def standing(self, memory: Memory) -> MemoryStatus: ...
+    def status(self, memory: Memory) -> MemoryStatus: ...
 
     async def refresh(self) -> None:
         """Learns which Memories and backends other sidecars have used. Call it before `places`."""
@@ -109,4 +109,4 @@ class Placement(Protocol):
         """Of the Memory's own store, once that is open."""
 
     async def opened(self, items: Sequence[Item]) -> list[Item]:
-        """With the sealed ones decrypted."""
+        """With the encrypted ones decrypted."""

@@ -24,7 +24,7 @@ class Permit:
     memory: Memory
     context: Context
     now: Micros
-    seal: GateProof
+    proof: GateProof
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class Change:
     expected: int | None
     """The version that the gate judged: 0 for a new item, or None when an earlier change of
     the same commit wrote it."""
-    seal: GateProof
+    proof: GateProof
     remove: bool = False
     since: int | None = None
     """A reading of the scope's clock. A card written to the scope after it is a conflict."""
@@ -86,7 +86,7 @@ class PackHead:
     epoch: str
     packs: int
     size: int
-    sealed: bool
+    encrypted: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,7 +48,7 @@ class Erase:
         self,
         gate: Gate,
         placement: Placement,
-        journal: ErasureJobs,
+        erasure_jobs: ErasureJobs,
         rewriter: Rewriter,
         knowledge: Knowledge,
     ) -> None:
@@ -56,7 +56,7 @@ class Erase:
         self._rewriter = rewriter
         self._gate = gate
         self._placement = placement
-        self._journal = journal
+        self._erasure_jobs = erasure_jobs
 
     async def run(self, caller: Principal, order: EraseRequest, context: Context) -> Erased:
         for name in ("user", "client", "memory", "agent", "instance"):
@@ -64,11 +64,11 @@ class Erase:
         validation.check_id("execution_id", order.execution_id)
         catalog = self._gate.catalog
         named = catalog.find(order.memory, caller.org) if order.memory else None
-        async with self._gate.deciding(self._call(caller, context, named)) as docket:
+        async with self._gate.deciding(self._call(caller, context, named)) as builder:
             subject = order.subject(caller)
         subject = replace(subject, memory=named.id if named else None)
-        job = ErasureJob(docket.id, caller, context, subject, docket.call.now)
-        run = self._run(job, docket, resumed=False)
+        job = ErasureJob(builder.id, caller, context, subject, builder.call.now)
+        run = self._run(job, builder, resumed=False)
         await run.admit(
             [named] if named else [each.memory for each in catalog.all_declared(caller.org)]
         )
@@ -77,16 +77,16 @@ class Erase:
     async def resume(self) -> None:
         """Goes on with every erasure that is due."""
         now = self._gate.clock()
-        while due := await self._journal.take_due(now, self._gate.clock() + LEASE):
+        while due := await self._erasure_jobs.take_due(now, self._gate.clock() + LEASE):
             job = ErasureJob.restored(due[2])
-            docket = DecisionBuilder(self._call(job.caller, job.context, None))
-            run = self._run(job, docket, resumed=True)
+            builder = DecisionBuilder(self._call(job.caller, job.context, None))
+            run = self._run(job, builder, resumed=True)
             if not any(store.pending for store in (await run.carry_out()).stores):
                 log.info("the erasure %s has finished", job.id)
 
-    def _run(self, job: ErasureJob, docket: DecisionBuilder, *, resumed: bool) -> ErasureRun:
-        means = self._gate, self._placement, self._journal, self._rewriter, self._knowledge
-        return ErasureRun(*means, job, docket, resumed=resumed)
+    def _run(self, job: ErasureJob, builder: DecisionBuilder, *, resumed: bool) -> ErasureRun:
+        means = self._gate, self._placement, self._erasure_jobs, self._rewriter, self._knowledge
+        return ErasureRun(*means, job, builder, resumed=resumed)
 
     def _call(self, caller: Principal, context: Context, named: Memory | None) -> Call:
         return self._gate.call_on(caller, named or Memory("*", "*"), context, "erase")

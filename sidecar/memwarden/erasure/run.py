@@ -82,7 +82,7 @@ class Erased:
 
 @dataclass(slots=True)
 class ErasureJob:
-    """As the journal keeps it."""
+    """As it is stored."""
 
     id: str
     caller: Principal
@@ -120,21 +120,21 @@ class ErasureRun:
         self,
         gate: Gate,
         placement: Placement,
-        journal: ErasureJobs,
+        erasure_jobs: ErasureJobs,
         rewriter: Rewriter,
         knowledge: Knowledge,
         job: ErasureJob,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         *,
         resumed: bool,
     ) -> None:
         self._gate = gate
         self._placement = placement
-        self._journal = journal
+        self._erasure_jobs = erasure_jobs
         self._rewriter = rewriter
         self._knowledge = knowledge
         self._job = job
-        self._docket = docket
+        self._builder = builder
         self._resumed = resumed
         self._saved_at: Micros = 0
         self._erasing: ErasureGate = gate.erasing(job.subject)
@@ -147,7 +147,7 @@ class ErasureRun:
             raise denials[0]
 
     async def carry_out(self) -> Erased:
-        job, docket, subject = self._job, self._docket, self._job.subject
+        job, builder, subject = self._job, self._builder, self._job.subject
         before = dict(job.erased)
         await self._save()
         await self._placement.refresh()
@@ -163,20 +163,20 @@ class ErasureRun:
             if place.eraser is None:
                 tally.pending = place.problem
                 continue
-            visit = _StoreProgress(place, place.eraser, tally)
+            progress = _StoreProgress(place, place.eraser, tally)
             try:
-                await self._clear(visit)
+                await self._clear(progress)
             except (Unavailable, Incapable) as refusal:
                 tally.pending = refusal.message
         tallies += await self._indexes()
         finished = not any(tally.pending for tally in tallies)
         if finished or not self._resumed or job.erased != before:
-            docket.note("erasure", {"id": job.id, **asdict(subject)})
-            docket.notes["stores"] = [asdict(tally) for tally in tallies]
-            await self._erasing.record(docket)
+            builder.note("erasure", {"id": job.id, **asdict(subject)})
+            builder.notes["stores"] = [asdict(tally) for tally in tallies]
+            await self._erasing.record(builder)
         if finished:
-            await self._journal.strike(subject.org, job.id)
-        return Erased(tallies, docket.decision())
+            await self._erasure_jobs.strike(subject.org, job.id)
+        return Erased(tallies, builder.decision())
 
     async def _indexes(self) -> list[StoreTally]:
         job, subject = self._job, self._job.subject
@@ -194,20 +194,20 @@ class ErasureRun:
 
     async def _save(self) -> None:
         job, self._saved_at = self._job, self._gate.clock()
-        await self._journal.note(job.subject.org, job.id, asdict(job), self._saved_at + LEASE)
+        await self._erasure_jobs.note(job.subject.org, job.id, asdict(job), self._saved_at + LEASE)
 
-    async def _clear(self, visit: _StoreProgress) -> None:
-        job, tally = self._job, visit.tally
-        visit.repositories = set(await self._repositories(visit))
-        await self._clear_items(visit)
-        for scope in await self._repositories(visit):
-            await self._clear_repository(visit, scope)
-        tally.count([*visit.items_left.values(), *visit.files_left])
+    async def _clear(self, progress: _StoreProgress) -> None:
+        job, tally = self._job, progress.tally
+        progress.repositories = set(await self._repositories(progress))
+        await self._clear_items(progress)
+        for scope in await self._repositories(progress):
+            await self._clear_repository(progress, scope)
+        tally.count([*progress.items_left.values(), *progress.files_left])
         # Scrubbing can be costly. Even with nothing left to erase, a user or a client gets it
         # once, for what they deleted earlier; a run, or what else any agent can name, doesn't.
         is_routine = job.subject.execution_id is not None or not job.caller.in_person
         if not job.scrubbed.get(tally.name, is_routine):
-            await visit.eraser.scrub(self._erasing.warrant)
+            await progress.eraser.scrub(self._erasing.erasure_permit)
             job.scrubbed[tally.name] = True
         if not tally.pending:
             if tally.name == _HOME:
@@ -216,22 +216,22 @@ class ErasureRun:
             job.retained[tally.name], job.tallies[tally.name] = tally.retained, replace(tally)
         await self._save()
 
-    async def _clear_items(self, visit: _StoreProgress) -> None:
+    async def _clear_items(self, progress: _StoreProgress) -> None:
         """A pass sees no one moment of the store, so they go on until one finds nothing."""
         subject = self._job.subject
         for number in range(_PASSES):
-            erased, raced = visit.tally.erased, False
-            async for items in visit.eraser.items_of(self._erasing.warrant, _BATCH):
-                fresh = [each for each in items if (each.id, each.version) not in visit.examined]
+            erased, raced = progress.tally.erased, False
+            async for items in progress.eraser.items_of(self._erasing.erasure_permit, _BATCH):
+                fresh = [each for each in items if (each.id, each.version) not in progress.examined]
                 try:
-                    await self._clear_some(visit, list(filter(self._predates_order, fresh)))
+                    await self._clear_some(progress, list(filter(self._predates_order, fresh)))
                 except WriteConflict:  # an item changed after it was judged
                     raced = True
                 await self._renew()
-            is_settled = visit.tally.erased == erased or subject.execution_id is not None
+            is_settled = progress.tally.erased == erased or subject.execution_id is not None
             if is_settled and not raced and (number >= _MOVES or not subject.authored):
                 return
-        visit.tally.pending = "other writers keep changing the items"
+        progress.tally.pending = "other writers keep changing the items"
 
     def _predates_order(self, item: Item) -> bool:
         """A resumed erasure spares what was made since, unless it's made of earlier items."""
@@ -246,96 +246,100 @@ class ErasureRun:
         is_later = self._resumed and item.update_time > job.ordered
         return is_note and is_later and subject.wrote(item.editor)
 
-    async def _clear_some(self, visit: _StoreProgress, items: list[Item]) -> None:
+    async def _clear_some(self, progress: _StoreProgress, items: list[Item]) -> None:
         """They are of one scope. A Memory that can't judge them leaves the others to go on."""
         if not items:
             return
-        job, tally, scope = self._job, visit.tally, items[0].scope
+        job, tally, scope = self._job, progress.tally, items[0].scope
         try:
-            docket = DecisionBuilder(
-                self._call(self._placement.governing(visit.place, scope.memory))
+            builder = DecisionBuilder(
+                self._call(self._placement.governing(progress.place, scope.memory))
             )
-            if not self._covers(docket.call, items[0]):
+            if not self._covers(builder.call, items[0]):
                 return
             opened = await self._placement.opened(items)
-            if docket.call.memory.type is MemoryType.KNOWLEDGE or scope in visit.repositories:
+            if builder.call.memory.type is MemoryType.KNOWLEDGE or scope in progress.repositories:
                 opened = [each for each in opened if not is_section(each)]  # they follow files
-            due = [each for each in opened if self._is_due(visit, each)]
-            changes = await self._judged(docket, scope, due) if due else []
+            due = [each for each in opened if self._is_due(progress, each)]
+            changes = await self._judged(builder, scope, due) if due else []
         except Incapable as refusal:
             tally.pending = refusal.message
             for item in items if isinstance(refusal, PolicyMissing) else ():
-                visit.leave(item, RemainingCause.POLICY)
+                progress.leave(item, RemainingCause.POLICY)
             return
         admitted = {change.item.id for change in changes}
         for item in (each for each in due if each.id not in admitted):
-            visit.leave(item, RemainingCause.POLICY)
-        visit.examined.update((each.id, each.version) for each in items if each.id not in admitted)
+            progress.leave(item, RemainingCause.POLICY)
+        progress.examined.update(
+            (each.id, each.version) for each in items if each.id not in admitted
+        )
         if changes:
-            await self._begin(docket, tally)
+            await self._begin(builder, tally)
             if all(change.remove for change in changes):
-                commit = Transaction([(change, None) for change in changes], [docket.record()])
-                await visit.eraser.remove(self._erasing.warrant, docket.call.now, commit)
+                commit = Transaction([(change, None) for change in changes], [builder.record()])
+                await progress.eraser.remove(self._erasing.erasure_permit, builder.call.now, commit)
             else:
-                await self._rewriter.commit(docket.call, changes, docket.record())
+                await self._rewriter.commit(builder.call, changes, builder.record())
             job.erased[tally.name] = tally.erased = tally.erased + len(changes)
 
-    def _is_due(self, visit: _StoreProgress, item: Item) -> bool:
+    def _is_due(self, progress: _StoreProgress, item: Item) -> bool:
         """Whether something can be taken out of it. One that has to stay as it is gets listed."""
         subject = self._job.subject
-        visit.items_left.pop(item.id, None)
+        progress.items_left.pop(item.id, None)
         if self._is_rewritten(item):
-            visit.leave(item, RemainingCause.REWRITTEN)
+            progress.leave(item, RemainingCause.REWRITTEN)
         elif remainder(subject, item) != item:
             return True
         elif subject.edited(item):
-            visit.leave(item, RemainingCause.SHARED)
+            progress.leave(item, RemainingCause.SHARED)
         return False
 
-    async def _repositories(self, visit: _StoreProgress) -> list[Scope]:
-        if visit.tally.name != _HOME or not self._job.subject.may_have_files:
+    async def _repositories(self, progress: _StoreProgress) -> list[Scope]:
+        if progress.tally.name != _HOME or not self._job.subject.may_have_files:
             return []
-        return await self._knowledge.library.scopes(self._erasing.warrant)
+        return await self._knowledge.library.scopes(self._erasing.erasure_permit)
 
-    async def _clear_repository(self, visit: _StoreProgress, scope: Scope) -> None:
+    async def _clear_repository(self, progress: _StoreProgress, scope: Scope) -> None:
         try:
             for _ in range(_PASSES):
                 with contextlib.suppress(WriteConflict):  # a commit came after it was judged
-                    return await self._try_repository(visit, scope)
-            visit.tally.pending = "other writers keep changing the files"
+                    return await self._try_repository(progress, scope)
+            progress.tally.pending = "other writers keep changing the files"
         except (Incapable, Unavailable) as refusal:  # the others can still go
-            visit.tally.pending = refusal.message
+            progress.tally.pending = refusal.message
 
-    async def _try_repository(self, visit: _StoreProgress, scope: Scope) -> None:
-        job, tally = self._job, visit.tally
-        docket = DecisionBuilder(self._call(self._placement.governing(visit.place, scope.memory)))
+    async def _try_repository(self, progress: _StoreProgress, scope: Scope) -> None:
+        job, tally = self._job, progress.tally
+        builder = DecisionBuilder(
+            self._call(self._placement.governing(progress.place, scope.memory))
+        )
         until = job.ordered if self._resumed else None
-        part = await part_in(self._knowledge, docket.call, job.subject, scope, until)
+        part = await part_in(self._knowledge, builder.call, job.subject, scope, until)
         held = {
             place
             for place, versions in enumerate(part.groups)
-            if await self._is_held(docket, part.snapshot, versions)
+            if await self._is_held(builder, part.snapshot, versions)
         }
         plan = await asyncio.to_thread(part.plan, held)
         if plan.update or plan.removes:
-            docket.items = list(dict.fromkeys(docket.items))
-            await self._begin(docket, tally)
-            permit = permit_within(docket.call, scope)
-            await plan.commit(self._knowledge, permit, part.snapshot, docket.record())
+            builder.items = list(dict.fromkeys(builder.items))
+            await self._begin(builder, tally)
+            permit = permit_within(builder.call, scope)
+            await plan.commit(self._knowledge, permit, part.snapshot, builder.record())
             job.erased[tally.name] = tally.erased = tally.erased + plan.erased
-        visit.files_left += plan.remaining
+        progress.files_left += plan.remaining
         await self._renew()
 
     async def _is_held(
-        self, docket: DecisionBuilder, snapshot: RepositorySnapshot, versions: Sequence[File]
+        self, builder: DecisionBuilder, snapshot: RepositorySnapshot, versions: Sequence[File]
     ) -> bool:
-        if barred := await self._barred(docket.call, snapshot.scope):
-            self._note_kept(docket, barred)
+        if barred := await self._barred(builder.call, snapshot.scope):
+            self._note_kept(builder, barred)
             return True
         admitted = 0
         for start in range(0, len(versions), _BATCH):
             items = [stored_item(snapshot, each) for each in versions[start : start + _BATCH]]
-            admitted += len(await self._judged(docket, snapshot.scope, items))
+            admitted += len(await self._judged(builder, snapshot.scope, items))
             await self._renew()
         return admitted < len(versions)
 
@@ -344,30 +348,30 @@ class ErasureRun:
         if self._gate.clock() > self._saved_at + LEASE // 4:
             await self._save()
 
-    async def _begin(self, docket: DecisionBuilder, tally: StoreTally) -> None:
+    async def _begin(self, builder: DecisionBuilder, tally: StoreTally) -> None:
         """Before a removal, so that a crash after it still leaves the store to be scrubbed."""
-        docket.note("erasure", {"id": self._job.id})
+        builder.note("erasure", {"id": self._job.id})
         self._job.scrubbed[tally.name] = False
         await self._save()
 
     async def _judged(
-        self, docket: DecisionBuilder, scope: Scope, items: list[Item]
+        self, builder: DecisionBuilder, scope: Scope, items: list[Item]
     ) -> list[Change]:
         """For those that nobody keeps."""
-        if barred := await self._barred(docket.call, scope):
-            self._note_kept(docket, barred)
+        if barred := await self._barred(builder.call, scope):
+            self._note_kept(builder, barred)
             return []
         changes = []
         for item in items:
             await give_way()
-            if isinstance(outcome := await self._erasing.admit(docket, item), Change):
+            if isinstance(outcome := await self._erasing.admit(builder, item), Change):
                 changes.append(outcome)
             else:
-                self._note_kept(docket, outcome)
+                self._note_kept(builder, outcome)
         return changes
 
-    def _note_kept(self, docket: DecisionBuilder, reasons: Sequence[Reason]) -> None:
-        for each in (docket, self._docket):
+    def _note_kept(self, builder: DecisionBuilder, reasons: Sequence[Reason]) -> None:
+        for each in (builder, self._builder):
             each.reasons = list(dict.fromkeys([*each.reasons, *reasons]))
 
     async def _barred(self, call: Call, scope: Scope) -> list[Reason]:
@@ -385,8 +389,8 @@ class ErasureRun:
         key = memory.id, memory.policies  # in another store, it may have had others
         if key not in self._denials:
             try:
-                async with self._gate.deciding(self._call(memory)) as docket:
-                    await self._erasing.admit_request(docket)
+                async with self._gate.deciding(self._call(memory)) as builder:
+                    await self._erasing.admit_request(builder)
                 self._denials[key] = None
             except Denied as denial:
                 self._denials[key] = denial

@@ -36,10 +36,10 @@ class AosGate:
         steps.chain = Chain((), steps.pii, steps.editor)
 
     async def on_write(
-        self, docket: DecisionBuilder, texts: Sequence[str]
+        self, builder: DecisionBuilder, texts: Sequence[str]
     ) -> tuple[list[str], Decision]:
         """The texts as they may be stored. One that is denied denies them all."""
-        call = docket.call
+        call = builder.call
         call.reach.check_write(_own_scope(call), None)
         # A schema describes the Memory's own items, and a bare string has no fields to fit it.
         writing = GatedWrite(
@@ -47,23 +47,23 @@ class AosGate:
         )
         admitted = []
         for index, text in enumerate(texts):
-            passing = await writing.screen(_item(call, index, text), "")
-            await writing.admit(docket, passing, None, ("memory", index), "")
-            admitted.append(passing.item.content)
+            gated = await writing.screen(_item(call, index, text), "")
+            await writing.admit(builder, gated, None, ("memory", index), "")
+            admitted.append(gated.item.content)
             await _take_turns(index)
-        await self._steps.audit.record_read(docket.record())
-        return admitted, docket.decision()
+        await self._steps.audit.record_read(builder.record())
+        return admitted, builder.decision()
 
     async def on_read(
-        self, docket: DecisionBuilder, texts: Sequence[str]
+        self, builder: DecisionBuilder, texts: Sequence[str]
     ) -> tuple[list[str], Decision]:
         """The texts that may be shown, in their order."""
-        call = docket.call
+        call = builder.call
         own = replace(call.reach, memory=replace(call.memory, tiers=(_own_scope(call).tier,)))
         if call.memory.readable_by is not None and not own.readable():
             problem = "this Memory's access.readableBy doesn't name the caller"
             raise Forbidden(problem, reason="OUT_OF_REACH")
-        reading = await GatedRead.open(self._steps, call, docket, ReadRequest())
+        reading = await GatedRead.open(self._steps, call, builder, ReadRequest())
         screened: dict[str, GatedItem] = {}
         for index, text in enumerate(texts):
             item = _item(call, index, text)
@@ -136,14 +136,14 @@ class JudgeAosStep:
         call = self._gate.call(caller, memory, context, _OPERATIONS[hook])
         judge = self._advising.on_write if hook is Hook.STORE else self._advising.on_read
         try:
-            async with self._gate.deciding(call) as docket:
-                docket.note("via", "aos")
-                texts, decision = await judge(docket, self._checked(given))
+            async with self._gate.deciding(call) as builder:
+                builder.note("via", "aos")
+                texts, decision = await judge(builder, self._checked(given))
         except Denied as denial:
             return AosVerdict(denial.decision)
         except Forbidden as refusal:
-            docket.reasons = [Reason("memwarden", refusal.reason.lower(), refusal.message)]
-            return AosVerdict(docket.decision(Verdict.DENY))
+            builder.reasons = [Reason("memwarden", refusal.reason.lower(), refusal.message)]
+            return AosVerdict(builder.decision(Verdict.DENY))
         return AosVerdict(decision, texts)
 
     def _checked(self, given: Sequence[object]) -> list[str]:

@@ -59,7 +59,7 @@ class Breaker:
         self._healthy = self._answers_pings = False
         self._problem = f"was pinged, and {problem}"
 
-    def standing(self) -> GuardianHealth:
+    def health(self) -> GuardianHealth:
         counts = self._failures, self._failed_open
         return GuardianHealth(self._name, self._healthy, self._state(), *counts, self._problem)
 

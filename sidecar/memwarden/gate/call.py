@@ -31,7 +31,7 @@ class Call:
     now: Micros
     policy_set: PolicySet
     policies: tuple[PolicyRef, ...]
-    witness: "Tracer | None" = None
+    tracer: "Tracer | None" = None
     """Set in a dry run. Every docket of the call inherits it."""
 
     @property
@@ -76,10 +76,10 @@ class DecisionBuilder:
     items: list[str] = field(default_factory=list)
     notes: dict[str, list[Json]] = field(default_factory=dict)
     """For the audit record alone: drops, shadow policies' answers, keyed hashes."""
-    witness: Tracer | None = None
+    tracer: Tracer | None = None
 
     def __post_init__(self) -> None:
-        self.witness = self.witness or self.call.witness
+        self.tracer = self.tracer or self.call.tracer
 
     def note(self, kind: str, value: Json) -> None:
         self.notes.setdefault(kind, []).append(value)

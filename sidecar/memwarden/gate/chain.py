@@ -52,16 +52,16 @@ class Chain:
         self._pii = pii
         self._editor = editor
 
-    def standings(self) -> list[GuardianHealth]:
+    def health(self) -> list[GuardianHealth]:
         """In the chain's order."""
-        return [link.breaker.standing() for link in self.links]
+        return [link.breaker.health() for link in self.links]
 
     async def review(
         self,
         call: Call,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         hook: Hook,
-        passing: list[GatedItem],
+        gated: list[GatedItem],
         query: str = "",
     ) -> list[GatedItem]:
         """Those that every guardian let through, in their order and as last changed."""
@@ -70,59 +70,59 @@ class Chain:
                 continue
             # Each gets its own copies, so that changing one in place changes nothing.
             principal = replace(call.principal, claims=_copy(call.principal.claims))
-            entries = tuple(_entry(each.item) for each in passing)
+            entries = tuple(_entry(each.item) for each in gated)
             review = Review(
                 hook, call.operation, principal, call.memory.id, call.context, query, entries
             )
             if not link.breaker.admits():
-                _go_without(docket, link, review, _BREAKER_OPEN)
+                _go_without(builder, link, review, _BREAKER_OPEN)
                 continue
             try:
-                passing = await self._follow(docket, link, review, passing)
+                gated = await self._follow(builder, link, review, gated)
             except NoRuling as failure:
                 link.breaker.failed(str(failure))
-                _go_without(docket, link, review, str(failure))
+                _go_without(builder, link, review, str(failure))
             except Denied:
                 link.breaker.answered()
                 raise
             else:
                 link.breaker.answered()
-        return passing
+        return gated
 
     async def _follow(
         self,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         link: ChainedGuardian,
         review: Review,
-        passing: list[GatedItem],
+        gated: list[GatedItem],
     ) -> list[GatedItem]:
         with timed(Stage.GUARDIANS, link.name):
             ruling = await _ask(link, review)
-        if docket.witness:
-            docket.witness.guardian(link.name, review, ruling)
+        if builder.tracer:
+            builder.tracer.guardian(link.name, review, ruling)
         if isinstance(ruling, Allow):
-            return passing
-        call, also = docket.call, frozenset(entity for each in passing for entity in each.redact)
+            return gated
+        call, also = builder.call, frozenset(entity for each in gated for entity in each.redact)
         why = await self._pii.clean_reasons(
             call, [Reason(link.name, ruling.code, ruling.message)], also
         )
         if isinstance(ruling, Deny):
-            raise docket.denial("GUARDIAN_DENIED", why)
+            raise builder.denial("GUARDIAN_DENIED", why)
         returned = _match(review.entries, ruling.entries)
         if review.hook is Hook.STORE and all(map(_is_blank, returned.values())):
-            raise docket.denial("GUARDIAN_DENIED", why)
+            raise builder.denial("GUARDIAN_DENIED", why)
         # On copies, since a call that fails open must go on with none of a faulty ruling.
         edited = {
             each: await self._edited(call, each, returned[each.item.id], why)
-            for each in passing
+            for each in gated
             if each.item.id in returned
         }
-        for each in passing:
+        for each in gated:
             if copy := edited.get(each):
                 each.item, each.rewritten = copy.item, copy.rewritten
                 each.reasons, each.redactions = copy.reasons, copy.redactions
             else:
-                docket.note_drop(each.item, link.name)
+                builder.note_drop(each.item, link.name)
         return list(edited)
 
     async def _edited(
@@ -137,23 +137,23 @@ class Chain:
 
 
 def _go_without(
-    docket: DecisionBuilder, link: ChainedGuardian, review: Review, problem: str
+    builder: DecisionBuilder, link: ChainedGuardian, review: Review, problem: str
 ) -> None:
     """Refuses the call, unless the guardian is one that may fail open."""
-    if docket.witness:
+    if builder.tracer:
         outcome = "; the call goes on without it" if link.fails_open else ""
-        docket.witness.guardian(link.name, review, problem + outcome)
+        builder.tracer.guardian(link.name, review, problem + outcome)
     if not link.fails_open:
-        docket.note("failed", link.name)
+        builder.note("failed", link.name)
         raise Unavailable(
             f"guardian {link.name} {problem}",
             reason="GUARDIAN_UNAVAILABLE",
             metadata={"source": link.name},
         ) from None
-    docket.reasons.append(Reason(link.name, "failed_open", f"guardian {link.name} {problem}"))
-    if link.name not in docket.notes.get("failed_open", ()):
-        docket.note("failed_open", link.name)
-        if not docket.witness:  # a dry run lets nothing through
+    builder.reasons.append(Reason(link.name, "failed_open", f"guardian {link.name} {problem}"))
+    if link.name not in builder.notes.get("failed_open", ()):
+        builder.note("failed_open", link.name)
+        if not builder.tracer:  # a dry run lets nothing through
             link.breaker.failed_open()
 
 

@@ -73,10 +73,10 @@ class DryRunGate(Gate):
         self.refused: list[DecisionBuilder] = []
 
     def call_on(self, caller: Principal, memory: Memory, context: Context, operation: str) -> Call:
-        return replace(super().call_on(caller, memory, context, operation), witness=self)
+        return replace(super().call_on(caller, memory, context, operation), tracer=self)
 
     async def record_refusals(self, refused: Sequence[tuple[DecisionBuilder, Refusal]]) -> None:
-        self.refused += (docket for docket, _ in refused)
+        self.refused += (builder for builder, _ in refused)
 
     def policies(self, document: Fields, answers: Mapping[str, Answer | NoAnswer]) -> None:
         self._heard.append(_PolicyQuery(document, answers))

@@ -29,11 +29,11 @@ class GatedItem:
     rewritten: bool = False
     """A patch or a guardian changed it, so the `deny` rules have to see it again."""
 
-    def report(self, docket: DecisionBuilder, path: Path) -> None:
-        docket.items.append(self.item.id)
-        docket.reasons += self.reasons
-        docket.redactions += (each.under(path) for each in self.redactions)
-        docket.modified |= bool(self.reasons)
+    def report(self, builder: DecisionBuilder, path: Path) -> None:
+        builder.items.append(self.item.id)
+        builder.reasons += self.reasons
+        builder.redactions += (each.under(path) for each in self.redactions)
+        builder.modified |= bool(self.reasons)
 
 
 class Editor:
@@ -41,52 +41,50 @@ class Editor:
         self._pii = guardian
         self._limits = limits
 
-    async def scan(self, call: Call, passing: GatedItem) -> None:
-        also = frozenset(passing.redact)
-        passing.item, redactions = await self._pii.clean_item(call, passing.item, also)
-        passing.redactions += redactions
-        passing.reasons += (
-            Reason(passing.redact.get(entity, pii.SOURCE), "redacted", f"{entity} was redacted")
+    async def scan(self, call: Call, gated: GatedItem) -> None:
+        also = frozenset(gated.redact)
+        gated.item, redactions = await self._pii.clean_item(call, gated.item, also)
+        gated.redactions += redactions
+        gated.reasons += (
+            Reason(gated.redact.get(entity, pii.SOURCE), "redacted", f"{entity} was redacted")
             for entity in sorted({each.entity for each in redactions})
         )
 
     async def stored(self, call: Call, item: Item) -> GatedItem:
         """A stored item as a policy may see it. It may date from when the Memory allowed PII."""
-        passing = GatedItem(item, item)
+        gated = GatedItem(item, item)
         if item.pii and call.memory.pii_handling is not PiiHandling.ALLOW:
-            await self.scan(call, passing)
-        return passing
+            await self.scan(call, gated)
+        return gated
 
-    async def redact(self, call: Call, passing: GatedItem, entities: Mapping[str, str]) -> None:
-        if entities.keys() - passing.redact.keys():
-            passing.redact = {**entities, **passing.redact}
-            if not passing.rewritten:  # from the start again, so that offsets are the original's
-                content, fields = passing.original.content, passing.original.fields
-                passing.item = replace(passing.item, content=content, fields=fields)
-                passing.reasons, passing.redactions = [], []
-            await self.scan(call, passing)
+    async def redact(self, call: Call, gated: GatedItem, entities: Mapping[str, str]) -> None:
+        if entities.keys() - gated.redact.keys():
+            gated.redact = {**entities, **gated.redact}
+            if not gated.rewritten:  # from the start again, so that offsets are the original's
+                content, fields = gated.original.content, gated.original.fields
+                gated.item = replace(gated.item, content=content, fields=fields)
+                gated.reasons, gated.redactions = [], []
+            await self.scan(call, gated)
 
     async def apply(
-        self, call: Call, passing: GatedItem, patch: Patch | None, entities: Mapping[str, str]
+        self, call: Call, gated: GatedItem, patch: Patch | None, entities: Mapping[str, str]
     ) -> None:
         """Carries out the policies' `patch` and `redact`. A patch's ttl is the caller's to use."""
-        await self.redact(call, passing, entities)
+        await self.redact(call, gated, entities)
         if patch is None:
             return
-        content = passing.item.content if patch.content is None else patch.content
+        content = gated.item.content if patch.content is None else patch.content
         reasons = [Reason(source, "patched") for source in patch.sources]
         try:
-            await self.rewrite(
-                call, passing, content, {**passing.item.fields, **patch.fields}, reasons
-            )
+            await self.rewrite(call, gated, content, {**gated.item.fields, **patch.fields}, reasons)
         except Invalid as error:
             raise policy_failure(patch.sources[0], f"the patched {error}") from None
 
     async def rewrite(
-        self, call: Call, passing: GatedItem, content: object, fields: object, why: list[Reason]
+        self, call: Call, gated: GatedItem, content: object, fields: object, why: list[Reason]
     ) -> None:
         """Raises Invalid if the new content or fields couldn't have come from a caller."""
-        item, limits = passing.item, self._limits
+        item, limits = gated.item, self._limits
         # Placeholders can take an item past the limits. That's no fault of whoever edits it next.
         size = max(limits.content_bytes, len(item.content.encode()))
         roomy = replace(
@@ -96,13 +94,13 @@ class Editor:
         new_fields = check_fields("fields", fields, roomy)
         if new_content == item.content and _same(new_fields, item.fields):
             return
-        await self._pii.refuse_in_names(call, "", "", new_fields, frozenset(passing.redact))
-        passing.item = replace(item, content=new_content, fields=new_fields)
+        await self._pii.refuse_in_names(call, "", "", new_fields, frozenset(gated.redact))
+        gated.item = replace(item, content=new_content, fields=new_fields)
         if is_from_langgraph(item) and not _same(new_fields, item.fields):
-            passing.item = without_stale_copies(passing.item)
-        passing.rewritten = True
-        passing.reasons += why
-        await self.scan(call, passing)
+            gated.item = without_stale_copies(gated.item)
+        gated.rewritten = True
+        gated.reasons += why
+        await self.scan(call, gated)
 
 
 def _same(one: object, other: object) -> bool:

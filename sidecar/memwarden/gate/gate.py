@@ -81,22 +81,22 @@ class Gate:
     @contextlib.asynccontextmanager
     async def deciding(self, call: Call) -> AsyncIterator[DecisionBuilder]:
         """A docket that is audited even if the call is refused."""
-        docket = DecisionBuilder(call)
+        builder = DecisionBuilder(call)
         try:
-            yield docket
+            yield builder
         except Refusal as refusal:
-            await self.record_refusals([(docket, refusal)])
+            await self.record_refusals([(builder, refusal)])
             raise
 
     async def record_refusals(self, refused: Sequence[tuple[DecisionBuilder, Refusal]]) -> None:
         audit = self.steps.audit
-        spooled = [audit.record_refusal(docket.record(refusal)) for docket, refusal in refused]
+        spooled = [audit.record_refusal(builder.record(refusal)) for builder, refusal in refused]
         # A denial's caller is about to be told a decision's id.
         if not all(spooled) or any(isinstance(refusal, Forbidden) for _, refusal in refused):
             await audit.flush()
 
-    async def reading(self, docket: DecisionBuilder, request: ReadRequest) -> GatedRead:
-        return await GatedRead.open(self.steps, docket.call, docket, request)
+    async def reading(self, builder: DecisionBuilder, request: ReadRequest) -> GatedRead:
+        return await GatedRead.open(self.steps, builder.call, builder, request)
 
     def writing(self, call: Call) -> GatedWrite:
         return GatedWrite(self.steps, call)

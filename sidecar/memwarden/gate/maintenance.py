@@ -31,31 +31,31 @@ def remainder(subject: DataSubject, item: Item) -> Item | None:
 class ErasureGate:
     def __init__(self, steps: Steps, subject: DataSubject) -> None:
         self._steps = steps
-        self.warrant = ErasurePermit(subject, GateProof.GATE)
+        self.erasure_permit = ErasurePermit(subject, GateProof.GATE)
 
-    async def admit_request(self, docket: DecisionBuilder) -> None:
+    async def admit_request(self, builder: DecisionBuilder) -> None:
         """For one Memory, before any of its items is looked at."""
-        asked = for_write(docket.call, None, None)
-        await self._steps.rego.enforce(docket.call, docket, asked, EvaluationTarget.REQUEST, ())
+        asked = for_write(builder.call, None, None)
+        await self._steps.rego.enforce(builder.call, builder, asked, EvaluationTarget.REQUEST, ())
 
-    async def admit(self, docket: DecisionBuilder, item: Item) -> Change | list[Reason]:
+    async def admit(self, builder: DecisionBuilder, item: Item) -> Change | list[Reason]:
         """Its removal; or who keeps it, without their messages, which can quote it.
 
         From an item that others have a part in, only the subject's part is removed.
         """
-        call, rego = docket.call, self._steps.rego
+        call, rego = builder.call, self._steps.rego
         seen = (await self._steps.editor.stored(call, item)).item
         asked = for_write(call, seen, seen)
-        said = await rego.consult(call, docket, asked, EvaluationTarget.REQUEST, ())
+        said = await rego.consult(call, builder, asked, EvaluationTarget.REQUEST, ())
         if said.denials:
-            docket.note("retained", item.id)
+            builder.note("retained", item.id)
             return [Reason(each.source, each.code) for each in await rego.reasons(call, said)]
-        docket.items.append(item.id)
-        rest = remainder(self.warrant.subject, item) if item.live_at(call.now) else None
+        builder.items.append(item.id)
+        rest = remainder(self.erasure_permit.subject, item) if item.live_at(call.now) else None
         return Change(rest or item, item.version, GateProof.GATE, remove=rest is None)
 
-    async def record(self, docket: DecisionBuilder) -> None:
-        await self._steps.audit.record_read(docket.record())
+    async def record(self, builder: DecisionBuilder) -> None:
+        await self._steps.audit.record_read(builder.record())
         await self._steps.audit.flush()
 
 
@@ -99,7 +99,7 @@ class ScanGate:
         self._steps = steps
         self.candidate = candidate
 
-    def warrant(self, org: str, memory: Memory) -> ErasurePermit:
+    def erasure_permit(self, org: str, memory: Memory) -> ErasurePermit:
         return ErasurePermit(DataSubject(org, memory=memory.id), GateProof.GATE)
 
     def permit(self, memory: Memory, now: Micros, org: str) -> Permit:
@@ -138,7 +138,7 @@ class ScanGate:
 
     async def _as_written(self, call: Call, item: Item) -> ScanFinding | None:
         removal = Change(item, item.version, GateProof.GATE, remove=True)
-        passing, said = await self._judged(call, item)
+        gated, said = await self._judged(call, item)
         if said.denials:
             codes = {reason.code for reason in await self._steps.rego.reasons(call, said)}
             return ScanFinding(ScanEffect.DENY, tuple(sorted(codes)), removal)
@@ -149,33 +149,33 @@ class ScanGate:
                 )
             except Invalid:
                 return ScanFinding(ScanEffect.DENY, ("pii_in_name",), removal)
-        patched = await self._edit(call, passing, said)
-        entities = tuple(sorted({each.entity for each in passing.redactions} & said.redact.keys()))
+        patched = await self._edit(call, gated, said)
+        entities = tuple(sorted({each.entity for each in gated.redactions} & said.redact.keys()))
         if not patched and not entities:
             return None
         remedy: Change | None = Change(
-            replace(rewritten(item, passing.item), fingerprint=""), item.version, GateProof.GATE
+            replace(rewritten(item, gated.item), fingerprint=""), item.version, GateProof.GATE
         )
         # Whether a patch was applied at the write can't be told, and nothing is patched twice.
-        if patched and await self._edit(call, *await self._judged(call, passing.item)):
+        if patched and await self._edit(call, *await self._judged(call, gated.item)):
             remedy = None
         return ScanFinding(ScanEffect.PATCH if patched else ScanEffect.REDACT, entities, remedy)
 
     async def _judged(self, call: Call, item: Item) -> tuple[GatedItem, Effects]:
-        passing = GatedItem(item, item)
-        await self._steps.editor.scan(call, passing)
-        asked = for_write(call, passing.item, None)
-        return passing, await self._steps.rego.consult(
+        gated = GatedItem(item, item)
+        await self._steps.editor.scan(call, gated)
+        asked = for_write(call, gated.item, None)
+        return gated, await self._steps.rego.consult(
             call, DecisionBuilder(call), asked, EvaluationTarget.ITEM, [item]
         )
 
-    async def _edit(self, call: Call, passing: GatedItem, said: Effects) -> bool:
+    async def _edit(self, call: Call, gated: GatedItem, said: Effects) -> bool:
         """Says whether a patch changed anything."""
-        patch, before = said.patches.get(0), passing.item.expire_time
-        await self._steps.editor.apply(call, passing, patch, said.redact)
+        patch, before = said.patches.get(0), gated.item.expire_time
+        await self._steps.editor.apply(call, gated, patch, said.redact)
         if patch and patch.ttl is not None:
-            passing.item = replace(passing.item, expire_time=earliest(before, call.now + patch.ttl))
-        return passing.rewritten or passing.item.expire_time != before
+            gated.item = replace(gated.item, expire_time=earliest(before, call.now + patch.ttl))
+        return gated.rewritten or gated.item.expire_time != before
 
     async def _as_read(self, call: Call, item: Item) -> ScanFinding | None:
         call = call.as_get()

@@ -34,12 +34,12 @@ class GatedRead:
         self,
         steps: Steps,
         call: Call,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         request: ReadRequest,
         effects: Effects,
     ) -> None:
         self._steps = steps
-        self._docket = docket
+        self._builder = builder
         self._redact = effects.redact
         self._sifted: dict[Revision, GatedItem | None] = {}
         self._reviewed: set[Revision] = set()
@@ -56,24 +56,24 @@ class GatedRead:
 
     @staticmethod
     async def open(
-        steps: Steps, call: Call, docket: DecisionBuilder, request: ReadRequest
+        steps: Steps, call: Call, builder: DecisionBuilder, request: ReadRequest
     ) -> "GatedRead":
         if request.key:
             await steps.pii.refuse_in_names(call, "", request.key, {})
-        request = await _cleaned(steps, docket, request, frozenset())
+        request = await _cleaned(steps, builder, request, frozenset())
         asked = for_read(call, request)
-        effects = await steps.rego.enforce(call, docket, asked, EvaluationTarget.REQUEST, ())
+        effects = await steps.rego.enforce(call, builder, asked, EvaluationTarget.REQUEST, ())
         if effects.redact:
-            request = await _cleaned(steps, docket, request, frozenset(effects.redact))
+            request = await _cleaned(steps, builder, request, frozenset(effects.redact))
         if request.query and not call.memory.encrypted:  # the hash's key is in the database
-            docket.note("query", steps.keys.hash("query", [call.principal.org, request.query]))
-        return GatedRead(steps, call, docket, request, effects)
+            builder.note("query", steps.keys.hash("query", [call.principal.org, request.query]))
+        return GatedRead(steps, call, builder, request, effects)
 
     def scopes(self) -> list[Scope]:
         """What a search or a listing covers. If that's nothing, the Decision says so."""
         scopes = self.call.reach.readable(self.request.tiers, self.request.owners)
         if not scopes:
-            self._docket.reasons.append(_NOTHING_IN_REACH)
+            self._builder.reasons.append(_NOTHING_IN_REACH)
         return scopes
 
     def secret_number(self) -> int:
@@ -91,21 +91,21 @@ class GatedRead:
         fresh = {at: item for at, item in zip(revisions, items, strict=True) if at not in sifted}
         if fresh or not self._evaluated:
             self._evaluated = True
-            passing = []
+            gated = []
             for item in fresh.values():
                 if not item.pii:
-                    passing.append(GatedItem(item, item))
+                    gated.append(GatedItem(item, item))
                     continue
-                passing.append(await self._steps.editor.stored(self.call, item))
-                if len(passing) % _TURN == 0:
+                gated.append(await self._steps.editor.stored(self.call, item))
+                if len(gated) % _TURN == 0:
                     await give_way()
-            for part in _slices(passing):
+            for part in _slices(gated):
                 await self._judge(part)
         return [each for revision in revisions if (each := sifted[revision])]
 
-    async def review(self, passing: list[GatedItem]) -> list[GatedItem]:
+    async def review(self, gated: list[GatedItem]) -> list[GatedItem]:
         """Those that the guardians let through, and of which the filter still holds."""
-        return [each for each in await self._reviewed_once(passing) if self.matches(each)]
+        return [each for each in await self._reviewed_once(gated) if self.matches(each)]
 
     async def shown(self, items: Sequence[Item]) -> dict[Revision, GatedItem]:
         """Those that the policies and the guardians let through, whatever the filter says."""
@@ -121,9 +121,9 @@ class GatedRead:
             for each in await self._reviewed_once(part)
         }
 
-    async def _reviewed_once(self, passing: list[GatedItem]) -> list[GatedItem]:
+    async def _reviewed_once(self, gated: list[GatedItem]) -> list[GatedItem]:
         """`sift` no longer passes a version that fails here."""
-        fresh = [each for each in passing if revision_of(each.original) not in self._reviewed]
+        fresh = [each for each in gated if revision_of(each.original) not in self._reviewed]
         if fresh or not self._guardians_asked:
             self._guardians_asked = True
             kept = {revision_of(each.original) for each in await self._guarded(fresh)}
@@ -131,53 +131,53 @@ class GatedRead:
                 self._reviewed.add(revision)
                 if revision not in kept:
                     self._sifted[revision] = None
-        return [each for each in passing if self._sifted[revision_of(each.original)]]
+        return [each for each in gated if self._sifted[revision_of(each.original)]]
 
-    async def _guarded(self, passing: list[GatedItem]) -> list[GatedItem]:
-        call, steps, docket = self.call, self._steps, self._docket
+    async def _guarded(self, gated: list[GatedItem]) -> list[GatedItem]:
+        call, steps, builder = self.call, self._steps, self._builder
         query = self.request.query
-        passing = await steps.chain.review(call, docket, Hook.RETRIEVAL, passing, query)
-        if any(each.rewritten for each in passing):
-            for part in _slices(passing):
+        gated = await steps.chain.review(call, builder, Hook.RETRIEVAL, gated, query)
+        if any(each.rewritten for each in gated):
+            for part in _slices(gated):
                 asked = for_read(call, self.request, [each.item for each in part])
                 effects = await steps.rego.enforce(
-                    call, docket, asked, EvaluationTarget.REQUEST, ()
+                    call, builder, asked, EvaluationTarget.REQUEST, ()
                 )
                 for each in part:
                     await steps.editor.redact(call, each, effects.redact)
-        for each in passing:
+        for each in gated:
             each.item = each.item.as_seen_by(call.principal)
-        return passing
+        return gated
 
-    def matches(self, passing: GatedItem) -> bool:
+    def matches(self, gated: GatedItem) -> bool:
         """Whether the filter holds of what the caller would see, and reads nothing hidden."""
         if not self.filter:
             return True
-        if not passing.original.author.visible_to(self.call.principal) and any(
+        if not gated.original.author.visible_to(self.call.principal) and any(
             each.field.startswith("$author_") for each in self.filter.conditions
         ):
             return False
-        shown = passing.item
-        return self.filter.holds(shown) and not self.filter.sees_change(passing.original, shown)
+        shown = gated.item
+        return self.filter.holds(shown) and not self.filter.sees_change(gated.original, shown)
 
     async def release(self, shown: Iterable[tuple[Path, GatedItem]]) -> Decision:
         """Records the read. `shown` is what the reply holds, and where."""
         for path, each in shown:
-            each.report(self._docket, path)
-        await self._steps.audit.record_read(self._docket.record())
-        return self._docket.decision()
+            each.report(self._builder, path)
+        await self._steps.audit.record_read(self._builder.record())
+        return self._builder.decision()
 
-    async def _judge(self, passing: list[GatedItem]) -> None:
+    async def _judge(self, gated: list[GatedItem]) -> None:
         call, editor = self.call, self._steps.editor
-        items = [each.item for each in passing]
+        items = [each.item for each in gated]
         asked = for_read(call, self.request, items)
         effects = await self._steps.rego.enforce(
-            call, self._docket, asked, EvaluationTarget.RESULTS, items
+            call, self._builder, asked, EvaluationTarget.RESULTS, items
         )
         redact = {**self._redact, **effects.redact}
-        for index, each in enumerate(passing):
+        for index, each in enumerate(gated):
             if index in effects.drops:
-                self._docket.note_drop(each.item, effects.drops[index])
+                self._builder.note_drop(each.item, effects.drops[index])
                 self._sifted[revision_of(each.original)] = None
                 continue
             if (patch := effects.patches.get(index)) or redact:
@@ -191,14 +191,14 @@ class GatedRead:
 
 
 async def _cleaned(
-    steps: Steps, docket: DecisionBuilder, request: ReadRequest, also: frozenset[str]
+    steps: Steps, builder: DecisionBuilder, request: ReadRequest, also: frozenset[str]
 ) -> ReadRequest:
     if not request.query and not request.filter:
         return request
     query, conditions, redactions = await steps.pii.clean_request(
-        docket.call, request.query, request.filter, also
+        builder.call, request.query, request.filter, also
     )
-    docket.redactions += redactions
+    builder.redactions += redactions
     return replace(request, query=query, filter=conditions) if redactions else request
 
 
@@ -206,13 +206,13 @@ def revision_of(item: Item) -> Revision:
     return (item.id, item.version)
 
 
-def _slices(passing: list[GatedItem]) -> Iterator[list[GatedItem]]:
+def _slices(gated: list[GatedItem]) -> Iterator[list[GatedItem]]:
     """At least one slice, each small enough for a policy engine's input."""
     start = size = 0
-    for index, each in enumerate(passing):
+    for index, each in enumerate(gated):
         item = each.item
         size += len(item.content.encode()) + (len(orjson.dumps(item.fields)) if item.fields else 0)
-        if size > _SLICE_BYTES and index + 1 < len(passing):
-            yield passing[start : index + 1]
+        if size > _SLICE_BYTES and index + 1 < len(gated):
+            yield gated[start : index + 1]
             start, size = index + 1, 0
-    yield passing[start:]
+    yield gated[start:]

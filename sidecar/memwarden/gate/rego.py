@@ -150,7 +150,7 @@ class Rego:
     async def consult(
         self,
         call: Call,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         document: Fields,
         subject: EvaluationTarget,
         items: Sequence[Item],
@@ -161,33 +161,33 @@ class Rego:
         with timed(Stage.REGO):
             answers = await call.policy_set.evaluate(packages, document)
         await give_way_if_heavy()
-        if docket.witness:
-            docket.witness.policies(document, answers)
+        if builder.tracer:
+            builder.tracer.policies(document, answers)
         effects = Effects()
         for policy in call.policies:
             answer = answers.get(policy.package, NoAnswer("it's not loaded"))
             if policy.shadow:
-                await self._note_shadow(docket, policy.name, answer, subject, items)
+                await self._note_shadow(builder, policy.name, answer, subject, items)
                 continue
             try:
                 self._read(effects, policy.name, answer, subject, items)
             except Nonsense as error:
-                docket.note("failed", policy.name)
+                builder.note("failed", policy.name)
                 raise policy_failure(policy.name, str(error)) from None
         return effects
 
     async def enforce(
         self,
         call: Call,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         document: Fields,
         subject: EvaluationTarget,
         items: Sequence[Item],
     ) -> Effects:
         """As `consult`, but a denial ends the call."""
-        effects = await self.consult(call, docket, document, subject, items)
+        effects = await self.consult(call, builder, document, subject, items)
         if effects.denials:
-            raise docket.denial("POLICY_DENIED", await self.reasons(call, effects))
+            raise builder.denial("POLICY_DENIED", await self.reasons(call, effects))
         return effects
 
     async def reasons(self, call: Call, effects: Effects) -> list[Reason]:
@@ -209,7 +209,7 @@ class Rego:
 
     async def _note_shadow(
         self,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         name: str,
         answer: Answer | NoAnswer,
         subject: EvaluationTarget,
@@ -219,9 +219,9 @@ class Rego:
         try:
             self._read(effects, name, answer, subject, items)
         except Nonsense as error:
-            docket.note("shadow", {"policy": name, "failed": str(error)})
+            builder.note("shadow", {"policy": name, "failed": str(error)})
             return
-        denials = await self.reasons(docket.call, effects)
+        denials = await self.reasons(builder.call, effects)
         would: dict[str, Json] = {
             "deny": [reason.code for reason in denials],
             "drop": [items[index].id for index in sorted(effects.drops)],
@@ -229,4 +229,4 @@ class Rego:
             "patch": [items[index].id for index in sorted(effects.patches)],
         }
         if any(would.values()):
-            docket.note("shadow", {"policy": name, **would})
+            builder.note("shadow", {"policy": name, **would})

@@ -47,53 +47,53 @@ class GatedWrite:
         call = self.call
         await self._steps.pii.refuse_in_names(call, prefix, item.key, item.fields)
         call.memory.schema.check(prefix, item.content, item.fields)
-        passing = GatedItem(item, _expiring(call, item))
-        await self._steps.editor.scan(call, passing)
-        return passing
+        gated = GatedItem(item, _expiring(call, item))
+        await self._steps.editor.scan(call, gated)
+        return gated
 
-    async def screen_beside(self, passing: GatedItem, parts: Fields) -> Fields:
+    async def screen_beside(self, gated: GatedItem, parts: Fields) -> Fields:
         """Redacts what a draft brings besides its item, such as evidence."""
-        carrier = replace(passing.item, content="", fields=parts)
+        carrier = replace(gated.item, content="", fields=parts)
         beside = GatedItem(carrier, carrier)
         await self._steps.editor.scan(self.call, beside)
-        passing.item = replace(passing.item, pii=beside.item.pii)
-        passing.reasons += beside.reasons
-        passing.redactions += (replace(each, path=each.path[1:]) for each in beside.redactions)
+        gated.item = replace(gated.item, pii=beside.item.pii)
+        gated.reasons += beside.reasons
+        gated.redactions += (replace(each, path=each.path[1:]) for each in beside.redactions)
         return beside.item.fields
 
-    async def reshape(self, passing: GatedItem, item: Item, prefix: str) -> None:
+    async def reshape(self, gated: GatedItem, item: Item, prefix: str) -> None:
         """Puts what the sidecar made of a screened item in its place, and screens that too."""
         limit = self._steps.limits.content_bytes
         if len(item.content.encode()) > limit:
             problem = f"is over the limit of {limit} bytes as a card"
             raise Invalid(f"{prefix}content", problem, limit=limit)
-        passing.item, passing.rewritten = item, True
-        redactions = list(passing.redactions)
-        await self._steps.editor.scan(self.call, passing)
-        passing.redactions = redactions  # the new ones' offsets are in no text that was sent
-        passing.item = rewritten(item, passing.item)
+        gated.item, gated.rewritten = item, True
+        redactions = list(gated.redactions)
+        await self._steps.editor.scan(self.call, gated)
+        gated.redactions = redactions  # the new ones' offsets are in no text that was sent
+        gated.item = rewritten(item, gated.item)
 
     async def admit(
         self,
-        docket: DecisionBuilder,
-        passing: GatedItem,
+        builder: DecisionBuilder,
+        gated: GatedItem,
         existing: Item | None,
         path: Path,
         prefix: str,
     ) -> Change:
         """Judges a screened item that would take the place of `existing`."""
-        self._check_reach(docket, passing.item.scope, existing)
+        self._check_reach(builder, gated.item.scope, existing)
         if existing:
-            self._succeed(passing, existing)
-        item = await self._admitted(docket, passing, existing, path, prefix)
+            self._succeed(gated, existing)
+        item = await self._admitted(builder, gated, existing, path, prefix)
         if existing:
-            await self._check_may_replace(docket, existing, item)
+            await self._check_may_replace(builder, existing, item)
         return Change(item, existing.version if existing else 0, GateProof.GATE)
 
-    def _succeed(self, passing: GatedItem, existing: Item) -> None:
-        if self.is_edit(passing.item):
+    def _succeed(self, gated: GatedItem, existing: Item) -> None:
+        if self.is_edit(gated.item):
             editor = Author.of(self.call.principal)
-            passing.item = succeeding(existing, passing.item, editor)
+            gated.item = succeeding(existing, gated.item, editor)
 
     def is_edit(self, item: Item) -> bool:
         """A file's versions, and the posts under a shared space's key, each stand on their own."""
@@ -101,11 +101,13 @@ class GatedWrite:
         is_post = call.reach.is_shared_space and call.operation == "store" and item.key
         return call.memory.type is not MemoryType.KNOWLEDGE and not is_post
 
-    async def _check_may_replace(self, docket: DecisionBuilder, existing: Item, item: Item) -> None:
+    async def _check_may_replace(
+        self, builder: DecisionBuilder, existing: Item, item: Item
+    ) -> None:
         """Asked after the policies, so that a denied caller learns nothing of the stored item."""
         call = self.call
-        if await self.is_dropped(docket, existing):
-            docket.items = []
+        if await self.is_dropped(builder, existing):
+            builder.items = []
             if call.memory.type is MemoryType.KNOWLEDGE:
                 raise Forbidden("this path isn't the caller's to write", reason="WITHHELD")
             raise Forbidden("this key isn't the caller's to write", reason="OUT_OF_REACH")
@@ -113,8 +115,8 @@ class GatedWrite:
 
     async def admit_move(
         self,
-        docket: DecisionBuilder,
-        passing: GatedItem,
+        builder: DecisionBuilder,
+        gated: GatedItem,
         sources: Sequence[Item],
         replaced: Item | None,
     ) -> Change:
@@ -123,120 +125,122 @@ class GatedWrite:
         Policies see it with each source as `existing`, as a publishing or a promotion wherever it
         is one. Replacing an item is also judged as an update, which a legal hold can refuse.
         """
-        call, target = self.call, passing.item.scope
+        call, target = self.call, gated.item.scope
         for source in sources:
             call.reach.check_move(source.scope, target, replaced)
-        docket.notes["scope"] = [{"tier": target.tier, "owner": target.owner}]
-        docket.notes["sources"] = [source.id for source in sources]
-        passing.item = made_from(passing.item, sources)
+        builder.notes["scope"] = [{"tier": target.tier, "owner": target.owner}]
+        builder.notes["sources"] = [source.id for source in sources]
+        gated.item = made_from(gated.item, sources)
         if replaced:
-            self._succeed(passing, replaced)
+            self._succeed(gated, replaced)
         moves = sorted(
             ((_operation(call, source.scope, target), source) for source in sources),
             key=lambda move: (move[0] != "promote", move[0] != "publish"),
         )
         (operation, first), *others = moves
         mover = GatedWrite(self._steps, replace(call, operation=operation))
-        item = await mover._admitted(docket, passing, first, ("item",), "")
+        item = await mover._admitted(builder, gated, first, ("item",), "")
         others += [(call.operation, first)] * (operation != call.operation)
         others += [("update", replaced)] if replaced else []
         for operation, existing in others:
-            await self.vet(docket, operation, item, existing)
+            await self.vet(builder, operation, item, existing)
         if replaced and not call.principal.in_person:
             check_origin(call.principal, replaced, item, is_edit=True)
         return Change(item, replaced.version if replaced else 0, GateProof.GATE)
 
     async def vet(
-        self, docket: DecisionBuilder, operation: str, item: Item, existing: Item
+        self, builder: DecisionBuilder, operation: str, item: Item, existing: Item
     ) -> None:
         """The `deny` rules' view of an admitted item, as another operation that it amounts to."""
         call = replace(self.call, operation=operation)
         asked = for_write(call, item, await self._as_seen(existing))
-        await self._steps.rego.enforce(call, docket, asked, EvaluationTarget.REQUEST, ())
+        await self._steps.rego.enforce(call, builder, asked, EvaluationTarget.REQUEST, ())
 
     async def _admitted(
         self,
-        docket: DecisionBuilder,
-        passing: GatedItem,
+        builder: DecisionBuilder,
+        gated: GatedItem,
         existing: Item | None,
         path: Path,
         prefix: str,
     ) -> Item:
-        screened = passing.item
+        screened = gated.item
         try:
-            await self._judge(docket, passing, existing and await self._as_seen(existing), prefix)
+            await self._judge(builder, gated, existing and await self._as_seen(existing), prefix)
         except Forbidden:
-            docket.items += [existing.id] if existing else []
+            builder.items += [existing.id] if existing else []
             raise
-        item = passing.item = rewritten(screened, _expiring(self.call, passing.item))
-        if passing.rewritten or passing.redactions:
+        item = gated.item = rewritten(screened, _expiring(self.call, gated.item))
+        if gated.rewritten or gated.redactions:
             try:
                 self.call.memory.schema.check(prefix, item.content, item.fields)
             except Invalid as error:
                 problem = "no longer fits the Memory's schema once it's redacted or modified"
                 raise Invalid(error.metadata["field"], problem, reason=error.reason) from None
-        passing.report(docket, path)
+        gated.report(builder, path)
         return item
 
     async def _judge(
-        self, docket: DecisionBuilder, passing: GatedItem, existing: Item | None, prefix: str
+        self, builder: DecisionBuilder, gated: GatedItem, existing: Item | None, prefix: str
     ) -> None:
-        call, steps, item = self.call, self._steps, passing.item
+        call, steps, item = self.call, self._steps, gated.item
         asked = for_write(call, item, existing)
-        effects = await steps.rego.enforce(call, docket, asked, EvaluationTarget.ITEM, [item])
+        effects = await steps.rego.enforce(call, builder, asked, EvaluationTarget.ITEM, [item])
         if also := frozenset(effects.redact):
             await steps.pii.refuse_in_names(call, prefix, item.key, item.fields, also)
         patch = effects.patches.get(0)
-        await steps.editor.apply(call, passing, patch, effects.redact)
+        await steps.editor.apply(call, gated, patch, effects.redact)
         if patch and patch.ttl is not None:
             expiry = earliest(item.expire_time, call.now + patch.ttl)
             if expiry != item.expire_time:
-                passing.item = replace(passing.item, expire_time=expiry)
-                passing.reasons += (Reason(source, "patched") for source in patch.sources)
-        await steps.chain.review(call, docket, Hook.STORE, [passing])
-        if passing.rewritten:
-            asked = for_write(call, passing.item, existing)
-            effects = await steps.rego.enforce(call, docket, asked, EvaluationTarget.REQUEST, ())
-            await steps.editor.redact(call, passing, effects.redact)
+                gated.item = replace(gated.item, expire_time=expiry)
+                gated.reasons += (Reason(source, "patched") for source in patch.sources)
+        await steps.chain.review(call, builder, Hook.STORE, [gated])
+        if gated.rewritten:
+            asked = for_write(call, gated.item, existing)
+            effects = await steps.rego.enforce(call, builder, asked, EvaluationTarget.REQUEST, ())
+            await steps.editor.redact(call, gated, effects.redact)
 
     async def admit_removal(
-        self, docket: DecisionBuilder, existing: Item, operation: str = "delete"
+        self, builder: DecisionBuilder, existing: Item, operation: str = "delete"
     ) -> Change:
         """Only policies judge a delete: a guardian that dislikes a text mustn't keep it stored."""
-        docket.items.append(existing.id)
-        self._check_reach(docket, existing.scope, existing)
+        builder.items.append(existing.id)
+        self._check_reach(builder, existing.scope, existing)
         call, seen = replace(self.call, operation=operation), await self._as_seen(existing)
         asked = for_write(call, seen, seen)
-        await self._steps.rego.enforce(call, docket, asked, EvaluationTarget.REQUEST, ())
+        await self._steps.rego.enforce(call, builder, asked, EvaluationTarget.REQUEST, ())
         return Change(existing, existing.version, GateProof.GATE, remove=True)
 
-    async def admit_request(self, docket: DecisionBuilder, existing: Item | None = None) -> None:
+    async def admit_request(self, builder: DecisionBuilder, existing: Item | None = None) -> None:
         """For a call that has no item to judge, or none yet."""
         asked = for_write(self.call, None, existing and await self._as_seen(existing))
-        await self._steps.rego.enforce(self.call, docket, asked, EvaluationTarget.REQUEST, ())
+        await self._steps.rego.enforce(self.call, builder, asked, EvaluationTarget.REQUEST, ())
 
-    async def is_dropped(self, docket: DecisionBuilder, item: Item) -> bool:
+    async def is_dropped(self, builder: DecisionBuilder, item: Item) -> bool:
         """Whether policy hides the item from this caller's reads, and so from its writes."""
         if item is self._last_shown:
             return False
         call, rego = self.call.as_get(), self._steps.rego
         asked = for_read(call, ReadRequest(), [await self._as_seen(item)])
-        effects = await rego.consult(call, docket, asked, EvaluationTarget.RESULTS, [item])
+        effects = await rego.consult(call, builder, asked, EvaluationTarget.RESULTS, [item])
         sources = list(effects.drops.values())
         if effects.denials and not sources:
             # A rule that denies every read hides no item in particular: the caller only writes.
             asked = for_read(call, ReadRequest(), [])
-            anyway = (await rego.consult(call, docket, asked, EvaluationTarget.RESULTS, [])).denials
+            anyway = (
+                await rego.consult(call, builder, asked, EvaluationTarget.RESULTS, [])
+            ).denials
             sources = [each.source for each in effects.denials if each not in anyway]
         if sources:
-            docket.note_drop(item, sources[0])
+            builder.note_drop(item, sources[0])
         else:
             self._last_shown = item
         return bool(sources)
 
-    def _check_reach(self, docket: DecisionBuilder, scope: Scope, existing: Item | None) -> None:
+    def _check_reach(self, builder: DecisionBuilder, scope: Scope, existing: Item | None) -> None:
         self.call.reach.check_write(scope, existing)
-        docket.notes.setdefault("scope", [{"tier": scope.tier, "owner": scope.owner}])
+        builder.notes.setdefault("scope", [{"tier": scope.tier, "owner": scope.owner}])
 
     async def _as_seen(self, item: Item) -> Item:
         return (await self._steps.editor.stored(self.call, item)).item
@@ -253,22 +257,22 @@ class GatedWrite:
             return {}
         return {each.item.id: each.item for each in shown}
 
-    async def reveal(self, docket: DecisionBuilder, item: Item | None, path: Path) -> Item | None:
+    async def reveal(self, builder: DecisionBuilder, item: Item | None, path: Path) -> Item | None:
         """A stored item as a read would show it, for a write's reply. None if a read wouldn't."""
         if item is None or not self.call.reach.may_read(item.scope):
             return None
         call = self.call.as_get()
-        aside = DecisionBuilder(call, notes=docket.notes)
+        aside = DecisionBuilder(call, notes=builder.notes)
         try:
             reading = await GatedRead.open(self._steps, call, aside, ReadRequest())
             shown = await reading.review(await reading.sift([item]))
         except Forbidden:
-            docket.note("withheld", item.id)
+            builder.note("withheld", item.id)
             return None
         for each in shown:
-            docket.reasons += each.reasons
-            docket.redactions += (redaction.under(path) for redaction in each.redactions)
-            docket.modified |= bool(each.reasons)
+            builder.reasons += each.reasons
+            builder.redactions += (redaction.under(path) for redaction in each.redactions)
+            builder.modified |= bool(each.reasons)
         return shown[0].item if shown else None
 
 

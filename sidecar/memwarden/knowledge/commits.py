@@ -74,7 +74,7 @@ class CommitAttempt:
     """One attempt, on the repository as it is now."""
 
     writing: GatedWrite
-    docket: DecisionBuilder
+    builder: DecisionBuilder
     snapshot: RepositorySnapshot
 
     def stamp(self, origin: Origin | None = None) -> Stamp:
@@ -87,13 +87,13 @@ class CommitAttempt:
         """Judges a file's new text, or a message."""
         file = None if item.fields else self.snapshot.files.get(item.key)
         existing = stored_item(self.snapshot, file) if file else None
-        passing = await self.writing.screen(item, prefix)
-        await self.writing.admit(self.docket, passing, existing, path, prefix)
-        if passing.item.fields != item.fields or passing.item.expire_time is not None:
-            raise _cannot_apply(passing, prefix)
+        gated = await self.writing.screen(item, prefix)
+        await self.writing.admit(self.builder, gated, existing, path, prefix)
+        if gated.item.fields != item.fields or gated.item.expire_time is not None:
+            raise _cannot_apply(gated, prefix)
         if item.origin.is_untrusted and not item.fields:
             await self._check_untrusted(item, existing)
-        return passing
+        return gated
 
     async def _check_untrusted(self, item: Item, existing: Item | None) -> None:
         """A person's words may still be in a file that an agent has edited since."""
@@ -116,9 +116,9 @@ class CommitAttempt:
         """Judges what else a file's bytes can be read as. No redaction could reach that."""
         if not other_text:
             return
-        items = list(self.docket.items)
+        items = list(self.builder.items)
         judged = (await self.admit(replace(draft, content=other_text), (), "")).item
-        self.docket.items = items
+        self.builder.items = items
         if judged.content != other_text:
             found = f" ({', '.join(judged.pii)})" if judged.pii else ""
             problem = (
@@ -136,18 +136,18 @@ class CommitAttempt:
         """`origin` is the one that the write states."""
         existing = stored_item(self.snapshot, file)
         await self.judge_removal(existing)
-        if await self.writing.is_dropped(self.docket, existing):
+        if await self.writing.is_dropped(self.builder, existing):
             raise Forbidden("this path isn't the caller's to write", reason="WITHHELD")
         if origin and origin.is_untrusted and not existing.origin.is_untrusted:
             await self._check_untrusted(replace(existing, content="", origin=origin), existing)
 
     async def judge_removal(self, existing: Item) -> None:
         """As the delete that it is, and as the call's own operation: a policy may name either."""
-        await self.writing.admit_removal(self.docket, existing)
-        await self.writing.admit_request(self.docket, existing)
+        await self.writing.admit_removal(self.builder, existing)
+        await self.writing.admit_request(self.builder, existing)
 
     async def is_hidden(self, file: File) -> bool:
-        return await self.writing.is_dropped(self.docket, stored_item(self.snapshot, file))
+        return await self.writing.is_dropped(self.builder, stored_item(self.snapshot, file))
 
 
 async def committing(
@@ -170,23 +170,23 @@ async def committing(
 
     async def attempt(writing: GatedWrite) -> Committed:
         permit = writing.permit
-        async with gate.deciding(writing.call) as docket:
+        async with gate.deciding(writing.call) as builder:
             digest = await retry.digest_of(writing, options, text) if retry else ""
             earlier = await knowledge.records.receipt(permit, retry.id) if retry else None
             [snapshot] = await knowledge.library.open(permit, [scope])
-            work = CommitAttempt(writing, docket, snapshot)
+            work = CommitAttempt(writing, builder, snapshot)
             if earlier:
                 return await _repeat(knowledge, work, earlier, digest)
             proposal = await propose(work)
             if order.expected not in (None, snapshot.head):
                 raise Stale("expected_revision isn't the repository's", reason="STALE_REVISION")
             after = proposal.update.after if proposal else snapshot
-            docket.note("revision", after.head)
+            builder.note("revision", after.head)
             heads = [snapshot.head, after.head]
             receipt = retry.receipt(digest, heads, writing.call.now) if retry else None
             if proposal is None or after.head == snapshot.head:
-                await knowledge.records.commit(permit, Transaction([], [docket.record()], receipt))
-                return Committed(scope, snapshot.head, [], docket.decision())
+                await knowledge.records.commit(permit, Transaction([], [builder.record()], receipt))
+                return Committed(scope, snapshot.head, [], builder.decision())
             changed = _changed_paths(snapshot, after)
             changes: Changes
             if proposal.purged is None:
@@ -194,9 +194,9 @@ async def committing(
             else:
                 changes = await knowledge.index.removal(permit, scope, proposal.purged)
                 changed = sorted(proposal.purged)
-            commit = Transaction(changes, [docket.record()], receipt)
+            commit = Transaction(changes, [builder.record()], receipt)
             await knowledge.library.advance(permit, proposal.update, proposal.pii, commit)
-            return Committed(scope, after.head, changed, docket.decision())
+            return Committed(scope, after.head, changed, builder.decision())
 
     return await knowledge.attempts.run(call, [str(scope.id)], attempt)
 
@@ -205,14 +205,14 @@ async def _repeat(
     knowledge: Knowledge, work: CommitAttempt, receipt: RequestReceipt, digest: str
 ) -> Committed:
     """A receipt holds no path, which could outlast a purge. So the paths come from the commit."""
-    await work.writing.admit_request(work.docket)
+    await work.writing.admit_request(work.builder)
     before, after = map(str, outcomes_of(receipt, digest))
     commit = work.snapshot.revision(after) if after != before else None
     paths = [each.path for each in commit.differences] if commit else []
-    work.docket.reasons.append(ALREADY_DONE)
-    work.docket.note("revision", after)
-    await knowledge.records.commit(work.writing.permit, Transaction([], [work.docket.record()]))
-    return Committed(work.snapshot.scope, after, paths, work.docket.decision(), is_repeat=True)
+    work.builder.reasons.append(ALREADY_DONE)
+    work.builder.note("revision", after)
+    await knowledge.records.commit(work.writing.permit, Transaction([], [work.builder.record()]))
+    return Committed(work.snapshot.scope, after, paths, work.builder.decision(), is_repeat=True)
 
 
 def _changed_paths(before: RepositorySnapshot, after: RepositorySnapshot) -> list[str]:
@@ -224,8 +224,8 @@ def _changed_paths(before: RepositorySnapshot, after: RepositorySnapshot) -> lis
     return sorted(relabelled.union(each.path for each in differences(before.files, after.files)))
 
 
-def _cannot_apply(passing: GatedItem, prefix: str) -> Invalid:
-    sources = dict.fromkeys(each.source for each in passing.reasons if each.code != "redacted")
+def _cannot_apply(gated: GatedItem, prefix: str) -> Invalid:
+    sources = dict.fromkeys(each.source for each in gated.reasons if each.code != "redacted")
     problem = (
         f"can't be stored as the gate wants: {', '.join(sources)} would change its fields or give "
         "it a ttl, and files and their messages have neither"

@@ -23,8 +23,8 @@ _HELD_BYTES = 8 * MIB
 
 
 async def head(knowledge: Knowledge, call: Call, place: RepositoryName) -> str:
-    async with knowledge.gate.deciding(call) as docket:
-        reading, snapshot = await _opened(knowledge, docket, place)
+    async with knowledge.gate.deciding(call) as builder:
+        reading, snapshot = await _opened(knowledge, builder, place)
         await reading.release(())
         return snapshot.head
 
@@ -33,8 +33,8 @@ async def common(
     knowledge: Knowledge, call: Call, place: RepositoryName, haves: Sequence[str]
 ) -> list[str]:
     """Those of the caller's commits that the repository has too."""
-    async with knowledge.gate.deciding(call) as docket:
-        reading, snapshot = await _opened(knowledge, docket, place)
+    async with knowledge.gate.deciding(call) as builder:
+        reading, snapshot = await _opened(knowledge, builder, place)
         await reading.release(())
         return list(filter(snapshot.revision, haves))
 
@@ -43,8 +43,8 @@ async def fetch(
     knowledge: Knowledge, call: Call, place: RepositoryName, want: str, haves: Sequence[str]
 ) -> tuple[list[str], bytes]:
     """What `common` gives, and the pack. A write may have come since `want` was the head."""
-    async with knowledge.gate.deciding(call) as docket:
-        reading, snapshot = await _opened(knowledge, docket, place)
+    async with knowledge.gate.deciding(call) as builder:
+        reading, snapshot = await _opened(knowledge, builder, place)
         if snapshot.revision(want) is None:
             message = "only the head of main can be fetched; if it was just purged, try again"
             raise Stale(message, reason="NOT_THE_HEAD")
@@ -58,24 +58,24 @@ async def fetch(
         files = await asyncio.to_thread(_told_of, snapshot, revisions)
         for some in _batches(files):
             # A Reading keeps every text that it has judged, and a history can be far too long.
-            passing = await knowledge.gate.reading(docket, reading.request)
-            answers = await shown(passing, [(snapshot, file) for file in some])
+            gated = await knowledge.gate.reading(builder, reading.request)
+            answers = await shown(gated, [(snapshot, file) for file in some])
             if not all(each and not each.is_masked for each in answers):
                 raise _withheld()
         pack = await asyncio.to_thread(snapshot.pack, revisions)
-        docket.items += map(snapshot.id_of, dict.fromkeys(file.path for file in files))
-        docket.note("revision", want)
+        builder.items += map(snapshot.id_of, dict.fromkeys(file.path for file in files))
+        builder.note("revision", want)
         await reading.release(())
         return list(filter(snapshot.revision, haves)), pack
 
 
 async def _opened(
-    knowledge: Knowledge, docket: DecisionBuilder, place: RepositoryName
+    knowledge: Knowledge, builder: DecisionBuilder, place: RepositoryName
 ) -> tuple[GatedRead, RepositorySnapshot]:
     tiers, owners = [place.tier] if place.tier else [], [place.owner] * bool(place.owner)
-    reading = await knowledge.gate.reading(docket, ReadRequest(tiers=tiers, owners=owners))
-    scope = place.readable(docket.call.reach)
-    docket.note("scope", {"tier": scope.tier, "owner": scope.owner})
+    reading = await knowledge.gate.reading(builder, ReadRequest(tiers=tiers, owners=owners))
+    scope = place.readable(builder.call.reach)
+    builder.note("scope", {"tier": scope.tier, "owner": scope.owner})
     return reading, (await knowledge.library.open(reading.permit, [scope]))[0]
 
 

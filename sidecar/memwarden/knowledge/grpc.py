@@ -122,7 +122,7 @@ def _kind(difference: Difference) -> pb.DiffFilesResponse.Diff.Kind.ValueType:
 
 
 def _file(path: str, shown: Shown, message: pb.File, *, whole: bool) -> None:
-    scope, author = shown.snapshot.scope, shown.passing.item.author
+    scope, author = shown.snapshot.scope, shown.gated.item.author
     message.path, message.tier, message.owner = path, TIERS[scope.tier], scope.owner
     # A script can depend on its line endings and its byte order mark.
     as_stored, text = may_be_asset(shown.file.path) and not shown.is_masked, shown.text.encode()

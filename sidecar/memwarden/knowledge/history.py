@@ -161,9 +161,9 @@ async def log(
     gate = knowledge.gate
     validation.check_range("page_size", size, 0, gate.limits.page_size)
     size = size or min(DEFAULT_PAGE_SIZE, gate.limits.page_size)
-    async with gate.deciding(call) as docket:
+    async with gate.deciding(call) as builder:
         wanted = sought(call, place, path, gate.limits.key_bytes, folder=True)
-        reading = await gate.reading(docket, wanted.request)
+        reading = await gate.reading(builder, wanted.request)
         snapshot, folder = await _repository(knowledge, reading, wanted), wanted.request.key
         bound: Json = ["commits", str(snapshot.scope.id), folder]
         revisions = _touching(snapshot, folder)
@@ -186,15 +186,17 @@ async def log(
             commits, resume = commits[:size], commits[size - 1].revision.id
         told = [(i, each.revision.id) for i, each in enumerate(commits) if each.message]
         decision = await reading.release((("commits", i), messages[name]) for i, name in told)
-        return Log(snapshot.scope, commits, resume and gate.keys.seal(resume, bound), decision)
+        return Log(
+            snapshot.scope, commits, resume and gate.keys.make_token(resume, bound), decision
+        )
 
 
 async def diff(
     knowledge: Knowledge, call: Call, place: RepositoryName, path: str, start: str, end: str
 ) -> Diffs:
-    async with knowledge.gate.deciding(call) as docket:
+    async with knowledge.gate.deciding(call) as builder:
         wanted = sought(call, place, path, knowledge.gate.limits.key_bytes, folder=True)
-        reading = await knowledge.gate.reading(docket, wanted.request)
+        reading = await knowledge.gate.reading(builder, wanted.request)
         snapshot = await _repository(knowledge, reading, wanted)
         changed = await asyncio.to_thread(_between, snapshot, start, end)
         changed = [each for each in changed if is_within(each.path, wanted.request.key)]

@@ -99,7 +99,7 @@ async def push(
             problem = f"{named} {error.problem}".strip()
             raise Invalid(f"{_commit(error.commit)}:", problem, reason=error.reason) from None
         if not update.revisions:
-            await work.writing.admit_request(work.docket)
+            await work.writing.admit_request(work.builder)
             return None
         return await _PushReview(knowledge, work, update).proposal()
 
@@ -137,7 +137,7 @@ class _PushReview:
             await self._judge_message(revision, about[0].path if about else "")
             await give_way()
         await asyncio.to_thread(self._check_head, net)
-        self._work.docket.items = list(dict.fromkeys(self._work.docket.items))
+        self._work.builder.items = list(dict.fromkeys(self._work.builder.items))
         return Proposal(update, self._pii)
 
     async def _check_sizes(self, changes: Sequence[tuple[str, Difference]]) -> None:
@@ -172,9 +172,9 @@ class _PushReview:
             # A merge can bring back an old version, which keeps its origin.
             origin = file.stamp.origin if file.stamp.origin.is_untrusted else self._stamp.origin
             draft = item_for(work.snapshot, path, content.text, work.stamp(origin))
-            passing = await work.admit(draft, ("files", path), "")
+            gated = await work.admit(draft, ("files", path), "")
             work.check_label(path, origin)
-            if passing.item.content == content.text:
+            if gated.item.content == content.text:
                 await work.admit_bytes(draft, content.other_text, "the file")
         except Invalid as error:
             if error.reason == "PII_IN_NAME":
@@ -186,8 +186,8 @@ class _PushReview:
             named = await _named(self._knowledge, work, path)
             line = "" if content.is_asset else await self._first_change(before, content.text)
             raise _placed(error, f"{_commit(commit)}, {named}{line}") from None
-        _check_unchanged(passing, f"{_commit(commit)}, {path}", has_lines=not content.is_asset)
-        self._pii[file.blob] = tuple(sorted({*self._pii.get(file.blob, ()), *passing.item.pii}))
+        _check_unchanged(gated, f"{_commit(commit)}, {path}", has_lines=not content.is_asset)
+        self._pii[file.blob] = tuple(sorted({*self._pii.get(file.blob, ()), *gated.item.pii}))
 
     async def _first_change(self, before: File | None, text: str) -> str:
         """A policy denies a whole file. To compare with hidden text would give that away."""
@@ -216,13 +216,13 @@ class _PushReview:
             screened = await work.writing.screen(item, "")
             lines = screened.item.content if only_names(screened.redactions) else lines
             item = replace(item, content=f"{text}\n{lines}")
-            passing = await work.admit(item, ("messages", revision.id), "")
-        if passing.rewritten or not only_names(passing.redactions, len(text)):
-            if not passing.item.content.startswith(text):
-                _check_unchanged(passing, where, has_lines=True)
+            gated = await work.admit(item, ("messages", revision.id), "")
+        if gated.rewritten or not only_names(gated.redactions, len(text)):
+            if not gated.item.content.startswith(text):
+                _check_unchanged(gated, where, has_lines=True)
             where = f"{_commit(revision.id)}, its author, committer, sign-offs or signature"
-            _check_unchanged(passing, where, has_lines=False)
-        self._pii[revision.id] = passing.item.pii
+            _check_unchanged(gated, where, has_lines=False)
+        self._pii[revision.id] = gated.item.pii
 
     def _check_head(self, net: Sequence[Difference]) -> None:
         """What a later commit may put right."""
@@ -251,17 +251,17 @@ def _version(change: Difference) -> tuple[str, str]:
     return change.path, change.after.blob if change.after else ""
 
 
-def _check_unchanged(passing: GatedItem, where: str, *, has_lines: bool) -> None:
-    sent, judged = passing.original.content, passing.item.content
+def _check_unchanged(gated: GatedItem, where: str, *, has_lines: bool) -> None:
+    sent, judged = gated.original.content, gated.item.content
     if judged == sent:
         return
     if has_lines:
         where += f", line {first_different_line(sent, judged)}"
-    if passing.rewritten or not passing.redactions:
-        sources = ", ".join(dict.fromkeys(each.source for each in passing.reasons))
+    if gated.rewritten or not gated.redactions:
+        sources = ", ".join(dict.fromkeys(each.source for each in gated.reasons))
         cause = f"{sources} would modify it"
     else:
-        cause = f"{min(passing.redactions, key=lambda each: each.start).entity} would be redacted"
+        cause = f"{min(gated.redactions, key=lambda each: each.start).entity} would be redacted"
     advice = "amend that commit, since one that follows leaves the text in the history"
     raise Invalid(f"{where}:", f"{cause}; {advice}", reason="CANNOT_REDACT")
 

@@ -90,9 +90,9 @@ async def read(
 ) -> Read:
     if revision and not place.tier:
         raise Invalid("tier", "is needed with a revision")
-    async with knowledge.gate.deciding(call) as docket:
+    async with knowledge.gate.deciding(call) as builder:
         wanted = sought(call, place, path, knowledge.gate.limits.key_bytes, folder=False)
-        reading = await knowledge.gate.reading(docket, wanted.request)
+        reading = await knowledge.gate.reading(builder, wanted.request)
         if revision:
             found = await _as_it_was(knowledge, reading, wanted, revision)
         else:
@@ -103,7 +103,7 @@ async def read(
                 found = Resolved(found.path, found.shown, hidden)
         if found is None:
             raise no_such_file()
-        return Read(found, await reading.release([(("file",), found.shown.passing)]))
+        return Read(found, await reading.release([(("file",), found.shown.gated)]))
 
 
 async def _as_it_was(
@@ -127,9 +127,9 @@ async def listing(
     after = gate.keys.open(token[:8192], bound) if token else ""
     if not isinstance(after, str):
         raise Invalid("page_token", "doesn't come from this caller's listing with these options")
-    async with gate.deciding(call) as docket:
+    async with gate.deciding(call) as builder:
         wanted = sought(call, place, folder, gate.limits.key_bytes, folder=True)
-        reading = await gate.reading(docket, wanted.request)
+        reading = await gate.reading(builder, wanted.request)
         clients = await _clients(knowledge, reading, place, wanted.path)
         entries: list[Resolved] = []
         for count in (size + 1, REFILL):
@@ -142,7 +142,7 @@ async def listing(
             entries, after = entries[:size], entries[size - 1].path
         released = ((("entries", i), each.shown.mentioned) for i, each in enumerate(entries))
         return Listed(
-            entries, after and gate.keys.seal(after, bound), await reading.release(released)
+            entries, after and gate.keys.make_token(after, bound), await reading.release(released)
         )
 
 
@@ -206,8 +206,8 @@ async def turn_context(knowledge: Knowledge, call: Call, known: str) -> TurnCont
     """A revision is a hash of the answer, and one of what the answer was made from."""
     validation.check_id("known_revision", known)
     gate, (known_answer, _, known_state) = knowledge.gate, known.partition(".")
-    async with gate.deciding(call) as docket:
-        reading = await gate.reading(docket, ReadRequest())
+    async with gate.deciding(call) as builder:
+        reading = await gate.reading(builder, ReadRequest())
         mounts = root_mounts(call.reach)
         # Before the files are read, so that a change between the two shows next time.
         heads = await knowledge.library.heads(reading.permit, [each.scope for each in mounts])
@@ -230,7 +230,7 @@ async def turn_context(knowledge: Knowledge, call: Call, known: str) -> TurnCont
             return TurnContext(revision, True, [], [], await reading.release([]))
         _check_size(documents, skills)
         shown: list[tuple[Path, GatedItem]] = []
-        shown += ((("documents", i), each.shown.passing) for i, each in enumerate(documents))
+        shown += ((("documents", i), each.shown.gated) for i, each in enumerate(documents))
         shown += ((("skills", i), each.shown.mentioned) for i, (_, each) in enumerate(skills))
         return TurnContext(revision, False, documents, skills, await reading.release(shown))
 

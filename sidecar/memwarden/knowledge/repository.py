@@ -253,7 +253,7 @@ class Repositories(Protocol):
         Raises Exhausted if the repository would be past its limit.
         """
 
-    async def scopes(self, warrant: ErasurePermit) -> list[Scope]:
+    async def scopes(self, erasure_permit: ErasurePermit) -> list[Scope]:
         """The scopes with a repository that are the subject's, or that it may have written in."""
 
     async def remove(
@@ -267,12 +267,12 @@ class Repositories(Protocol):
 
 class GitPacks(Protocol):
     era: str
-    """As `shelved` last found it. In another era, a pack's number can mean another pack."""
+    """As `pack_head` last found it. In another era, a pack's number can mean another pack."""
 
-    async def shelved(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]: ...
+    async def pack_head(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]: ...
 
     async def packs(
-        self, permit: Permit, scope: Scope, shelved: PackHead, after: int
+        self, permit: Permit, scope: Scope, pack_head: PackHead, after: int
     ) -> list[bytes]:
         """Those of that epoch from number `after` + 1 to its last, in order."""
 
@@ -283,5 +283,5 @@ class GitPacks(Protocol):
 
     async def epochs(self, scopes: Sequence[Scope]) -> set[str]: ...
 
-    async def sealings(self, memory: str) -> set[bool]:
-        """Whether each of that Memory's repositories with commits is sealed, in any org."""
+    async def encryption_states(self, memory: str) -> set[bool]:
+        """Whether each of that Memory's repositories with commits is encrypted, in any org."""

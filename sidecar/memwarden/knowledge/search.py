@@ -49,8 +49,8 @@ async def search(
     knowledge: Knowledge, call: Call, request: ReadRequest, options: SearchOptions
 ) -> SectionHits:
     request, limit = checked(request, options, knowledge.gate.limits)
-    async with knowledge.gate.deciding(call) as docket:
-        reading = await knowledge.gate.reading(docket, request)
+    async with knowledge.gate.deciding(call) as builder:
+        reading = await knowledge.gate.reading(builder, request)
         files = _Files(knowledge, reading, await _mounts(knowledge, reading))
         scopes = [scope for scope in files.mounts if _is_asked_for(scope, request)]
         for _ in range(_TRIES):

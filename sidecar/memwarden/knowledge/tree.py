@@ -44,7 +44,7 @@ class Knowledge:
                 "a manifest gives the Memory `knowledge` another type, so there are no files",
                 reason="NO_KNOWLEDGE",
             )
-        self.placement.standing(memory).require_ready()  # the library reads past the record store
+        self.placement.status(memory).require_ready()  # the library reads past the record store
         return self.gate.call_on(caller, memory, context, operation)
 
 

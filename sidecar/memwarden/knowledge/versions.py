@@ -112,16 +112,16 @@ class Shown:
 
     snapshot: RepositorySnapshot
     file: File
-    passing: GatedItem
+    gated: GatedItem
     is_asset: bool
 
     @property
     def text(self) -> str:
-        return self.passing.item.content
+        return self.gated.item.content
 
     @property
     def is_masked(self) -> bool:
-        return self.text != self.passing.original.content
+        return self.text != self.gated.original.content
 
     @property
     def is_untrusted(self) -> bool:
@@ -130,7 +130,7 @@ class Shown:
     @property
     def mentioned(self) -> GatedItem:
         """For a reply that doesn't hold its text whole, where no redaction's offsets would fit."""
-        return replace(self.passing, redactions=[])
+        return replace(self.gated, redactions=[])
 
 
 async def shown(reading: GatedRead, versions: Sequence[Version]) -> list[Shown | None]:
@@ -142,11 +142,11 @@ async def shown(reading: GatedRead, versions: Sequence[Version]) -> list[Shown |
         # 0.1.0 took some wide text for an asset, and stored it unscanned.
         items = [await reading.scanned(item) if each.is_wide else item for item, each in stored]
         passed = await _passed(reading, items)
-        for version, (_, content), passing in zip(some, stored, passed, strict=True):
-            if passing and content.other_text:
-                passing = await _passed_as_bytes(reading, passing, content.other_text)
+        for version, (_, content), gated in zip(some, stored, passed, strict=True):
+            if gated and content.other_text:
+                gated = await _passed_as_bytes(reading, gated, content.other_text)
             is_asset = content.is_asset
-            answer = Shown(*version, passing, is_asset) if passing else None
+            answer = Shown(*version, gated, is_asset) if gated else None
             answers.append(None if answer and is_asset and answer.is_masked else answer)
         if len(answers) < len(versions):
             await give_way()
@@ -208,20 +208,20 @@ async def _passed(reading: GatedRead, items: Sequence[Item]) -> list[GatedItem |
 
 
 async def _passed_as_bytes(
-    reading: GatedRead, passing: GatedItem, other_text: str
+    reading: GatedRead, gated: GatedItem, other_text: str
 ) -> GatedItem | None:
     """A file is dropped, or counts as masked, if what else its bytes can be read as would be.
 
     That text is scanned on each read, since files of earlier releases were stored without it.
     """
-    item = passing.original
+    item = gated.original
     # A version of its own, since the gate judges each only once.
     other = replace(item, content=other_text, version=item.version + 1)
     [judged] = await _passed(reading, [await reading.scanned(other)])
     if judged is None:
         return None
-    is_masked_alone = judged.item.content != other_text and passing.item.content == item.content
-    return judged if is_masked_alone else passing
+    is_masked_alone = judged.item.content != other_text and gated.item.content == item.content
+    return judged if is_masked_alone else gated
 
 
 def _version(name: str, stamp: Stamp) -> int:

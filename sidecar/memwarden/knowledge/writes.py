@@ -98,7 +98,7 @@ async def delete(knowledge: Knowledge, call: Call, order: CommitOptions, path: s
     async def propose(work: CommitAttempt) -> Proposal | None:
         files = [file for name, file in work.snapshot.files.items() if is_within(name, folder)]
         if not (edits := {file.path: None for file in files if not await work.is_hidden(file)}):
-            await work.writing.admit_request(work.docket)
+            await work.writing.admit_request(work.builder)
             raise no_such_file()
         return await _proposal(work, edits, order.message, "Delete", work.stamp())
 
@@ -112,7 +112,7 @@ async def revert(
 
     async def propose(work: CommitAttempt) -> Proposal | None:
         snapshot = work.snapshot
-        await work.writing.admit_request(work.docket)
+        await work.writing.admit_request(work.builder)
         revision = revision_in(snapshot, "revision", name)
         if not (undone := [each for each in revision.differences if is_within(each.path, folder)]):
             raise no_such_file()
@@ -150,7 +150,7 @@ async def purge(knowledge: Knowledge, call: Call, order: CommitOptions, path: st
 
     async def propose(work: CommitAttempt) -> Proposal:
         snapshot = work.snapshot
-        await work.writing.admit_request(work.docket)
+        await work.writing.admit_request(work.builder)
         versions = await asyncio.to_thread(every_version, snapshot)
         last = {file.path: file for file in reversed(versions) if is_within(file.path, folder)}
         hidden = {
@@ -163,7 +163,7 @@ async def purge(knowledge: Knowledge, call: Call, order: CommitOptions, path: st
         for file in (file for file in versions if file.path in purged):
             await work.judge_removal(stored_item(snapshot, file))
             await give_way()
-        work.docket.items = list(dict.fromkeys(work.docket.items))
+        work.builder.items = list(dict.fromkeys(work.builder.items))
         update = await asyncio.to_thread(snapshot.without, purged)
         return Proposal(update, purged=purged)
 
@@ -192,7 +192,7 @@ async def _proposal(
             admitted[path] = body
         await give_way()
     if not admitted:
-        await work.writing.admit_request(work.docket)
+        await work.writing.admit_request(work.builder)
         return None
     written = [path for path, body in admitted.items() if body]
     check_no_clash("edits", [*(p for p in snapshot.files if p not in admitted), *written], written)

@@ -63,13 +63,13 @@ class ApplyRecommendation:
         gate: Gate,
         records: RecordStore,
         vocabulary: Vocabulary,
-        folding: ItemMerger,
+        merger: ItemMerger,
         attempts: WriteRetries,
     ) -> None:
         self._gate = gate
         self._records = records
         self._vocabulary = vocabulary
-        self._folding = folding
+        self._merger = merger
         self._attempts = attempts
         self._heavy = HeavyWork("tidying")
 
@@ -86,30 +86,30 @@ class ApplyRecommendation:
 
     async def _attempt(self, writing: GatedWrite, tidy: TidyRequest) -> MergeEffect:
         call = writing.call
-        async with self._gate.deciding(call) as docket:
+        async with self._gate.deciding(call) as builder:
             retry, digest, receipt = None, "", None
             if tidy.request_id and not tidy.preview:
                 retry = Retry(self._gate.keys, call, tidy.request_id)
                 digest = await retry.digest_of(writing, _asked(tidy), {})
                 if earlier := await self._records.receipt(writing.permit, retry.id):
                     made, *deleted = map(str, outcomes_of(earlier, digest))
-                    return await self._replay(writing, docket, tidy, made, deleted)
-            plan = await self._plan(writing, docket, tidy)
+                    return await self._replay(writing, builder, tidy, made, deleted)
+            plan = await self._plan(writing, builder, tidy)
             if retry:
                 made = plan.product.id if plan.product else ""
                 receipt = retry.receipt(digest, [made, *(e.id for e in plan.removed)], call.now)
             # A card that was made before has had its picks.
             picks = tidy.picks if plan.parts else ()
-            return await self._folding.carry_out(
-                writing, docket, plan, receipt, tidy.preview, picks
+            return await self._merger.carry_out(
+                writing, builder, plan, receipt, tidy.preview, picks
             )
 
     async def _plan(
-        self, writing: GatedWrite, docket: DecisionBuilder, tidy: TidyRequest
+        self, writing: GatedWrite, builder: DecisionBuilder, tidy: TidyRequest
     ) -> MergePlan:
-        call, items = writing.call, await self._unchanged(writing, docket, tidy.versions)
+        call, items = writing.call, await self._unchanged(writing, builder, tidy.versions)
         if tidy.remedy is Remedy.CLEAR_SOURCES:
-            await writing.admit_request(docket, items[0])
+            await writing.admit_request(builder, items[0])
             plan, target = _clearing(items), items[0].scope
         elif tidy.remedy is Remedy.MAKE_CARD:
             target = _target(call, tidy, items)
@@ -123,29 +123,29 @@ class ApplyRecommendation:
     async def _replay(
         self,
         writing: GatedWrite,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         tidy: TidyRequest,
         made: str,
         deleted: Sequence[str],
     ) -> MergeEffect:
-        await writing.admit_request(docket)
-        docket.items = ids = validation.item_ids(made)
+        await writing.admit_request(builder)
+        builder.items = ids = validation.item_ids(made)
         found = await self._records.get(writing.permit, ids)
-        shown = await writing.reveal(docket, next(iter(found), None), ("item",))
-        await self._records.commit(writing.permit, Transaction([], [docket.record()]))
+        shown = await writing.reveal(builder, next(iter(found), None), ("item",))
+        await self._records.commit(writing.permit, Transaction([], [builder.record()]))
         saved = MergeAction.MERGED if made in dict(tidy.versions) else MergeAction.CREATED
         action = saved if made else MergeAction.DELETED
-        return MergeEffect(action, made, shown, deleted, docket.decision(), already_done=True)
+        return MergeEffect(action, made, shown, deleted, builder.decision(), already_done=True)
 
     async def _unchanged(
-        self, writing: GatedWrite, docket: DecisionBuilder, versions: Sequence[tuple[str, int]]
+        self, writing: GatedWrite, builder: DecisionBuilder, versions: Sequence[tuple[str, int]]
     ) -> list[Item]:
         """One that is gone, hidden or out of reach can't be told from one that has changed."""
         ids = [known for item_id, _ in versions for known in validation.item_ids(item_id)]
         found = {item.id: item for item in await self._records.get(writing.permit, ids)}
         shown = await writing.readable(list(found.values()))
         if any(name not in shown or found[name].version != version for name, version in versions):
-            await writing.admit_request(docket)
+            await writing.admit_request(builder)
             message = "an item has changed or gone since it was recommended; check health again"
             raise Stale(message, reason="STALE_VERSION")
         return [found[name] for name, _ in versions]

@@ -54,27 +54,27 @@ class Confirm:
         return await self._changing.run(call, asked, partial(self._admit, run))
 
     async def _admit(
-        self, run: RunReport, writing: GatedWrite, docket: DecisionBuilder
+        self, run: RunReport, writing: GatedWrite, builder: DecisionBuilder
     ) -> Admitted:
         call = writing.call
-        existing = await readable_item(writing, docket, self._records, run.id)
+        existing = await readable_item(writing, builder, self._records, run.id)
         if (card := card_of(existing)) is None:
             raise Incapable("the item isn't a card", reason="NOT_A_CARD")
-        passing = await writing.screen(existing, "")
-        note = tidy(str((await writing.screen_beside(passing, {"note": run.note}))["note"]))
+        gated = await writing.screen(existing, "")
+        note = tidy(str((await writing.screen_beside(gated, {"note": run.note}))["note"]))
         if run.succeeded:
             card = replace(confirmed(card), verification=_with(card.verification, note))
         else:
             card = replace(card, cautions=_with(card.cautions, note))
-        item = credited(as_card(passing.item, card), [existing], [Author.of(call.principal)])
+        item = credited(as_card(gated.item, card), [existing], [Author.of(call.principal)])
         now = max(call.now, existing.update_time)
-        await writing.reshape(passing, replace(item, update_time=now, fingerprint=""), "")
-        change = await writing.admit(docket, passing, existing, (), "")
-        await writing.vet(docket, "update", change.item, existing)
+        await writing.reshape(gated, replace(item, update_time=now, fingerprint=""), "")
+        change = await writing.admit(builder, gated, existing, (), "")
+        await writing.vet(builder, "update", change.item, existing)
         # Its status is no part of what happened, so even an episodic card is confirmed.
         check_version(existing, run.if_version)
-        docket.note("succeeded", run.succeeded)
-        shown = await shown_unless_unmasked(writing, docket, change.item, [existing])
+        builder.note("succeeded", run.succeeded)
+        shown = await shown_unless_unmasked(writing, builder, change.item, [existing])
         [index] = await self._indexer.index(call.memory, [change.item])
         return Admitted(change, index, shown)
 

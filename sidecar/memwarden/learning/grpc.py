@@ -77,7 +77,7 @@ class LearningService:
     sharing: Sharing
     confirm: Confirm
     health: CheckHealth
-    tidying: ApplyRecommendation
+    tidy_up: ApplyRecommendation
     memorize: Memorize
 
     async def PublishItem(
@@ -110,15 +110,15 @@ class LearningService:
         self, caller: Principal, request: pb.CheckHealthRequest
     ) -> pb.CheckHealthResponse:
         call = requests.call(self.gate, caller, request, "check_health")
-        checkup = await self.health.run(call, requests.scoped(request), request.limit)
+        report = await self.health.run(call, requests.scoped(request), request.limit)
         reply = pb.CheckHealthResponse(
-            recommendations=map(_recommendation, checkup.recommendations),
-            more=checkup.more,
-            cards_examined=checkup.cards,
-            notes_examined=checkup.notes,
-            truncated=checkup.truncated,
+            recommendations=map(_recommendation, report.recommendations),
+            more=report.more,
+            cards_examined=report.cards,
+            notes_examined=report.notes,
+            truncated=report.truncated,
         )
-        messages.decision(checkup.decision, reply.decision)
+        messages.decision(report.decision, reply.decision)
         return reply
 
     async def ApplyRecommendation(
@@ -137,7 +137,7 @@ class LearningService:
             list(request.picks),
             request.request_id,
         )
-        return pb.ApplyRecommendationResponse(effect=_effect(await self.tidying.run(call, tidy)))
+        return pb.ApplyRecommendationResponse(effect=_effect(await self.tidy_up.run(call, tidy)))
 
     async def MemorizeSession(
         self, caller: Principal, request: pb.MemorizeSessionRequest

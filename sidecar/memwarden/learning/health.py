@@ -66,14 +66,14 @@ class CheckHealth:
         limit = limit or min(DEFAULT_LIMIT, self._gate.limits.page_size)
         org = call.principal.org
         org_turn = self._org_turns.setdefault(org, asyncio.Lock())
-        async with org_turn, self._turns, self._gate.deciding(call) as docket:
-            reading = await self._gate.reading(docket, request)
-            passing, truncated = await self._examined(reading)
-            items = {name: each.item for name, each in passing.items()}
+        async with org_turn, self._turns, self._gate.deciding(call) as builder:
+            reading = await self._gate.reading(builder, request)
+            gated, truncated = await self._examined(reading)
+            items = {name: each.item for name, each in gated.items()}
             advice = await self._heavy.run(org, self._advise, items, limit + 1)
             # Guardians review only what is about to be shown, and the advice is made anew of that.
             named = dict.fromkeys(name for each in advice[: limit + 1] for name in each.ids)
-            shown = await _reviewed(reading, [passing[name] for name in named])
+            shown = await _reviewed(reading, [gated[name] for name in named])
             more = len(advice) > limit
             if any(
                 name not in shown or shown[name].item.content != items[name].content
@@ -95,28 +95,28 @@ class CheckHealth:
             )
 
     async def _examined(self, reading: GatedRead) -> tuple[dict[str, GatedItem], bool]:
-        span, passing = Span(reading.scopes()), dict[str, GatedItem]()
+        span, gated = Span(reading.scopes()), dict[str, GatedItem]()
         count = size = 0
         while count < EXAMINED and size < EXAMINED_BYTES:
             items = await self._records.page(reading.permit, span, _PAGE) if span.scopes else []
-            passing |= {each.item.id: each for each in await reading.sift(items)}
+            gated |= {each.item.id: each for each in await reading.sift(items)}
             if len(items) < _PAGE:
-                return passing, False
+                return gated, False
             count, size = count + len(items), size + sum(len(item.content) for item in items)
             span = replace(span, after=items[-1].position)
-        return passing, True
+        return gated, True
 
     def _advise(self, items: Mapping[str, Item], most: int) -> list[Suggestion]:
         clearing = list(_clearing(items))
         absorbed = {name for each in clearing for name in each.ids[1:]}
         oldest_first = sorted(items.values(), key=lambda item: item.position)
-        standing = [item for item in oldest_first if item.id not in absorbed]
+        status = [item for item in oldest_first if item.id not in absorbed]
         cards = {}
-        for item in standing:
+        for item in status:
             stop_if_cancelled()
             if card := card_of(item):
                 cards[item.id] = card
-        notes = {item.id: item.content for item in standing if not item.is_card}
+        notes = {item.id: item.content for item in status if not item.is_card}
         advice = [*clearing, *advise(cards, notes, self._vocabulary, most)]
         advice = [replace(each, ids=each.ids[:ITEMS]) for each in advice]
         return sorted(advice, key=lambda each: (-each.score, each.ids))
@@ -156,8 +156,8 @@ def _clearing(items: Mapping[str, Item]) -> Iterator[Suggestion]:
             yield Suggestion(Remedy.CLEAR_SOURCES, (card.id, *ids))
 
 
-async def _reviewed(reading: GatedRead, passing: list[GatedItem]) -> dict[str, GatedItem]:
+async def _reviewed(reading: GatedRead, gated: list[GatedItem]) -> dict[str, GatedItem]:
     shown: dict[str, GatedItem] = {}
-    for start in range(0, len(passing) or 1, _PAGE):
-        shown |= {e.item.id: e for e in await reading.review(passing[start : start + _PAGE])}
+    for start in range(0, len(gated) or 1, _PAGE):
+        shown |= {e.item.id: e for e in await reading.review(gated[start : start + _PAGE])}
     return shown

@@ -107,7 +107,7 @@ class ItemMerger:
     async def carry_out(
         self,
         writing: GatedWrite,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         plan: MergePlan,
         receipt: RequestReceipt | None,
         preview: bool,
@@ -119,19 +119,21 @@ class ItemMerger:
             check_picker(writing.call)
         chosen = picked(found, picks)
         if len(chosen) < len(found):
-            return await self._ask(writing, docket, plan, found, preview)
+            return await self._ask(writing, builder, plan, found, preview)
         if chosen:
-            docket.note("picks", len(chosen))
+            builder.note("picks", len(chosen))
         if chosen and plan.product:
             product = credited(with_picks(plan.product, chosen), [plan.product, *plan.parts])
             plan = replace(plan, product=product)
-        change, shown = await self._product(writing, docket, plan) if plan.product else (None, None)
-        removals = [await writing.admit_removal(docket, each) for each in plan.removed]
+        change, shown = (
+            await self._product(writing, builder, plan) if plan.product else (None, None)
+        )
+        removals = [await writing.admit_removal(builder, each) for each in plan.removed]
         deleted = [each.id for each in plan.removed]
         item_id = plan.product.id if plan.product else ""
         if preview:
-            docket.note("preview", True)
-            await self._records.commit(writing.permit, Transaction([], [docket.record()]))
+            builder.note("preview", True)
+            await self._records.commit(writing.permit, Transaction([], [builder.record()]))
             item_id = plan.replaced.id if plan.replaced else ""
             shown = shown and replace(shown, id=item_id)
         else:
@@ -140,9 +142,11 @@ class ItemMerger:
                 [index] = await self._indexer.index(writing.call.memory, [change.item])
                 changes.append((change, index))
             await self._check_unchanged(writing, plan)
-            versions = await self._commit(writing, Transaction(changes, [docket.record()], receipt))
+            versions = await self._commit(
+                writing, Transaction(changes, [builder.record()], receipt)
+            )
             shown = replace(shown, version=versions[-1]) if shown and change else shown
-        decision, idle = docket.decision(), not change and not removals
+        decision, idle = builder.decision(), not change and not removals
         return MergeEffect(
             plan.action, item_id, shown, deleted, decision, plan.resolution, idle, found
         )
@@ -176,24 +180,24 @@ class ItemMerger:
     async def _ask(
         self,
         writing: GatedWrite,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         plan: MergePlan,
         found: Sequence[Disagreement],
         preview: bool,
     ) -> MergeEffect:
         """There is no result to judge yet. What no pick could change is refused first."""
         for each in plan.removed:
-            await writing.admit_removal(docket, each)
+            await writing.admit_removal(builder, each)
         if not preview:
             raise Incapable(
                 f"the items disagree in {', '.join(each.name for each in signals_of(found))}, "
                 "so a person has to pick each value; a preview lists them",
                 reason="NEEDS_PICKS",
             )
-        docket.items = [each.id for each in plan.parts]
-        docket.note("preview", True)
-        await self._records.commit(writing.permit, Transaction([], [docket.record()]))
-        decision = docket.decision()
+        builder.items = [each.id for each in plan.parts]
+        builder.note("preview", True)
+        await self._records.commit(writing.permit, Transaction([], [builder.record()]))
+        decision = builder.decision()
         return MergeEffect(
             MergeAction.NEEDS_PICKS, "", None, [], decision, plan.resolution, False, found
         )
@@ -208,7 +212,7 @@ class ItemMerger:
             raise WriteConflict
 
     async def _product(
-        self, writing: GatedWrite, docket: DecisionBuilder, plan: MergePlan
+        self, writing: GatedWrite, builder: DecisionBuilder, plan: MergePlan
     ) -> tuple[Change | None, Item | None]:
         """No change if it's there already, as when a step that keeps its source is retried."""
         assert plan.product
@@ -216,20 +220,20 @@ class ItemMerger:
         check_fields("fields", item.fields, self._gate.limits)
         if memory.type is MemoryType.PREFERENCE and not item.key:
             raise Invalid("key", "is needed in a preference Memory, and is taken in that tier")
-        passing = await writing.screen(item, "")
+        gated = await writing.screen(item, "")
         if item.is_card:
-            await writing.reshape(passing, item, "")
-        screened = passing.item
-        change = await writing.admit_move(docket, passing, plan.sources, plan.replaced)
+            await writing.reshape(gated, item, "")
+        screened = gated.item
+        change = await writing.admit_move(builder, gated, plan.sources, plan.replaced)
         if len(plan.parts) > 1:
             _check_merged(writing.call, plan, screened, change.item)
         if plan.replaced and _is_repeat(plan.replaced, change.item):
-            return None, await writing.reveal(docket, plan.replaced, ("item",))
-        if plan.replaced and await writing.is_dropped(docket, plan.replaced):
+            return None, await writing.reveal(builder, plan.replaced, ("item",))
+        if plan.replaced and await writing.is_dropped(builder, plan.replaced):
             raise Forbidden("the item there isn't the caller's to replace", reason="OUT_OF_REACH")
         check_replaceable(memory, plan.replaced, None)
         parents = [*plan.sources, *filter(None, [plan.replaced])]
-        shown = await shown_unless_unmasked(writing, docket, change.item, parents)
+        shown = await shown_unless_unmasked(writing, builder, change.item, parents)
         return replace(change, since=plan.since), shown
 
     async def _commit(self, writing: GatedWrite, commit: Transaction) -> list[int]:

@@ -46,13 +46,13 @@ class Sharing:
         gate: Gate,
         records: RecordStore,
         cards: Cards,
-        folding: ItemMerger,
+        merger: ItemMerger,
         attempts: WriteRetries,
     ) -> None:
         self._gate = gate
         self._records = records
         self._cards = cards
-        self._folding = folding
+        self._merger = merger
         self._attempts = attempts
 
     async def publish(
@@ -62,7 +62,7 @@ class Sharing:
         async with self._gate.deciding(call):
             target = _team_of(call, team)
 
-        async def plan(writing: GatedWrite, docket: DecisionBuilder, source: Item) -> MergePlan:
+        async def plan(writing: GatedWrite, builder: DecisionBuilder, source: Item) -> MergePlan:
             if source.scope.tier is not Tier.PERSONAL:
                 raise Incapable("only a personal item is published", reason="WRONG_TIER")
             planned = await self._published(writing, source, target)
@@ -77,7 +77,7 @@ class Sharing:
         validation.check_text("merge_into", merge_into, validation.NAME_BYTES)
         target = Scope(call.memory.id, call.principal.org, Tier.ORG)
 
-        async def plan(writing: GatedWrite, docket: DecisionBuilder, source: Item) -> MergePlan:
+        async def plan(writing: GatedWrite, builder: DecisionBuilder, source: Item) -> MergePlan:
             if source.scope.tier is not Tier.TEAM:
                 raise Incapable("only a team's item is promoted", reason="WRONG_TIER")
             call.reach.check_promote(source.scope.name)
@@ -86,7 +86,7 @@ class Sharing:
                 return await self._as_card(writing, source, as_card(item, card), merge_into)
             if fallback is Fallback.AS_IS:
                 return await self._as_is(writing, source, item, None)
-            await writing.admit_request(docket, source)
+            await writing.admit_request(builder, source)
             if fallback is Fallback.DISCARD:
                 return MergePlan(MergeAction.DELETED, [source], [source])
             raise Incapable(
@@ -111,36 +111,36 @@ class Sharing:
         name = self._gate.keys.hash("moved", [str(target.id), move.id, *who])
 
         async def attempt(writing: GatedWrite) -> MergeEffect:
-            async with self._gate.deciding(writing.call) as docket:
+            async with self._gate.deciding(writing.call) as builder:
                 try:
-                    source = await readable_item(writing, docket, self._records, move.id)
+                    source = await readable_item(writing, builder, self._records, move.id)
                 except NotFound:
-                    if done := await self._done(writing, docket, name, move.id):
+                    if done := await self._done(writing, builder, name, move.id):
                         return done
                     raise
                 check_version(source, move.if_version)
-                planned = await plan(writing, docket, source)
+                planned = await plan(writing, builder, source)
                 receipt = _receipt(writing.call, name, planned) if planned.removed else None
-                return await self._folding.carry_out(
-                    writing, docket, planned, receipt, move.preview, move.picks
+                return await self._merger.carry_out(
+                    writing, builder, planned, receipt, move.preview, move.picks
                 )
 
         return await self._attempts.run(call, [move.id, cards_in(target)], attempt)
 
     async def _done(
-        self, writing: GatedWrite, docket: DecisionBuilder, name: str, gone: str
+        self, writing: GatedWrite, builder: DecisionBuilder, name: str, gone: str
     ) -> MergeEffect | None:
         if (receipt := await self._records.receipt(writing.permit, name)) is None:
             return None
         [kept] = receipt.outcomes
         if kept["team"] and not writing.call.principal.administers(str(kept["team"])):
             return None
-        await writing.admit_request(docket)
-        docket.items = ids = validation.item_ids(str(kept["id"]))
+        await writing.admit_request(builder)
+        builder.items = ids = validation.item_ids(str(kept["id"]))
         found = await self._records.get(writing.permit, ids)
-        shown = await writing.reveal(docket, next(iter(found), None), ("item",))
-        await self._records.commit(writing.permit, Transaction([], [docket.record()]))
-        action, decision = MergeAction(str(kept["action"])), docket.decision()
+        shown = await writing.reveal(builder, next(iter(found), None), ("item",))
+        await self._records.commit(writing.permit, Transaction([], [builder.record()]))
+        action, decision = MergeAction(str(kept["action"])), builder.decision()
         return MergeEffect(action, str(kept["id"]), shown, [gone], decision, already_done=True)
 
     async def _published(self, writing: GatedWrite, source: Item, target: Scope) -> MergePlan:

@@ -42,7 +42,7 @@ class BatchEntry:
     """One draft's progress. It ends with a `refusal` or an `item_id`."""
 
     placed: PlacedDraft | Refusal
-    docket: DecisionBuilder
+    builder: DecisionBuilder
     prefix: str
     path: Path
     reply_path: Path
@@ -82,7 +82,7 @@ class WriteBatch:
         """Says whether it committed. If not, all were refused, and nothing is audited yet."""
         screened, permit, digest = await self._screen(), self.writing.permit, ""
         if screened and self.retry:
-            said = {entry: (draft, passing.item) for entry, (draft, passing) in screened.items()}
+            said = {entry: (draft, gated.item) for entry, (draft, gated) in screened.items()}
             await give_way_if_heavy()
             digest = self.retry.digest(
                 [said.get(entry) for entry in self.entries], await self.writing.secret()
@@ -125,10 +125,10 @@ class WriteBatch:
             with entry.alone():
                 call, draft = self.writing.call, entry.placed.draft
                 item = _new_item(call, entry.placed, item_id)
-                passing = await self.writing.screen(item, entry.prefix)
+                gated = await self.writing.screen(item, entry.prefix)
                 if brings_card(call.memory, draft):
-                    await self.cards.form(self.writing, passing, draft, entry.prefix)
-                screened[entry] = (draft, passing)
+                    await self.cards.form(self.writing, gated, draft, entry.prefix)
+                screened[entry] = (draft, gated)
         return screened
 
     async def _give_way(self) -> None:
@@ -141,21 +141,21 @@ class WriteBatch:
         found = await self.records.by_key(writing.permit, keys) if keys else []
         holders = {(item.scope, item.key): item for item in found}
         upserting = CardUpserts(writing, self.cards)
-        for entry, (draft, passing) in screened.items():
+        for entry, (draft, gated) in screened.items():
             await self._give_way()
-            slot = (passing.item.scope, draft.key)
+            slot = (gated.item.scope, draft.key)
             if existing := holders.get(slot):
-                passing.item = _replacing(writing.call, passing.item, existing)
-                if draft.origin is None and writing.is_edit(passing.item):
-                    origin = inherited(passing.item.origin, existing.origin, writing.call.principal)
-                    passing.item = replace(passing.item, origin=origin)
+                gated.item = _replacing(writing.call, gated.item, existing)
+                if draft.origin is None and writing.is_edit(gated.item):
+                    origin = inherited(gated.item.origin, existing.origin, writing.call.principal)
+                    gated.item = replace(gated.item, origin=origin)
             with entry.alone():
-                if passing.item.is_card and await self._upserted(entry, draft, passing, upserting):
+                if gated.item.is_card and await self._upserted(entry, draft, gated, upserting):
                     continue
                 change = await writing.admit(
-                    entry.docket, passing, existing, entry.path, entry.prefix
+                    entry.builder, gated, existing, entry.path, entry.prefix
                 )
-                change = change.with_fingerprint(self._fingerprint(draft, passing))
+                change = change.with_fingerprint(self._fingerprint(draft, gated))
                 if existing and draft.import_id and existing.fingerprint == change.item.fingerprint:
                     await self._answer_from(entry, existing.id, existing)
                     continue
@@ -168,19 +168,19 @@ class WriteBatch:
                 entry.item_id, entry.shown, entry.is_new_text = change.item.id, change.item, True
 
     async def _upserted(
-        self, entry: BatchEntry, draft: Draft, passing: GatedItem, upserting: CardUpserts
+        self, entry: BatchEntry, draft: Draft, gated: GatedItem, upserting: CardUpserts
     ) -> bool:
         """False for a card that is stored, or found to be a repeat, as any other item is."""
         # A draft with its own ttl can neither impose that on a card nor take the card's.
         if draft.key or draft.ttl is not None:
             return False
-        mark = draft.import_id and self._fingerprint(draft, passing)
+        mark = draft.import_id and self._fingerprint(draft, gated)
         if mark and (
             any(each.fingerprint == mark for each in upserting.pending.values())
-            or await self.records.by_fingerprint(self.writing.permit, [(passing.item.scope, mark)])
+            or await self.records.by_fingerprint(self.writing.permit, [(gated.item.scope, mark)])
         ):
             return False
-        done = await upserting.admit(entry.docket, passing, mark, entry.path, entry.prefix)
+        done = await upserting.admit(entry.builder, gated, mark, entry.path, entry.prefix)
         entry.resolution = done.resolution
         if done.change:
             entry.change, entry.item_id = done.change, done.item.id
@@ -189,12 +189,12 @@ class WriteBatch:
             await self._answer_from(entry, done.item.id, done.item)
         return True
 
-    def _fingerprint(self, draft: Draft, passing: GatedItem) -> str:
-        item, caller = passing.item, Author.of(self.writing.call.principal)
+    def _fingerprint(self, draft: Draft, gated: GatedItem) -> str:
+        item, caller = gated.item, Author.of(self.writing.call.principal)
         whose: list[Json] = [str(item.scope.id), caller.identity]
         # Two exported items can have been masked alike before they came here.
         is_masked = draft.import_id and PLACEHOLDER.search(f"{item.content} {item.fields}")
-        if not draft.key and not is_masked and _stores_once(self.writing.call, passing):
+        if not draft.key and not is_masked and _stores_once(self.writing.call, gated):
             return self.keys.hash("repeat", [*whose, item.content, item.fields])
         return draft.import_id and self.keys.hash("import", [*whose, draft.key, draft.import_id])
 
@@ -222,7 +222,7 @@ class WriteBatch:
                 await self._answer_from(entry, twin.id, twin)
                 shown, new = entry.shown, change.item
                 if shown == twin and (twin.content, twin.fields) != (new.content, new.fields):
-                    entry.docket.reasons.append(_DIFFERS)
+                    entry.builder.reasons.append(_DIFFERS)
             if entry.change:
                 pending.add(twin.id)
 
@@ -234,14 +234,14 @@ class WriteBatch:
                 entry.refusal = outcome
                 continue
             await self._give_way()
-            screened[entry][1].report(entry.docket, entry.path)
+            screened[entry][1].report(entry.builder, entry.path)
             await self._answer_from(entry, outcome, stored.get(outcome))
 
     async def _answer_from(self, entry: BatchEntry, item_id: str, stored: Item | None) -> None:
         entry.item_id = item_id
-        entry.docket.items = [item_id]
-        entry.docket.reasons.append(ALREADY_DONE)
-        entry.shown = await self.writing.reveal(entry.docket, stored, entry.reply_path)
+        entry.builder.items = [item_id]
+        entry.builder.reasons.append(ALREADY_DONE)
+        entry.shown = await self.writing.reveal(entry.builder, stored, entry.reply_path)
 
     async def _index(self) -> None:
         new = {e: e.change.item for e in self.entries if e.change and e.is_new_text}
@@ -256,7 +256,7 @@ class WriteBatch:
             receipt = self.retry.receipt(digest, outcomes, self.writing.call.now)
         return Transaction(
             [(entry.change, entry.index) for entry in self.entries if entry.change],
-            [entry.docket.record(entry.refusal) for entry in self.entries],
+            [entry.builder.record(entry.refusal) for entry in self.entries],
             receipt,
         )
 
@@ -279,7 +279,7 @@ class WriteBatch:
         unplaced = set(new[min(full.room, len(new) - 1) :])
         for entry in self.entries:
             if entry.item_id in unplaced:
-                entry.refusal, entry.change, entry.docket.items = refusal, None, []
+                entry.refusal, entry.change, entry.builder.items = refusal, None, []
 
 
 def _new_item(call: Call, placed: PlacedDraft, item_id: str) -> Item:
@@ -314,9 +314,9 @@ def _replacing(call: Call, item: Item, existing: Item) -> Item:
     )
 
 
-def _stores_once(call: Call, passing: GatedItem) -> bool:
+def _stores_once(call: Call, gated: GatedItem) -> bool:
     """Two texts can be masked alike and still be two facts, so only an unmasked one is a repeat."""
-    before, after = passing.original, passing.item
+    before, after = gated.original, gated.item
     return (
         call.memory.type is MemoryType.SEMANTIC
         and before.content == after.content

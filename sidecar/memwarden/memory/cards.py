@@ -103,19 +103,17 @@ class Cards:
         self._heavy = HeavyWork("cards")
         self.vocabulary = vocabulary
 
-    async def form(
-        self, writing: GatedWrite, passing: GatedItem, draft: Draft, prefix: str
-    ) -> None:
+    async def form(self, writing: GatedWrite, gated: GatedItem, draft: Draft, prefix: str) -> None:
         """Makes a screened draft a card, if it forms one. Only redacted text is distilled."""
         given, calls = draft.card, draft.evidence
         if given or calls:
-            given, calls = await _redacted(writing, passing, given, calls)
-        card = await self.distilled(passing.item, calls, given)
+            given, calls = await _redacted(writing, gated, given, calls)
+        card = await self.distilled(gated.item, calls, given)
         if card is None and given:
             raise Invalid(f"{prefix}card", "needs steps, and a title or content to take one from")
         if card:
             card = confirmed(card) if proves_success(calls) else card
-            await writing.reshape(passing, as_card(passing.item, card), prefix)
+            await writing.reshape(gated, as_card(gated.item, card), prefix)
 
     async def distilled(
         self, item: Item, calls: Sequence[ToolCall] = (), given: Card | None = None
@@ -254,14 +252,14 @@ def _for_review(resolution: Resolution, objection: Signal) -> Resolution:
 
 
 async def _redacted(
-    writing: GatedWrite, passing: GatedItem, card: Card | None, calls: Sequence[ToolCall]
+    writing: GatedWrite, gated: GatedItem, card: Card | None, calls: Sequence[ToolCall]
 ) -> tuple[Card | None, tuple[ToolCall, ...]]:
     parts: dict[str, Any] = {"evidence": [asdict(each) for each in calls]}
     if card:
         # By position, since a value under the name "credential" would be taken for a secret.
         parts["card"] = {**asdict(card), "anchors": list(card.anchors.values())}
         parts["card"]["scenario"] = parts["card"].pop("key")
-    clean: Any = await writing.screen_beside(passing, parts)
+    clean: Any = await writing.screen_beside(gated, parts)
     calls = tuple(ToolCall(**each) for each in clean["evidence"])
     if card is None:
         return None, calls

@@ -58,21 +58,21 @@ class ItemName:
 # What replacing, updating and deleting a stored item have in common.
 
 
-async def visible(writing: GatedWrite, docket: DecisionBuilder, found: list[Item]) -> Item:
+async def visible(writing: GatedWrite, builder: DecisionBuilder, found: list[Item]) -> Item:
     """The item that was looked up, unless it's out of reach or dropped by policy."""
     for item in found:
-        if writing.call.reach.may_find(item.scope) and not await writing.is_dropped(docket, item):
+        if writing.call.reach.may_find(item.scope) and not await writing.is_dropped(builder, item):
             return item
     raise no_such_item()
 
 
 async def readable_item(
-    writing: GatedWrite, docket: DecisionBuilder, records: RecordStore, item_id: str
+    writing: GatedWrite, builder: DecisionBuilder, records: RecordStore, item_id: str
 ) -> Item:
     """As stored, for a call that takes its text elsewhere. To copy an item is to read it."""
-    item = await visible(writing, docket, await records.get(writing.permit, item_ids(item_id)))
+    item = await visible(writing, builder, await records.get(writing.permit, item_ids(item_id)))
     if not await writing.readable([item]):
-        await writing.admit_request(docket, item)  # where that is denied, the denial says more
+        await writing.admit_request(builder, item)  # where that is denied, the denial says more
         raise no_such_item()
     return item
 
@@ -109,10 +109,10 @@ def allowed(check: Callable[[], object]) -> bool:
 
 
 async def shown_unless_unmasked(
-    writing: GatedWrite, docket: DecisionBuilder, item: Item, parents: Sequence[Item]
+    writing: GatedWrite, builder: DecisionBuilder, item: Item, parents: Sequence[Item]
 ) -> Item | None:
     """An item as a read would show it. Making it mustn't lift the mask from what it's made of."""
-    shown = await writing.reveal(docket, item, ("item",))
+    shown = await writing.reveal(builder, item, ("item",))
     before = await writing.readable(parents)
     if shown and any(_unmasks(each, before.get(each.id), item, shown) for each in parents):
         raise Forbidden("the result would show what the read policies hide", reason="WOULD_UNMASK")
@@ -163,22 +163,22 @@ class ChangeRunner:
         retry = Retry(self._gate.keys, call, asked.request_id) if asked.request_id else None
 
         async def attempt(writing: GatedWrite) -> Stored:
-            async with self._gate.deciding(writing.call) as docket:
+            async with self._gate.deciding(writing.call) as builder:
                 if retry is None:
-                    return await self._commit(writing, docket, await admit(writing, docket))
+                    return await self._commit(writing, builder, await admit(writing, builder))
                 options = {**asked.options, "id": asked.item_id}
                 digest = await retry.digest_of(writing, options, asked.text)
                 try:
-                    admitted = await admit(writing, docket)
-                    return await self._commit(writing, docket, admitted, retry, digest)
+                    admitted = await admit(writing, builder)
+                    return await self._commit(writing, builder, admitted, retry, digest)
                 except Unavailable:
                     raise
                 except (WriteConflict, Refusal):
                     if not (receipt := await self._records.receipt(writing.permit, retry.id)):
                         raise
-            async with self._gate.deciding(writing.call) as docket:
+            async with self._gate.deciding(writing.call) as builder:
                 [item_id] = outcomes_of(receipt, digest)
-                return await self._replay(writing, docket, str(item_id))
+                return await self._replay(writing, builder, str(item_id))
 
         subjects = filter(None, [asked.item_id, retry.id if retry else None])
         return await self._attempts.run(call, subjects, attempt)
@@ -186,24 +186,24 @@ class ChangeRunner:
     async def _commit(
         self,
         writing: GatedWrite,
-        docket: DecisionBuilder,
+        builder: DecisionBuilder,
         admitted: Admitted,
         retry: Retry | None = None,
         digest: str = "",
     ) -> Stored:
         item_id, shown = admitted.change.item.id, admitted.shown
         receipt = retry.receipt(digest, [item_id], writing.call.now) if retry else None
-        commit = Transaction([(admitted.change, admitted.index)], [docket.record()], receipt)
+        commit = Transaction([(admitted.change, admitted.index)], [builder.record()], receipt)
         [version] = await self._records.commit(writing.permit, commit)
-        return Stored(item_id, shown and replace(shown, version=version), docket.decision())
+        return Stored(item_id, shown and replace(shown, version=version), builder.decision())
 
-    async def _replay(self, writing: GatedWrite, docket: DecisionBuilder, item_id: str) -> Stored:
+    async def _replay(self, writing: GatedWrite, builder: DecisionBuilder, item_id: str) -> Stored:
         """Answers with the item as a read would show it now."""
-        docket.items, docket.reasons = [item_id], [ALREADY_DONE]
+        builder.items, builder.reasons = [item_id], [ALREADY_DONE]
         stored = await self._records.get(writing.permit, [item_id])
-        shown = await writing.reveal(docket, next(iter(stored), None), ("item",))
-        await self._records.commit(writing.permit, Transaction([], [docket.record()]))
-        return Stored(item_id, shown, docket.decision())
+        shown = await writing.reveal(builder, next(iter(stored), None), ("item",))
+        await self._records.commit(writing.permit, Transaction([], [builder.record()]))
+        return Stored(item_id, shown, builder.decision())
 
 
 # Changes a stored item, which keeps its id.
@@ -248,40 +248,40 @@ class Update:
         return await self._changing.run(call, asked, partial(self._admit, revision))
 
     async def _admit(
-        self, revision: UpdateRequest, writing: GatedWrite, docket: DecisionBuilder
+        self, revision: UpdateRequest, writing: GatedWrite, builder: DecisionBuilder
     ) -> Admitted:
         call = writing.call
         found = await self._records.get(writing.permit, validation.item_ids(revision.id))
-        existing = await visible(writing, docket, found)
-        passing = await writing.screen(_revised(call, existing, revision), "")
-        await self._keep_card(writing, passing, existing)
-        change = await writing.admit(docket, passing, existing, (), "")
+        existing = await visible(writing, builder, found)
+        gated = await writing.screen(_revised(call, existing, revision), "")
+        await self._keep_card(writing, gated, existing)
+        change = await writing.admit(builder, gated, existing, (), "")
         item = change.item
-        validation.check_not_empty("content", passing.original.content, passing.original.fields)
+        validation.check_not_empty("content", gated.original.content, gated.original.fields)
         check_replaceable(call.memory, existing, revision.if_version)
         index = None
         if item.content != existing.content:
             [index] = await self._indexer.index(call.memory, [item])
         if index or item.fields != existing.fields:
             change = change.with_fingerprint("")
-        shown = await writing.reveal(docket, item, ("item",))
+        shown = await writing.reveal(builder, item, ("item",))
         if shown and (revision.content is None or revision.fields is None):
             before = await writing.reveal(DecisionBuilder(call), existing, ())
             _check_nothing_unmasked(revision, existing, before, shown)
         return Admitted(change, index, shown)
 
-    async def _keep_card(self, writing: GatedWrite, passing: GatedItem, existing: Item) -> None:
+    async def _keep_card(self, writing: GatedWrite, gated: GatedItem, existing: Item) -> None:
         """An edit can't claim verification, nor make others' words the editor's."""
-        call, item = writing.call, passing.item
+        call, item = writing.call, gated.item
         if not existing.is_card and call.memory.type is not MemoryType.PROCEDURAL:
             return
         if item.content == existing.content:
-            passing.item = edited(item, existing, Author.of(call.principal))
+            gated.item = edited(item, existing, Author.of(call.principal))
         elif card := await self._cards.revised(existing, item.content):
             item = edited(as_card(item, card), existing, Author.of(call.principal))
-            await writing.reshape(passing, item, "")
+            await writing.reshape(gated, item, "")
         else:
-            passing.item = as_note(item)
+            gated.item = as_note(item)
 
 
 def _check_nothing_unmasked(
@@ -363,7 +363,7 @@ class Delete:
         return done.decision
 
     async def _admit(
-        self, name: ItemName, if_version: int | None, writing: GatedWrite, docket: DecisionBuilder
+        self, name: ItemName, if_version: int | None, writing: GatedWrite, builder: DecisionBuilder
     ) -> Admitted:
         call = writing.call
         if name.key:
@@ -372,7 +372,7 @@ class Delete:
             found = await self._records.by_key(writing.permit, [(scope, name.key)])
         else:
             found = await self._records.get(writing.permit, validation.item_ids(name.id))
-        existing = await visible(writing, docket, found)
-        change = await writing.admit_removal(docket, existing)
+        existing = await visible(writing, builder, found)
+        change = await writing.admit_removal(builder, existing)
         check_version(existing, if_version)
         return Admitted(change)

@@ -69,8 +69,8 @@ class Get:
             tiers=[name.tier] if name.key and name.tier else [],
             owners=[name.owner] if name.key and name.owner else [],
         )
-        async with self._gate.deciding(call) as docket:
-            reading = await self._gate.reading(docket, request)
+        async with self._gate.deciding(call) as builder:
+            reading = await self._gate.reading(builder, request)
             found = await self._find(reading, name)
             earlier = await self._beside(reading, found.original, neighbors, later=False)
             later = await self._beside(reading, found.original, neighbors, later=True)
@@ -99,8 +99,8 @@ class Get:
         else:
             items = await self._records.get(reading.permit, validation.item_ids(name.id))
             items = [item for item in items if reach.may_read(item.scope)]
-        standing = await reading.sift(sorted(items, key=_precedence))
-        tiers = [list(each) for _, each in groupby(standing, lambda e: _precedence(e.item))]
+        status = await reading.sift(sorted(items, key=_precedence))
+        tiers = [list(each) for _, each in groupby(status, lambda e: _precedence(e.item))]
         for tier in tiers or [[]]:
             if len(shown := await reading.review(tier)) > 1:
                 raise Invalid("owner", "is needed, as several teams hold this key")
@@ -153,11 +153,11 @@ class Listing:
         listing = _listing(call, request, oldest_first)
         after = self._position(token, listing) if token else None
 
-        async with self._gate.deciding(call) as docket:
-            reading = await self._gate.reading(docket, request)
+        async with self._gate.deciding(call) as builder:
+            reading = await self._gate.reading(builder, request)
             scopes = reading.scopes()
             if missing := _out_of_reach(request, scopes):
-                docket.reasons.insert(0, Reason("memwarden", "out_of_reach", missing))
+                builder.reasons.insert(0, Reason("memwarden", "out_of_reach", missing))
             span = Span(scopes, reading.filter, oldest_first, after)
             # One more than the page, so that a token follows only if there's more to be seen.
             walked, resume = await walk(self._records, reading, span, size + 1)
@@ -166,7 +166,9 @@ class Listing:
                 resume = shown[-1].item.position
             return Page(
                 [each.item for each in shown],
-                self._gate.keys.seal([f"{resume[0]:020}", resume[1]], listing) if resume else "",
+                self._gate.keys.make_token([f"{resume[0]:020}", resume[1]], listing)
+                if resume
+                else "",
                 await reading.release((("items", i), each) for i, each in enumerate(shown)),
             )
 

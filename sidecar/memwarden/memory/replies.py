@@ -35,14 +35,14 @@ def no_such_item() -> NotFound:
     return NotFound("no such item")
 
 
-def fitting(passing: Sequence[GatedItem]) -> int:
+def fitting(gated: Sequence[GatedItem]) -> int:
     """How many of these, from the first, a reply has room for. The first always fits."""
     size = 0
-    for count, each in enumerate(passing):
+    for count, each in enumerate(gated):
         size += _most_bytes(each.item)
         if size > ITEM_BUDGET and count:
             return count
-    return len(passing)
+    return len(gated)
 
 
 def _most_bytes(item: Item) -> int:

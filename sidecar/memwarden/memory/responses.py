@@ -151,8 +151,8 @@ def news(result: WatchUpdate) -> pb.WatchResponse:
 def report(result: MemoryReport, message: pb.Memory) -> None:
     memory = result.declared.memory
     message.name, message.namespace = memory.name, memory.namespace
-    message.phase = pb.Memory.Phase.Value(f"PHASE_{result.standing.phase.name}")
-    message.reason = result.standing.reason
+    message.phase = pb.Memory.Phase.Value(f"PHASE_{result.status.phase.name}")
+    message.reason = result.status.reason
     for each in result.stranded:
         message.stranded.add(cause=each.cause.value, item_count=each.count, advice=each.advice)
     message.item_count = result.item_count

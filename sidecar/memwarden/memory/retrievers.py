@@ -112,7 +112,7 @@ class Candidates:
             if not self._judged[at := revision_of(item)] or at in self.masked
         }
 
-    def passing(self, item: Item) -> GatedItem | None:
+    def gated(self, item: Item) -> GatedItem | None:
         return self._judged[revision_of(item)]
 
     async def similarities(self, masked: Sequence[Item], query: Vectors) -> list[float | None]:
@@ -330,7 +330,7 @@ class Retrievers:
         vector, keyword = list[Match](), list[Match]()
         for leg, kept in zip(found, (vector, keyword), strict=True):
             for item, score in leg:
-                if not (each := candidates.passing(item)) or not self._reading.matches(each):
+                if not (each := candidates.gated(item)) or not self._reading.matches(each):
                     continue
                 if (left := candidates.masked.get(revision_of(item))) is None:
                     kept.append(Match(each.item, score))

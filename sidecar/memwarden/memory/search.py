@@ -69,8 +69,8 @@ class Search:
 
     async def run(self, call: Call, request: ReadRequest, options: SearchOptions) -> Hits:
         request, limit = checked(request, options, self._gate.limits)
-        async with self._gate.deciding(call) as docket:
-            reading = await self._gate.reading(docket, request)
+        async with self._gate.deciding(call) as builder:
+            reading = await self._gate.reading(builder, request)
             legs = Retrievers(self._records, self._indexer, reading, options)
             ranking = replace(self._ranking, explains=True) if options.explain else self._ranking
             scopes, query = reading.scopes(), reading.request.query
@@ -79,7 +79,7 @@ class Search:
             # A query of nothing but PII has no terms, and its placeholder is like everyone else's.
             if self._rerank and await self._indexer.terms_of_query(query):
                 hits = await self._rerank.reordered(query, hits, self._ranking)
-            ranked = [each for hit in hits if (each := candidates.passing(hit.item))]
+            ranked = [each for hit in hits if (each := candidates.gated(hit.item))]
             shown = without_leftovers(ranked, limit)[:limit]
             await give_way_if_heavy()
             count, by_id = fitting(shown), {hit.item.id: hit for hit in hits}

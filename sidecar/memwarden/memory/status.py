@@ -18,7 +18,7 @@ from memwarden.memory.indexer import Indexer
 @dataclass(frozen=True, slots=True)
 class MemoryReport:
     declared: Declared
-    standing: MemoryStatus
+    status: MemoryStatus
     item_count: int
     has_vectors: bool
     decision: Decision
@@ -77,19 +77,19 @@ class GetStatus:
         memory, count = declared.memory, 0
         async with self._gate.deciding(
             self._gate.call_on(caller, memory, context, operation)
-        ) as docket:
-            reading = await self._gate.reading(docket, ReadRequest())
+        ) as builder:
+            reading = await self._gate.reading(builder, ReadRequest())
             failed = MemoryStatus(Phase.FAILED, declared.failure)
-            standing = failed if declared.failure else self._placement.standing(memory)
+            status = failed if declared.failure else self._placement.status(memory)
             try:
-                if standing.serves:
+                if status.serves:
                     count = await self._records.count(reading.permit)
                     stranded = await self._placement.stranded(caller.org, memory.id)
             except Unavailable as outage:
-                standing = MemoryStatus(Phase.DEGRADED, outage.message)
+                status = MemoryStatus(Phase.DEGRADED, outage.message)
             except Incapable as refusal:
-                standing = MemoryStatus(Phase.FAILED, refusal.message)
+                status = MemoryStatus(Phase.FAILED, refusal.message)
             vectors = not declared.failure and self._indexer.has_vectors(memory)
             return MemoryReport(
-                declared, standing, count, vectors, await reading.release([]), stranded
+                declared, status, count, vectors, await reading.release([]), stranded
             )

@@ -92,15 +92,15 @@ class Store:
             try:
                 committed = await work.run()
             except Refusal as outage:
-                await gate.record_refusals([(e.docket, e.refusal or outage) for e in entries])
+                await gate.record_refusals([(e.builder, e.refusal or outage) for e in entries])
                 raise
             if not committed:
-                await gate.record_refusals([(e.docket, e.refusal) for e in entries if e.refusal])
+                await gate.record_refusals([(e.builder, e.refusal) for e in entries if e.refusal])
             await give_way_if_heavy()
             return [
-                Refused(e.refusal, e.docket.decision(Verdict.DENY))
+                Refused(e.refusal, e.builder.decision(Verdict.DENY))
                 if e.refusal
-                else Stored(e.item_id, e.shown, e.docket.decision(), e.resolution)
+                else Stored(e.item_id, e.shown, e.builder.decision(), e.resolution)
                 for e in entries
             ]
 

@@ -42,10 +42,10 @@ class CardUpserts:
             self._terms[item.id] = frozenset(self._cards.terms(item))
 
     async def admit(
-        self, docket: DecisionBuilder, passing: GatedItem, fingerprint: str, path: Path, prefix: str
+        self, builder: DecisionBuilder, gated: GatedItem, fingerprint: str, path: Path, prefix: str
     ) -> Upsert:
         """A new card takes the fingerprint."""
-        writing, new = self._writing, passing.item
+        writing, new = self._writing, gated.item
         home = await self._cards.home(
             writing,
             new,
@@ -55,8 +55,8 @@ class CardUpserts:
         )
         if into := home.into:
             together = await self._cards.merged(into, new)
-            await writing.reshape(passing, renewed(together, into, new), prefix)
-        change = await writing.admit(docket, passing, into, path, prefix)
+            await writing.reshape(gated, renewed(together, into, new), prefix)
+        change = await writing.admit(builder, gated, into, path, prefix)
         if into is None:
             change = replace(change, since=home.since).with_fingerprint(fingerprint)
             self.add(change.item)
@@ -66,7 +66,7 @@ class CardUpserts:
             return Upsert(into, home.resolution)
         if into.sources:  # it's no longer a mere copy, for the next publishing to replace
             change = change.with_fingerprint("")
-        shown = await shown_unless_unmasked(writing, docket, change.item, [into])
+        shown = await shown_unless_unmasked(writing, builder, change.item, [into])
         self.add(change.item)
         return Upsert(
             change.item, home.resolution, change.following() if follows else change, shown

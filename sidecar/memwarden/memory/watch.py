@@ -130,8 +130,8 @@ class Watch:
     async def _next(
         self, call: Call, request: ReadRequest, position: _Position
     ) -> tuple[WatchUpdate, GatedRead]:
-        async with self._gate.deciding(call) as docket:
-            reading = await self._gate.reading(docket, request)
+        async with self._gate.deciding(call) as builder:
+            reading = await self._gate.reading(builder, request)
             if not call.memory.type.is_watched:
                 raise Incapable("only a blackboard can be watched", reason="NOT_A_BLACKBOARD")
             if position.rules != (rules := self._rules(call)):  # so every item is judged anew
@@ -153,7 +153,7 @@ class Watch:
             kept: Json = [position.complete_at, self._gate.clock(), rules, position.versions]
             return WatchUpdate(
                 [each.item if isinstance(each, GatedItem) else each for each in events],
-                self._gate.keys.seal(kept, _stream(call, request)),
+                self._gate.keys.make_token(kept, _stream(call, request)),
                 caught_up,
                 await reading.release(shown),
             ), reading

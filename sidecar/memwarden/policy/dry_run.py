@@ -263,12 +263,12 @@ async def write(
         else:
             done = await sharing.promote(call, ShareRequest(existing.id), Fallback.AS_IS, "")
         return done.decision, scratch.written
-    async with gate.deciding(call) as docket:
+    async with gate.deciding(call) as builder:
         if draft:
-            change = await _admit(gate, docket, draft, live)
-            return docket.decision(), [change.item]
-        await _judge_alone(gate, docket, existing)
-        return docket.decision(), []
+            change = await _admit(gate, builder, draft, live)
+            return builder.decision(), [change.item]
+        await _judge_alone(gate, builder, existing)
+        return builder.decision(), []
 
 
 def _moves(call: Call, existing: Item) -> bool:
@@ -279,10 +279,10 @@ def _moves(call: Call, existing: Item) -> bool:
 
 
 async def _admit(
-    gate: DryRunGate, docket: DecisionBuilder, draft: Draft, existing: Item | None
+    gate: DryRunGate, builder: DecisionBuilder, draft: Draft, existing: Item | None
 ) -> Change:
     """For an operation with no use case here: a new item, judged beside `existing`."""
-    call, draft = docket.call, check_draft("draft.", draft, gate.limits)
+    call, draft = builder.call, check_draft("draft.", draft, gate.limits)
     source = existing if existing and _moves(call, existing) else None
     if source and call.operation == "promote":
         scope = Scope(call.memory.id, call.principal.org, Tier.ORG)
@@ -298,25 +298,25 @@ async def _admit(
         expire_time=None if ttl is None else call.now + ttl,
     )
     writing = gate.writing(call)
-    passing = await writing.screen(item, "draft.")
+    gated = await writing.screen(item, "draft.")
     if source:
-        return await writing.admit_move(docket, passing, [source], None)
-    return await writing.admit(docket, passing, existing, ("draft",), "draft.")
+        return await writing.admit_move(builder, gated, [source], None)
+    return await writing.admit(builder, gated, existing, ("draft",), "draft.")
 
 
-async def _judge_alone(gate: DryRunGate, docket: DecisionBuilder, existing: Item | None) -> None:
+async def _judge_alone(gate: DryRunGate, builder: DecisionBuilder, existing: Item | None) -> None:
     """An erasure, or another write that brings no item of its own."""
-    call = docket.call
+    call = builder.call
     if call.operation != "erase" and existing:
-        await gate.writing(call).admit_removal(docket, existing, call.operation)
+        await gate.writing(call).admit_removal(builder, existing, call.operation)
         return
     subject = (
         _subject(call, existing) if call.operation == "erase" else DataSubject(call.principal.org)
     )
     erasing = gate.erasing(subject)
-    await erasing.admit_request(docket)
-    if existing and isinstance(kept_by := await erasing.admit(docket, existing), list):
-        raise docket.denial("POLICY_DENIED", kept_by)
+    await erasing.admit_request(builder)
+    if existing and isinstance(kept_by := await erasing.admit(builder, existing), list):
+        raise builder.denial("POLICY_DENIED", kept_by)
 
 
 def _subject(call: Call, existing: Item | None) -> DataSubject:
@@ -389,10 +389,10 @@ async def _read(
 ) -> tuple[Decision, list[Item]]:
     """Fills `dropped`, which is worth having even if the read is then refused."""
     request = _checked_request(call, request, gate.limits)
-    async with gate.deciding(call) as docket:
-        reading = await gate.reading(docket, request)
+    async with gate.deciding(call) as builder:
+        reading = await gate.reading(builder, request)
         if call.operation in ITEMLESS_READS:
-            return docket.decision(), []
+            return builder.decision(), []
         by_id = call.operation == "get" and not request.key
         scopes = {i.scope for i in found if call.reach.may_read(i.scope)}
         scopes = scopes if by_id else set(reading.scopes())
@@ -406,17 +406,17 @@ async def _read(
         candidates = [item for index, item in enumerate(found) if index not in dropped]
         shown = await reading.review(await reading.sift(candidates))
 
-        sources, kept = _drops(docket), {each.item.id for each in shown}
+        sources, kept = _drops(builder), {each.item.id for each in shown}
         for index, item in enumerate(found):
             if item.id not in kept:
                 dropped.setdefault(index, sources.get(item.id, "filter"))
         if call.operation in ("get", "read_file") and not shown:
             raise no_such_item()
         for index, each in enumerate(shown):
-            each.report(docket, ("items", index))
-        docket.reasons += (Reason(source, "dropped") for source in sources.values())
-        docket.modified |= bool(sources)
-        return docket.decision(), [each.item for each in shown]
+            each.report(builder, ("items", index))
+        builder.reasons += (Reason(source, "dropped") for source in sources.values())
+        builder.modified |= bool(sources)
+        return builder.decision(), [each.item for each in shown]
 
 
 def _checked_request(call: Call, request: ReadRequest, limits: Limits) -> ReadRequest:
@@ -428,18 +428,18 @@ def _checked_request(call: Call, request: ReadRequest, limits: Limits) -> ReadRe
     return replace(request, filter=validation.check_filter(request.filter, limits))
 
 
-def _drops(docket: DecisionBuilder) -> dict[str, str]:
-    notes = (note for note in docket.notes.get("dropped", ()) if isinstance(note, dict))
+def _drops(builder: DecisionBuilder) -> dict[str, str]:
+    notes = (note for note in builder.notes.get("dropped", ()) if isinstance(note, dict))
     return {note["id"]: note["source"] for note in notes}
 
 
-def _refused(call: Call, refusal: Refusal, dockets: Sequence[DecisionBuilder]) -> Decision:
+def _refused(call: Call, refusal: Refusal, builders: Sequence[DecisionBuilder]) -> Decision:
     if isinstance(refusal, Denied):
         return refusal.decision
     source = refusal.metadata.get("source", "memwarden")
     reasons = [Reason(source, refusal.reason.lower(), refusal.message)]
     # A real caller isn't told why an item wasn't found. Whoever wrote the policy needs to be.
-    reasons += (Reason(by, "dropped") for docket in dockets for by in _drops(docket).values())
+    reasons += (Reason(by, "dropped") for builder in builders for by in _drops(builder).values())
     return Decision("", Verdict.DENY, tuple(dict.fromkeys(reasons)), (), call.policy_set.revision)
 
 
@@ -455,13 +455,13 @@ class Explain:
         """The Decision is the real call's."""
         gate = self._gate
         call = gate.call(caller, trial.memory, trial.context, "explain")
-        async with gate.deciding(call) as docket:
+        async with gate.deciding(call) as builder:
             _check_entitled(caller, trial.principal)
-            reading = await gate.reading(docket, ReadRequest())
+            reading = await gate.reading(builder, ReadRequest())
             trial = trial.completed(gate.limits)
             whom = trial.principal
             posed = {"user": whom.user, "agent": whom.agent, "client": whom.client}
-            docket.note("explained", {"operation": trial.operation, **posed})
+            builder.note("explained", {"operation": trial.operation, **posed})
             return await dry_run(gate, trial, self._vocabulary), await reading.release([])
 
 

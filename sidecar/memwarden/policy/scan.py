@@ -82,22 +82,22 @@ class Scan:
         self, memories: Sequence[Declared], orgs: Sequence[str], progress: Progress
     ) -> Survey:
         """Changes nothing. No `orgs` means all of them, and the system tier."""
-        survey, shelves = Survey(), []
+        survey, targets = Survey(), []
         for declared in memories:
             try:
-                shelves += await self._shelves(declared, orgs)
+                targets += await self._targets(declared, orgs)
             except (Unavailable, Incapable) as refusal:
                 survey.unreached[declared.memory.id] = refusal.message
-        total = sum(shelf.count for shelf in shelves)
-        for shelf in shelves:
+        total = sum(target.count for target in targets)
+        for target in targets:
             try:
-                async for item in self._items(shelf):
-                    if found := await self._scanning.examine(self._call(shelf.memory, item), item):
-                        survey.violations.append(_violation(shelf.memory, item, found))
+                async for item in self._items(target):
+                    if found := await self._scanning.examine(self._call(target.memory, item), item):
+                        survey.violations.append(_violation(target.memory, item, found))
                     survey.scanned += 1
                     progress(survey.scanned, max(total, survey.scanned))
             except (Unavailable, Incapable) as refusal:
-                survey.unreached[shelf.memory.id] = refusal.message
+                survey.unreached[target.memory.id] = refusal.message
         return survey
 
     async def apply(
@@ -112,10 +112,10 @@ class Scan:
             if not (orgs := [org for memory, org in places if memory == declared.memory.id]):
                 continue
             try:
-                for shelf in await self._shelves(declared, orgs):
-                    async for item in self._items(shelf):
+                for target in await self._targets(declared, orgs):
+                    async for item in self._items(target):
                         if item.id in wanted and item.id not in outcomes:
-                            outcomes[item.id] = await self._mend(shelf, item, wanted[item.id])
+                            outcomes[item.id] = await self._mend(target, item, wanted[item.id])
                             progress(len(outcomes), len(wanted))
             except (Unavailable, Incapable) as refusal:
                 unreached[declared.memory.id] = refusal.message
@@ -127,11 +127,11 @@ class Scan:
         done = [replace(each, outcome=outcome(each)) for each in survey.violations]
         return Survey(survey.scanned, done, unreached)
 
-    async def _shelves(self, declared: Declared, orgs: Sequence[str]) -> list[_ScannedMemory]:
-        memory, standing = declared.memory, self._placement.standing(declared.memory)
+    async def _targets(self, declared: Declared, orgs: Sequence[str]) -> list[_ScannedMemory]:
+        memory, status = declared.memory, self._placement.status(declared.memory)
         eraser = self._placement.eraser_of(memory)
-        if declared.failure or standing.phase is not Phase.READY or eraser is None:
-            raise Incapable(declared.failure or standing.reason)
+        if declared.failure or status.phase is not Phase.READY or eraser is None:
+            raise Incapable(declared.failure or status.reason)
 
         if memory.type is MemoryType.KNOWLEDGE:
             return [
@@ -152,24 +152,24 @@ class Scan:
 
     async def _heads(self, memory: Memory, org: str) -> AsyncIterator[RepositorySnapshot]:
         call = self._gate.call_on(Principal(org), memory, Context(), "scan")
-        for scope in await self._library.scopes(self._scanning.warrant(org, memory)):
+        for scope in await self._library.scopes(self._scanning.erasure_permit(org, memory)):
             yield (await self._library.open(permit_within(call, scope), [scope]))[0]
 
-    async def _items(self, shelf: _ScannedMemory) -> AsyncIterator[Item]:
-        if shelf.memory.type is MemoryType.KNOWLEDGE:
-            async for snapshot in self._heads(shelf.memory, shelf.org):
+    async def _items(self, target: _ScannedMemory) -> AsyncIterator[Item]:
+        if target.memory.type is MemoryType.KNOWLEDGE:
+            async for snapshot in self._heads(target.memory, target.org):
                 for file in snapshot.files.values():
                     yield stored_item(snapshot, file)
             return
-        warrant = self._scanning.warrant(shelf.org, shelf.memory)
-        async for items in shelf.eraser.items_of(warrant, _BATCH):
+        erasure_permit = self._scanning.erasure_permit(target.org, target.memory)
+        async for items in target.eraser.items_of(erasure_permit, _BATCH):
             now = self._gate.clock()
             for item in await self._placement.opened([i for i in items if i.live_at(now)]):
                 yield item
 
-    async def _mend(self, shelf: _ScannedMemory, item: Item, violation: Violation) -> str:
+    async def _mend(self, target: _ScannedMemory, item: Item, violation: Violation) -> str:
         for _ in range(_ATTEMPTS):
-            call = self._call(shelf.memory, item)
+            call = self._call(target.memory, item)
             found = await self._scanning.examine(call, item)
             if found is None or found.remedy is None or found.effect is not violation.effect:
                 return "changed"
@@ -187,9 +187,9 @@ class Scan:
         operator = replace(call, principal=Principal(item.scope.org), context=Context())
         source = self._scanning.candidate.name
         reasons = [Reason(source, code) for code in found.codes or [found.effect.value]]
-        docket = DecisionBuilder(operator, reasons=reasons, modified=True, items=[item.id])
-        docket.note("scan", "deleted" if found.effect is ScanEffect.DENY else "rewritten")
-        return docket.record()
+        builder = DecisionBuilder(operator, reasons=reasons, modified=True, items=[item.id])
+        builder.note("scan", "deleted" if found.effect is ScanEffect.DENY else "rewritten")
+        return builder.record()
 
     def _call(self, memory: Memory, item: Item) -> Call:
         author, context = as_its_editor(item)

@@ -22,9 +22,9 @@ class GateStatus:
 
 async def gate_status(gate: Gate, caller: Principal, context: Context) -> GateStatus:
     call = gate.call_on(caller, Memory("*", "*"), context, "gate_status")
-    async with gate.deciding(call) as docket:
+    async with gate.deciding(call) as builder:
         check_oversees(caller)
-        reading = await gate.reading(docket, ReadRequest())
+        reading = await gate.reading(builder, ReadRequest())
         status = gate.policy_status
         if PLATFORM not in caller.roles:  # the operator's files are no one org's business
             status = replace(
@@ -32,7 +32,7 @@ async def gate_status(gate: Gate, caller: Principal, context: Context) -> GateSt
                 bundles=tuple(replace(each, source="") for each in status.bundles),
                 problem=status.problem and "a reload failed; the sidecar's log says why",
             )
-        return GateStatus(status, gate.steps.chain.standings(), await reading.release([]))
+        return GateStatus(status, gate.steps.chain.health(), await reading.release([]))
 
 
 def check_oversees(caller: Principal) -> None:

@@ -29,7 +29,7 @@ from memwarden.storage.store_connections import PENDING, StoreConnection
 
 log = logging.getLogger(__name__)
 
-Chore = Callable[[], Awaitable[None]]
+BackgroundStep = Callable[[], Awaitable[None]]
 
 _OPEN_SECONDS = 5.0
 _LEAVE_SECONDS = 2.0
@@ -52,7 +52,7 @@ class Backends:
         self.indexes = Indexes(
             home, secrets, indexer, clock, config.memory.index_timeout, self._interval
         )
-        self._link = partial(
+        self._connection = partial(
             StoreConnection,
             config=config,
             secrets=secrets,
@@ -62,39 +62,39 @@ class Backends:
             replaced=self._replaced,
         )
         self._keyring = keyring
-        self._seals = ItemCipher(keyring)
+        self._cipher = ItemCipher(keyring)
         self._tending: set[asyncio.Task[None]] = set()
         self._same_keys: set[tuple[str, str, str]] = set()
         self._serving = serving
         self._catalog: LoadedCatalog
         self._loaded: frozenset[str] = frozenset()
-        self._chores: list[asyncio.Task[None]] = []
+        self._tasks: list[asyncio.Task[None]] = []
         self._dropped: list[StoreConnection] = []
-        self.links: dict[Backend | None, StoreConnection] = {None: self._link(None)}
+        self.connections: dict[Backend | None, StoreConnection] = {None: self._connection(None)}
         self.remembered = MemoryRegistry(home.registry)
 
     @property
     def former(self) -> FormerMemories:
-        return FormerMemories(self._catalog, self._loaded, self.remembered, self.links)
+        return FormerMemories(self._catalog, self._loaded, self.remembered, self.connections)
 
     async def serve(self, catalog: LoadedCatalog, loaded: frozenset[str], patience: float) -> None:
         """Connects to what the catalog names, and remembers it, with `patience` for each step."""
         self._catalog, self._loaded = catalog, loaded
         self.indexes.want(catalog.memories)
         self._connect()
-        links = list(self.links.values())
-        await self._within(patience, [(f"looking after {k.name}", k.tend) for k in links])
+        connections = list(self.connections.values())
+        await self._within(patience, [(f"looking after {k.name}", k.tend) for k in connections])
         if self._serving:
             await self._within(patience, [("remembering the Memories", self._remember)])
-            self._chores = self._chores or self._start_chores()
+            self._tasks = self._tasks or self._start_tasks()
         for memory in catalog.memories:
-            if (standing := self.standing(memory)).phase is Phase.FAILED:
-                log.error("Memory %s is not served: %s", memory.id, standing.reason)
+            if (status := self.status(memory)).phase is Phase.FAILED:
+                log.error("Memory %s is not served: %s", memory.id, status.reason)
 
-    def _start_chores(self) -> list[asyncio.Task[None]]:
+    def _start_tasks(self) -> list[asyncio.Task[None]]:
         return [
-            asyncio.create_task(background_tasks.every(seconds, name, chore))
-            for seconds, name, chore in (
+            asyncio.create_task(background_tasks.every(seconds, name, step))
+            for seconds, name, step in (
                 (
                     self._interval / 2,
                     "remembering the Memories",
@@ -109,7 +109,9 @@ class Backends:
         """As Placement's."""
         await self.remembered.read()
         self._connect()
-        if new := [link for link in self.links.values() if link.standing() is PENDING]:
+        if new := [
+            connection for connection in self.connections.values() if connection.status() is PENDING
+        ]:
             await self._within(_OPEN_SECONDS, [(f"opening {k.name}", k.tend) for k in new])
         while self._dropped:
             await self._dropped.pop().close()
@@ -119,20 +121,26 @@ class Backends:
         placed: dict[Backend | None, list[Memory]] = {None: []}
         for memory in self._catalog.memories:
             placed.setdefault(memory.store, []).append(memory)
-        named = [link.location for backend, link in self.links.items() if backend in placed]
+        named = [
+            connection.location
+            for backend, connection in self.connections.items()
+            if backend in placed
+        ]
         used = (each.entry.location for each in self.remembered.versions)
         for location in (*used, *self.remembered.audit_backends):
             if not any(map(location.matches, named)):  # else it's open under another secret
                 placed.setdefault(location.backend, [])
-        self._dropped += [self.links.pop(backend) for backend in self.links.keys() - placed.keys()]
+        self._dropped += [
+            self.connections.pop(backend) for backend in self.connections.keys() - placed.keys()
+        ]
         for backend, memories in placed.items():
-            if backend not in self.links:
-                self.links[backend] = self._link(backend)
-            self.links[backend].memories = memories
+            if backend not in self.connections:
+                self.connections[backend] = self._connection(backend)
+            self.connections[backend].memories = memories
 
-    async def _within(self, seconds: float, work: Sequence[tuple[str, Chore]]) -> None:
+    async def _within(self, seconds: float, work: Sequence[tuple[str, BackgroundStep]]) -> None:
         """What takes longer goes on in the background."""
-        tasks = [asyncio.create_task(background_tasks.attempt(name, chore)) for name, chore in work]
+        tasks = [asyncio.create_task(background_tasks.attempt(name, step)) for name, step in work]
         for task in tasks:
             self._tending.add(task)
             task.add_done_callback(self._tending.discard)
@@ -143,14 +151,16 @@ class Backends:
         await self._forget_emptied()
 
     async def _lease(self) -> None:
-        await self.remembered.lease(lambda: (self._catalog, list(self.links.values())))
+        await self.remembered.lease(lambda: (self._catalog, list(self.connections.values())))
 
     async def _forget_emptied(self) -> None:
         forget, turns = self.remembered.forget_emptied, []
-        for link in self.links.values():
-            if link.store and link.location:
-                turn = partial(forget, link.store.inventory, link.location)
-                turns.append(background_tasks.attempt(f"counting what {link.name} holds", turn))
+        for connection in self.connections.values():
+            if connection.store and connection.location:
+                turn = partial(forget, connection.store.inventory, connection.location)
+                turns.append(
+                    background_tasks.attempt(f"counting what {connection.name} holds", turn)
+                )
         await asyncio.gather(*turns)
 
     async def _replaced(self, store: OpenBackend, location: StoreLocation) -> None:
@@ -159,32 +169,38 @@ class Backends:
             await self._lease()
             await self.remembered.forget_emptied(store.inventory, location)
 
-    def standing(self, memory: Memory) -> MemoryStatus:
+    def status(self, memory: Memory) -> MemoryStatus:
         if memory.needs_keys and self._keyring.problem:
             return MemoryStatus(Phase.FAILED, self._keyring.problem)
-        link = self.links.get(memory.store)
-        if link is None or memory.retired:
-            return link.standing() if link else PENDING
-        if not (standing := link.standing(memory)).serves:
-            return standing
+        connection = self.connections.get(memory.store)
+        if connection is None or memory.retired:
+            return connection.status() if connection else PENDING
+        if not (status := connection.status(memory)).serves:
+            return status
         # An item mustn't be stored where nothing would lead an erasure after a crash.
-        if self._serving and link.backend and not self.remembered.of(memory.id, link.location):
+        if (
+            self._serving
+            and connection.backend
+            and not self.remembered.of(memory.id, connection.location)
+        ):
             return PENDING
-        return self.indexes.standing(memory)
+        return self.indexes.status(memory)
 
     async def records_of(self, permit: Permit) -> RecordStore:
         memory = permit.memory
-        self.standing(memory).require_ready()
-        store = self.links[memory.store].store
+        self.status(memory).require_ready()
+        store = self.connections[memory.store].store
         assert store is not None
         # What a manifest last said of encryption may be unknown, or may never have been honoured.
-        sealed = (
-            await store.upkeep.holds(memory.id, sealed=True) if memory.retired else memory.encrypted
+        encrypted = (
+            await store.upkeep.holds(memory.id, encrypted=True)
+            if memory.retired
+            else memory.encrypted
         )
-        if (sealed or memory.needs_keys) and memory.store:
+        if (encrypted or memory.needs_keys) and memory.store:
             await self._check_same_keys(store, memory, permit.principal.org)
         records = self.indexes.records_of(memory) if memory.index else store.records
-        return EncryptedRecords(records, self._seals) if sealed else records
+        return EncryptedRecords(records, self._cipher) if encrypted else records
 
     async def _check_same_keys(self, store: OpenBackend, memory: Memory, org: str) -> None:
         """Root keys are at home. Under another home's, this backend's items would be nonsense."""
@@ -200,9 +216,9 @@ class Backends:
         self._same_keys.add((store.name, memory.id, org))
 
     def governing(self, place: ErasureTarget, memory_id: str) -> Memory:
-        for link in self.links.values():
-            if link.name == place.name and link.location:
-                return self.former.governing(link, memory_id)
+        for connection in self.connections.values():
+            if connection.name == place.name and connection.location:
+                return self.former.governing(connection, memory_id)
         raise Unavailable(PENDING.reason, reason="STORE_UNAVAILABLE")
 
     def undeclared(self) -> Sequence[Declared]:
@@ -216,12 +232,14 @@ class Backends:
             return memory in (None, each.id) and (each.orgs is None or org in each.orgs)
 
         former, places = self.former, []
-        for backend, link in self.links.items():
-            named = any(map(concerns, link.memories))
-            if link.store and (named or not (memory and backend) or former.may_hold(link, memory)):
-                places.append(ErasureTarget(link.name, link.store.eraser))
+        for backend, connection in self.connections.items():
+            named = any(map(concerns, connection.memories))
+            if connection.store and (
+                named or not (memory and backend) or former.may_hold(connection, memory)
+            ):
+                places.append(ErasureTarget(connection.name, connection.store.eraser))
             elif named:
-                places.append(ErasureTarget(link.name, None, link.standing().reason))
+                places.append(ErasureTarget(connection.name, None, connection.status().reason))
         unreached = {self._name_of(where): why for where, why in former.unreached(org, memory)}
         listed = {place.name for place in places}
         places += (
@@ -238,9 +256,9 @@ class Backends:
         return places
 
     def _name_of(self, unreached: StoreLocation) -> str:
-        link = self.links.get(unreached.backend)
-        name = link.name if link else str(unreached)
-        return f"{name} (former)" if link and link.location else name
+        connection = self.connections.get(unreached.backend)
+        name = connection.name if connection else str(unreached)
+        return f"{name} (former)" if connection and connection.location else name
 
     async def last_removal(self, org: str, memory: str | None) -> Micros:
         return await self.indexes.last_removal(org, memory)
@@ -250,46 +268,52 @@ class Backends:
         return await self.indexes.purges(org, memory, until, unlisted=others)
 
     def eraser_of(self, memory: Memory) -> Eraser | None:
-        link = self.links.get(memory.store)
-        return link.store.eraser if link and link.store else None
+        connection = self.connections.get(memory.store)
+        return connection.store.eraser if connection and connection.store else None
 
-    def shelves(self, org: str | None = None) -> Sequence[AuditDatabase]:
+    def audit_databases(self, org: str | None = None) -> Sequence[AuditDatabase]:
         """Each SQL database once, with those that may hold the org's records and aren't open."""
 
         def concerns(each: Memory) -> bool:
             return not org or each.orgs is None or org in each.orgs
 
-        shelves: dict[str, AuditDatabase] = {}
-        for backend, link in self.links.items():
-            if isinstance(link.store, OpenStore):
-                shelves.setdefault(link.store.name, AuditDatabase(link.name, link.store.trail))
+        audit_databases: dict[str, AuditDatabase] = {}
+        for backend, connection in self.connections.items():
+            if isinstance(connection.store, OpenStore):
+                audit_databases.setdefault(
+                    connection.store.name, AuditDatabase(connection.name, connection.store.trail)
+                )
             elif (
-                backend and backend.type != BackendType.REDIS and any(map(concerns, link.memories))
+                backend
+                and backend.type != BackendType.REDIS
+                and any(map(concerns, connection.memories))
             ):
-                shelves[link.name] = AuditDatabase(link.name, None, link.standing().reason)
+                audit_databases[connection.name] = AuditDatabase(
+                    connection.name, None, connection.status().reason
+                )
         for location, why in self.former.unreached_audit(org):
             name = self._name_of(location)
-            shelves.setdefault(name, AuditDatabase(name, None, why))
+            audit_databases.setdefault(name, AuditDatabase(name, None, why))
         for broken in self._catalog.all_declared(org) if org else ():
             if broken.failure:
                 name = f"Memory {broken.memory.id}"
-                shelves[name] = AuditDatabase(
+                audit_databases[name] = AuditDatabase(
                     name, None, "its manifest is broken, so its store is unknown"
                 )
-        return list(shelves.values())
+        return list(audit_databases.values())
 
     async def opened(self, items: Sequence[Item]) -> list[Item]:
-        return await self._seals.opened(items, mixed=True)
+        return await self._cipher.opened(items, mixed=True)
 
     async def close(self) -> None:
-        for task in (*self._chores, *self._tending):
+        for task in (*self._tasks, *self._tending):
             await background_tasks.stop(task)
-        if self._chores:
+        if self._tasks:
             await self._within(_LEAVE_SECONDS, [("releasing the Memories", self._leave)])
         for task in list(self._tending):
             await background_tasks.stop(task)
-        for link in (*self.links.values(), *self._dropped):
-            await link.close()
+        for connection in (*self.connections.values(), *self._dropped):
+            await connection.close()
         await self.indexes.close()
 
     async def _leave(self) -> None:

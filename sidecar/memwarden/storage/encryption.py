@@ -1,4 +1,4 @@
-"""`encryption: required` on any record store: what passes down is sealed, what comes up opened.
+"""`encryption: required` on any record store: what passes down is encrypted, what comes up opened.
 
 Nothing of an item's fields stays comparable, so a filter on them is applied here.
 """
@@ -41,32 +41,32 @@ class ItemCipher:
         return {s: self._derived(await self._keyring.root(s.org), s) for s in set(scopes)}
 
     async def opened(self, items: Sequence[Item], *, mixed: bool = False) -> list[Item]:
-        """Raises Incapable for one that isn't sealed, unless `mixed`."""
-        keys = await self.keys(item.scope for item in items if item.sealed or not mixed)
+        """Raises Incapable for one that isn't encrypted, unless `mixed`."""
+        keys = await self.keys(item.scope for item in items if item.encrypted or not mixed)
         opened = []
         for count, item in enumerate(items, 1):
-            opened.append(item if mixed and not item.sealed else keys[item.scope].open(item))
+            opened.append(item if mixed and not item.encrypted else keys[item.scope].open(item))
             if count % _PAGE == 0:
                 await give_way()
         return opened
 
 
 class EncryptedRecords:
-    def __init__(self, inner: RecordStore, seals: ItemCipher) -> None:
+    def __init__(self, inner: RecordStore, cipher: ItemCipher) -> None:
         self._inner = inner
-        self._seals = seals
+        self._cipher = cipher
 
     async def get(self, permit: Permit, ids: Sequence[str]) -> list[Item]:
-        return await self._seals.opened(await self._inner.get(permit, ids))
+        return await self._cipher.opened(await self._inner.get(permit, ids))
 
     async def by_key(self, permit: Permit, keys: Sequence[tuple[Scope, str]]) -> list[Item]:
-        return await self._seals.opened(await self._inner.by_key(permit, await self._hashed(keys)))
+        return await self._cipher.opened(await self._inner.by_key(permit, await self._hashed(keys)))
 
     async def by_fingerprint(
         self, permit: Permit, fingerprints: Sequence[tuple[Scope, str]]
     ) -> list[Item]:
         found = await self._inner.by_fingerprint(permit, await self._hashed(fingerprints))
-        return await self._seals.opened(found)
+        return await self._cipher.opened(found)
 
     async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]:
         passing: list[Item] = []
@@ -80,7 +80,7 @@ class EncryptedRecords:
         below = replace(span, filter=_on_attributes(span.filter))
         while True:
             found = await self._inner.page(permit, below, step)
-            yield list(filter(span.filter.holds, await self._seals.opened(found)))
+            yield list(filter(span.filter.holds, await self._cipher.opened(found)))
             if len(found) < step:
                 return
             below, step = replace(below, after=found[-1].position), _PAGE
@@ -93,8 +93,12 @@ class EncryptedRecords:
 
     async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
         sample = await self._inner.sample(permit, scopes, await self._spelt(counts, scopes))
-        sealed = {each.draw: each.item for holders in sample.holders.values() for each in holders}
-        items = dict(zip(sealed, await self._seals.opened(list(sealed.values())), strict=True))
+        encrypted = {
+            each.draw: each.item for holders in sample.holders.values() for each in holders
+        }
+        items = dict(
+            zip(encrypted, await self._cipher.opened(list(encrypted.values())), strict=True)
+        )
         opened = {
             term: [each._replace(item=items[each.draw]) for each in holders]
             for term, holders in sample.holders.items()
@@ -112,11 +116,11 @@ class EncryptedRecords:
         return await self._inner.receipt(permit, receipt_id)
 
     async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
-        keys = await self._seals.keys(change.item.scope for change, _ in commit.changes)
+        keys = await self._cipher.keys(change.item.scope for change, _ in commit.changes)
         changes = []
         for change, index in commit.changes:
             key = keys[change.item.scope]
-            changes.append((replace(change, item=key.seal(change.item)), _hashed(index, key)))
+            changes.append((replace(change, item=key.encrypt(change.item)), _hashed(index, key)))
             await give_way()
         return await self._inner.commit(permit, replace(commit, changes=changes))
 
@@ -129,16 +133,16 @@ class EncryptedRecords:
     async def changes(
         self, permit: Permit, scope: Scope, after: int, limit: int
     ) -> list[Item | Tombstone]:
-        key = (await self._seals.keys([scope]))[scope]
+        key = (await self._cipher.keys([scope]))[scope]
         found = await self._inner.changes(permit, scope, after, limit)
         return [key.open(each) if isinstance(each, Item) else each for each in found]
 
     async def _spelt(self, keywords: Keywords, scopes: Sequence[Scope]) -> Keywords:
-        keys = await self._seals.keys(scopes)
+        keys = await self._cipher.keys(scopes)
         return replace(keywords, spell=lambda scope, term: keys[scope].term(term))
 
     async def _hashed(self, names: Sequence[tuple[Scope, str]]) -> list[tuple[Scope, str]]:
-        keys = await self._seals.keys(scope for scope, _ in names)
+        keys = await self._cipher.keys(scope for scope, _ in names)
         return [(scope, keys[scope].name(name)) for scope, name in names]
 
     async def _best(
@@ -165,7 +169,7 @@ class EncryptedRecords:
         return best
 
     async def _opened(self, matches: Sequence[Match]) -> list[Match]:
-        items = await self._seals.opened([match.item for match in matches])
+        items = await self._cipher.opened([match.item for match in matches])
         return [Match(item, match.score) for item, match in zip(items, matches, strict=True)]
 
 

@@ -32,10 +32,10 @@ class _Master:
 
 
 class WrappedKeyring:
-    """A wrapped key is its master's id, a colon, and the root key sealed to the org's name."""
+    """A wrapped key is its master's id, a colon, and the root key bound to the org's name."""
 
-    def __init__(self, vault: RootKeys) -> None:
-        self._vault = vault
+    def __init__(self, root_keys: RootKeys) -> None:
+        self._root_keys = root_keys
         self._masters: list[_Master] = []
         self._roots: dict[str, bytes] = {}
         self._era: str | None = None
@@ -45,7 +45,7 @@ class WrappedKeyring:
     async def use(self, secrets: Sequence[str]) -> None:
         """The first master key wraps, and any unwraps. They have to cover every stored key."""
         masters = [_Master(secret) for secret in secrets]
-        used = {each.partition(":")[0] for each in (await self._vault.all_wrapped()).values()}
+        used = {each.partition(":")[0] for each in (await self._root_keys.all_wrapped()).values()}
         if missing := sorted(used - {master.id for master in masters}):
             self.fail(
                 f"wrong master key: the stored keys are wrapped by {', '.join(missing)}, "
@@ -63,17 +63,17 @@ class WrappedKeyring:
             # The system tier's key is fetched first, so that a sidecar whose master key isn't the
             # database's can't wrap a new org's key with it, and so lock out all the others.
             for name in dict.fromkeys(("", org)):
-                wrapped = await self._vault.wrapped(name, self._wrap(name, os.urandom(32)))
+                wrapped = await self._root_keys.wrapped(name, self._wrap(name, os.urandom(32)))
                 self._roots[name] = self._unwrap(name, wrapped)
         return self._roots[org]
 
     async def restock(self) -> None:
         """A restore or a failover can lose a key that is still used here, so it's put back."""
-        if not self._roots or (era := await self._vault.era()) == self._era:
+        if not self._roots or (era := await self._root_keys.era()) == self._era:
             return
-        stored = await self._vault.all_wrapped()
+        stored = await self._root_keys.all_wrapped()
         for org, root in list(self._roots.items()):
-            wrapped = stored.get(org) or await self._vault.wrapped(org, self._wrap(org, root))
+            wrapped = stored.get(org) or await self._root_keys.wrapped(org, self._wrap(org, root))
             self._roots[org] = self._unwrap(org, wrapped)
             if self._roots[org] != root:
                 log.error("the database has lost an org's key, and another has taken its place")
@@ -82,9 +82,9 @@ class WrappedKeyring:
     async def rewrap(self) -> tuple[str, int]:
         """Wraps every key with the first master. Returns its id, and how many keys needed it."""
         current, count = self._current().id, 0
-        for org, wrapped in (await self._vault.all_wrapped()).items():
+        for org, wrapped in (await self._root_keys.all_wrapped()).items():
             if wrapped.partition(":")[0] != current:
-                await self._vault.rewrap(org, self._wrap(org, self._unwrap(org, wrapped)))
+                await self._root_keys.rewrap(org, self._wrap(org, self._unwrap(org, wrapped)))
                 count += 1
         return current, count
 
@@ -98,9 +98,9 @@ class WrappedKeyring:
         return f"{master.id}:{encrypt(master.cipher, root, org)}"
 
     def _unwrap(self, org: str, wrapped: str) -> bytes:
-        wrapper, _, sealed = wrapped.partition(":")
+        wrapper, _, ciphertext = wrapped.partition(":")
         for master in self._masters:
-            if master.id == wrapper and (root := decrypt(master.cipher, sealed, org)):
+            if master.id == wrapper and (root := decrypt(master.cipher, ciphertext, org)):
                 return root
         self.fail(f"wrong master key: a stored key is wrapped by {wrapper}")
         raise Incapable(self.problem, reason="NO_MASTER_KEY")
@@ -113,11 +113,11 @@ _LEAST_CHARACTERS = 32
 
 
 class MasterKeys:
-    def __init__(self, config: Config, secrets: Secrets, vault: RootKeys) -> None:
+    def __init__(self, config: Config, secrets: Secrets, root_keys: RootKeys) -> None:
         self._config = config
         self._secrets = secrets
         self._in_use: list[str] = []
-        self.keyring = WrappedKeyring(vault)
+        self.keyring = WrappedKeyring(root_keys)
 
     async def refresh(self) -> None:
         """A problem fails only the Memories that need a key, so it's no SetupError."""
@@ -158,7 +158,7 @@ def _secret(secrets: Secrets, name: str, key: str) -> str:
     return value
 
 
-# Gives the notary its keys: each master key's own, and those that `rotate-key` carried over.
+# Gives the signer its keys: each master key's own, and those that `rotate-key` carried over.
 #
 # They aren't among the root keys, so a sidecar with the wrong master key locks nobody out by
 # sealing.
@@ -198,7 +198,7 @@ class AuditKeys:
                     home.name,
                     self._config.encryption.key_secret,
                 )
-        home.notary.use(keys, is_secret=bool(masters))
+        home.signer.use(keys, is_secret=bool(masters))
         self._masters, self._keys = masters, keys
 
     async def carry_over(self) -> int:

@@ -59,11 +59,11 @@ async def open_backend(
         timeout = config.database_timeout
         return await open_redis(url, home.audit, timeout=timeout, pool_size=config.pool_size)
     vectors = backend.has_vectors and config.memory.embedding_model is not None
-    return await _open_sql(url, config, vectors, migrate, home.notary)
+    return await _open_sql(url, config, vectors, migrate, home.signer)
 
 
 async def _open_sql(
-    url: str, config: Config, vectors: bool, migrate: bool, notary: AuditSigner
+    url: str, config: Config, vectors: bool, migrate: bool, signer: AuditSigner
 ) -> OpenStore:
     if url.startswith(_SQLITE):
         from memwarden.storage.sqlite.opening import open_sqlite
@@ -74,7 +74,7 @@ async def _open_sql(
             migrate=migrate,
             timeout=config.database_timeout,
             vector_cache=config.memory.vector_cache_bytes,
-            notary=notary,
+            signer=signer,
         )
 
     from memwarden.storage.postgres.opening import open_postgres
@@ -88,7 +88,7 @@ async def _open_sql(
         pooler=config.database_pooler,
         hnsw_threshold=config.memory.hnsw_threshold,
         vector_cache=config.memory.vector_cache_bytes,
-        notary=notary,
+        signer=signer,
     )
 
 

@@ -49,8 +49,8 @@ class Sweeper(Protocol):
     async def sizes(self, memories: Sequence[str]) -> dict[str, int]:
         """How many items each has in all orgs, counting expired ones until they are swept."""
 
-    async def holds(self, memory: str, *, sealed: bool) -> bool:
-        """Whether any org has items in that Memory that are sealed, or that aren't."""
+    async def holds(self, memory: str, *, encrypted: bool) -> bool:
+        """Whether any org has items in that Memory that are encrypted, or that aren't."""
 
     async def claim(self, name: str, value: str) -> str:
         """The value kept under that name, which is `value` if there was none."""
@@ -105,9 +105,9 @@ class OpenStore(OpenBackend):
     upkeep: Upkeep
     audit: AuditSink
     trail: AuditStore
-    notary: AuditSigner
-    vault: RootKeys
-    journal: ErasureJobs
+    signer: AuditSigner
+    root_keys: RootKeys
+    erasure_jobs: ErasureJobs
     registry: Registry
     packs: GitPacks
     outbox: Outbox
@@ -115,26 +115,26 @@ class OpenStore(OpenBackend):
     """The migrations that opening it applied."""
 
 
-# An eraser whose commits' audit records pass the notary, as every other commit's do.
+# An eraser whose commits' audit records pass the signer, as every other commit's do.
 
 
 class SigningEraser:
-    def __init__(self, eraser: Eraser, notary: AuditSigner) -> None:
+    def __init__(self, eraser: Eraser, signer: AuditSigner) -> None:
         self._eraser = eraser
-        self._notary = notary
+        self._signer = signer
 
     async def orgs(self) -> list[str]:
         return await self._eraser.orgs()
 
-    def items_of(self, warrant: ErasurePermit, batch: int) -> AsyncIterator[list[Item]]:
-        return self._eraser.items_of(warrant, batch)
+    def items_of(self, erasure_permit: ErasurePermit, batch: int) -> AsyncIterator[list[Item]]:
+        return self._eraser.items_of(erasure_permit, batch)
 
-    async def remove(self, warrant: ErasurePermit, now: Micros, commit: Transaction) -> None:
-        with self._notary.storing(commit.audit) as sealed:
-            await self._eraser.remove(warrant, now, replace(commit, audit=sealed))
+    async def remove(self, erasure_permit: ErasurePermit, now: Micros, commit: Transaction) -> None:
+        with self._signer.storing(commit.audit) as sealed:
+            await self._eraser.remove(erasure_permit, now, replace(commit, audit=sealed))
 
-    async def scrub(self, warrant: ErasurePermit) -> None:
-        await self._eraser.scrub(warrant)
+    async def scrub(self, erasure_permit: ErasurePermit) -> None:
+        await self._eraser.scrub(erasure_permit)
 
 
 # What a SQL database says of itself to someone who only reads.

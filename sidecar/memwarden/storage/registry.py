@@ -88,8 +88,12 @@ class MemoryRegistry:
     ) -> None:
         """Writes only if what is `served` has changed, or the leases need renewing."""
         async with self._leasing:
-            catalog, links = served()  # a reload may have come while the lock was awaited
-            entries = {e.digest: e for link in links for e in self._entries(catalog, link)}
+            catalog, connections = served()  # a reload may have come while the lock was awaited
+            entries = {
+                e.digest: e
+                for connection in connections
+                for e in self._entries(catalog, connection)
+            }
             listed = {each.entry.digest for each in self.versions if each.entry.served}
             is_current = entries.keys() == self._leased and self._leased <= listed
             if not is_current or time.monotonic() > self._renew_at:
@@ -132,12 +136,14 @@ class MemoryRegistry:
             for new in self.of(old.entry.memory, old.entry.location)
         )
 
-    def _entries(self, catalog: LoadedCatalog, link: StoreConnection) -> Iterator[RegistryEntry]:
+    def _entries(
+        self, catalog: LoadedCatalog, connection: StoreConnection
+    ) -> Iterator[RegistryEntry]:
         """A backend that was never opened holds nothing. One that is down is where it last was."""
-        for memory in link.memories:
+        for memory in connection.memories:
             earlier = (each.entry.location for each in reversed(self.of(memory.id)))
-            location = link.location or next(
-                (e for e in earlier if e.backend == link.backend), None
+            location = connection.location or next(
+                (e for e in earlier if e.backend == connection.backend), None
             )
             if location is None:
                 continue
@@ -168,17 +174,17 @@ class FormerMemories:
     loaded: frozenset[str]
     """The policies that this sidecar has."""
     remembered: MemoryRegistry
-    links: Mapping[Backend | None, StoreConnection]
+    connections: Mapping[Backend | None, StoreConnection]
 
-    def governing(self, link: StoreConnection, memory_id: str) -> Memory:
+    def governing(self, connection: StoreConnection, memory_id: str) -> Memory:
         """As Placement's."""
         memory = self.catalog.governing(memory_id)
         serving = self._serving(memory_id)
-        versions = self.remembered.of(memory_id, link.location)
+        versions = self.remembered.of(memory_id, connection.location)
         policies = merged((*memory.policies, *(p for v in versions for p in v.memory.policies)))
-        if not (serving and link.location and link.location.matches(serving.location)):
+        if not (serving and connection.location and connection.location.matches(serving.location)):
             last = versions[-1].memory if versions else memory
-            backend = last.backend if last.store == link.backend else link.backend
+            backend = last.backend if last.store == connection.backend else connection.backend
             memory = replace(last, backend=backend, policies=policies, retired=True)
         elif serving.built_in:
             memory = replace(memory, policies=policies)
@@ -207,15 +213,15 @@ class FormerMemories:
         for location in self.remembered.audit_backends:
             yield from self._unless_open(location)
 
-    def may_hold(self, link: StoreConnection, memory_id: str) -> bool:
-        return memory_id in link.found or any(
-            version.is_in(link.location) for version in self.remembered.of(memory_id)
+    def may_hold(self, connection: StoreConnection, memory_id: str) -> bool:
+        return memory_id in connection.found or any(
+            version.is_in(connection.location) for version in self.remembered.of(memory_id)
         )
 
     def undeclared(self) -> list[Declared]:
         """As Placement's."""
         ids = {each.entry.memory for each in self.remembered.versions}
-        ids = ids.union(*(link.found for link in self.links.values()))
+        ids = ids.union(*(connection.found for connection in self.connections.values()))
         found = []
         for id in sorted(ids - {each.memory.id for each in self.catalog.all_declared(None)}):
             namespace, _, name = id.partition("/")
@@ -227,16 +233,18 @@ class FormerMemories:
     def retired(self) -> Iterator[Declared]:
         """Each Memory once for each store in which it may hold items that no sidecar serves."""
         seen: set[str] = set()
-        for link in self.links.values():
-            if link.location is None or link.location.database_id in seen:
+        for connection in self.connections.values():
+            if connection.location is None or connection.location.database_id in seen:
                 continue
-            seen.add(link.location.database_id)
-            here = {v.entry.memory for v in self.remembered.versions if v.is_in(link.location)}
-            for id in sorted(link.found | here):
-                if id in self.catalog.failures or self._is_served(id, link.location):
+            seen.add(connection.location.database_id)
+            here = {
+                v.entry.memory for v in self.remembered.versions if v.is_in(connection.location)
+            }
+            for id in sorted(connection.found | here):
+                if id in self.catalog.failures or self._is_served(id, connection.location):
                     continue
                 try:
-                    yield Declared(self.governing(link, id))
+                    yield Declared(self.governing(connection, id))
                 except Incapable as refusal:
                     yield _failed(id, refusal.message)
         for version in self.remembered.versions:
@@ -252,18 +260,20 @@ class FormerMemories:
         admitted = serving is not None or any(each.admits(org) for each in known)
         counted: dict[StoreLocation, Sequence[Holding]] = {}
 
-        async def count(link: StoreConnection) -> None:
-            if link.store and (location := link.location):
+        async def count(connection: StoreConnection) -> None:
+            if connection.store and (location := connection.location):
                 is_own = serving is not None and location.matches(serving.location)
                 changed = any(each.entry.changed for each in known if each.is_in(location))
                 thorough = changed if is_own else location.is_redis
                 with contextlib.suppress(Unavailable):
-                    found = await link.store.inventory.holdings(memory_id, org, thorough=thorough)
+                    found = await connection.store.inventory.holdings(
+                        memory_id, org, thorough=thorough
+                    )
                     # The system tier is shown only to the orgs that could read it.
                     counted[location] = [h for h in found if h.org == org or admitted]
 
         await asyncio.gather(
-            *(count(k) for k in self.links.values() if self.may_hold(k, memory_id))
+            *(count(k) for k in self.connections.values() if self.may_hold(k, memory_id))
         )
         in_order = dict(sorted(counted.items(), key=lambda each: str(each[0])))
         shown = [each for each in known if each.entry.served or each.admits(org)]
@@ -272,7 +282,9 @@ class FormerMemories:
     def _serving(self, memory_id: str) -> Serving | None:
         if (memory := self.catalog.served(memory_id)) is None:
             return None
-        location = link.location if (link := self.links.get(memory.store)) else None
+        location = (
+            connection.location if (connection := self.connections.get(memory.store)) else None
+        )
         return Serving(memory, location, memory_id not in self.catalog.written)
 
     def _is_served(self, memory_id: str, location: StoreLocation) -> bool:
@@ -282,9 +294,14 @@ class FormerMemories:
         return is_ours or any(each.entry.served for each in versions)
 
     def _unless_open(self, location: StoreLocation) -> Iterator[tuple[StoreLocation, str]]:
-        if not any(location.matches(link.location) for link in self.links.values()):
-            link = self.links.get(location.backend)
-            yield location, (link.standing() if link else PENDING).reason or _OTHER_DATABASE
+        if not any(
+            location.matches(connection.location) for connection in self.connections.values()
+        ):
+            connection = self.connections.get(location.backend)
+            yield (
+                location,
+                (connection.status() if connection else PENDING).reason or _OTHER_DATABASE,
+            )
 
     def _has(self, policy: PolicyRef) -> bool:
         return policy.package in self.loaded

@@ -86,9 +86,9 @@ class RoutedRecords:
 
 
 def _plain(found: list[T]) -> list[T]:
-    """A sidecar whose manifest differs may have sealed an item. Ciphertext is never an answer."""
+    """A sidecar with another manifest may have encrypted an item. Ciphertext is never an answer."""
     for each in found:
-        if getattr(each.item if isinstance(each, Match) else each, "sealed", False):
+        if getattr(each.item if isinstance(each, Match) else each, "encrypted", False):
             raise Incapable(
                 "this Memory holds encrypted items, but its manifest has no `encryption: required`",
                 reason="UNDECRYPTABLE",

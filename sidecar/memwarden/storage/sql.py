@@ -101,7 +101,7 @@ def item_row(item: Item) -> dict[str, Any]:
         "expire_time": item.expire_time,
         "session_id": item.session_id,
         "fingerprint": item.fingerprint,
-        "sealed": item.sealed,
+        "sealed": item.encrypted,
         "lineage": lineage_text(item.lineage),
     }
 

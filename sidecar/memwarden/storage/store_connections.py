@@ -1,4 +1,4 @@
-"""The sidecar's standing connection to one store, with the chores that go with it."""
+"""The sidecar's standing connection to one store, with the background tasks that go with it."""
 
 import asyncio
 import contextlib
@@ -64,15 +64,15 @@ class StoreConnection:
         self._checked: dict[tuple[str, bool, bool], MemoryStatus] = {}
         self._tending = asyncio.Lock()
         self._tasks = [
-            asyncio.create_task(background_tasks.every(seconds, f"{what} {self.name}", chore))
-            for seconds, what, chore in (
+            asyncio.create_task(background_tasks.every(seconds, f"{what} {self.name}", step))
+            for seconds, what, step in (
                 (config.background_interval, "looking after", self.tend),
                 (config.sweep_interval, "sweeping", self.sweep),
                 (5 * config.background_interval, "indexing", self._tune),
             )
         ]
 
-    def standing(self, memory: Memory | None = None) -> MemoryStatus:
+    def status(self, memory: Memory | None = None) -> MemoryStatus:
         if self.store is None:
             return self._opening
         return self._checked.get(_form(memory), PENDING) if memory else _READY
@@ -84,7 +84,7 @@ class StoreConnection:
             elif self.location is None:
                 self.location, self.found = await self._identify(self._home)
             for memory in self.memories:
-                if self.store and self.standing(memory) != _READY:
+                if self.store and self.status(memory) != _READY:
                     self._checked[_form(memory)] = await _check(self.store, memory)
             # Switched and switched back, a Memory has to be checked again.
             current = set(map(_form, self.memories))
@@ -150,8 +150,8 @@ class StoreConnection:
         location = StoreLocation(self.backend, await store.inventory.database_id())
         return location, await store.inventory.memories()
 
-    def _complain(self, error: Exception, standing: MemoryStatus) -> None:
-        self._opening = standing
+    def _complain(self, error: Exception, status: MemoryStatus) -> None:
+        self._opening = status
         if str(error) != self._logged:
             self._logged = str(error)
             log.error("%s can't be opened: %s", self.name, error)
@@ -179,7 +179,7 @@ async def _check(store: OpenBackend, memory: Memory) -> MemoryStatus:
     try:
         if problem := await _files_problem(store, memory):
             return MemoryStatus(Phase.FAILED, problem)
-        if not await store.upkeep.holds(memory.id, sealed=not memory.encrypted):
+        if not await store.upkeep.holds(memory.id, encrypted=not memory.encrypted):
             return _READY
     except Refusal:
         return _SILENT
@@ -194,11 +194,11 @@ async def _check(store: OpenBackend, memory: Memory) -> MemoryStatus:
 async def _files_problem(store: OpenBackend, memory: Memory) -> str:
     if memory.name != KNOWLEDGE or not isinstance(store, OpenStore):
         return ""
-    sealings = await store.packs.sealings(memory.id)
+    encryption_states = await store.packs.encryption_states(memory.id)
     # Served as items, their sections would get past every policy on paths.
-    if sealings and memory.type is not MemoryType.KNOWLEDGE:
+    if encryption_states and memory.type is not MemoryType.KNOWLEDGE:
         return "spec.type was changed while it holds files; change it back to knowledge"
-    if sealings - {memory.encrypted}:
+    if encryption_states - {memory.encrypted}:
         stored = "unencrypted" if memory.encrypted else "encrypted"
         return (
             f"spec.privacy.encryption was changed while it holds {stored} files; change it back, "

@@ -138,30 +138,36 @@ class Site:
         for file in resources.files(__package__).joinpath("static").iterdir():
             kind = _STATIC[file.name.rpartition(".")[2]]
             app.router.add_get(f"{root}static/{file.name}", partial(_file, file.read_bytes(), kind))
-        app.router.add_get(root, partial(self._serve, lambda visit: Redirect(visit.url(_MENU[0]))))
+        app.router.add_get(
+            root, partial(self._serve, lambda page_request: Redirect(page_request.url(_MENU[0])))
+        )
         app.router.add_route("*", "/{rest:.*}", self._missing)
         app.on_response_prepare.append(_protect)
         return app
 
     async def _serve(self, page: Page, request: web.Request) -> web.StreamResponse:
         form = await request.post() if request.method == "POST" else {}
-        visit = self._visit(request, {name: str(value) for name, value in form.items()})
+        page_request = self._page_request(
+            request, {name: str(value) for name, value in form.items()}
+        )
         try:
-            visit = replace(visit, caller=await asyncio.to_thread(self._present_caller))
-            answer: Answer = await asyncio.to_thread(page, visit)
+            page_request = replace(
+                page_request, caller=await asyncio.to_thread(self._present_caller)
+            )
+            answer: Answer = await asyncio.to_thread(page, page_request)
             if isinstance(answer, Download):
                 return await _download(request, answer)
             if isinstance(answer, Redirect):
                 self._notice = answer.notice or self._notice
                 return web.Response(status=303, headers={"Location": answer.url})
             problem = problem_of(answer.problem) if answer.problem else None
-            return await asyncio.to_thread(self._render, visit, answer, problem)
+            return await asyncio.to_thread(self._render, page_request, answer, problem)
         except MemwardenError as error:
-            return self._render(visit, View("problem.html"), problem_of(error))
+            return self._render(page_request, View("problem.html"), problem_of(error))
         except Exception as error:  # its message may quote stored text
             where = "".join(traceback.format_tb(error.__traceback__))
-            log.error("%s failed with %s\n%s", visit.path, type(error).__name__, where)
-            return self._render(visit, View("problem.html"), FAULT)
+            log.error("%s failed with %s\n%s", page_request.path, type(error).__name__, where)
+            return self._render(page_request, View("problem.html"), FAULT)
 
     def _present_caller(self) -> Caller:
         """A token's file may be renewed. If the sidecar is down, a form still has to come back."""
@@ -170,20 +176,22 @@ class Site:
         return self._caller
 
     async def _missing(self, request: web.Request) -> web.StreamResponse:
-        return self._render(self._visit(request, {}), View("problem.html"), NO_PAGE)
+        return self._render(self._page_request(request, {}), View("problem.html"), NO_PAGE)
 
-    def _visit(self, request: web.Request, form: Mapping[str, str]) -> PageRequest:
+    def _page_request(self, request: web.Request, form: Mapping[str, str]) -> PageRequest:
         root = self._guard.root
         path = request.path.removeprefix(root)
         return PageRequest(
             self._client, self._raw, self._caller, root, path, dict(request.query), form
         )
 
-    def _render(self, visit: PageRequest, view: View, problem: Problem | None) -> web.Response:
+    def _render(
+        self, page_request: PageRequest, view: View, problem: Problem | None
+    ) -> web.Response:
         notice, self._notice = self._notice, ""
         html = self._templates.get_template(view.template).render(
-            visit=visit,
-            url=visit.url,
+            page_request=page_request,
+            url=page_request.url,
             csrf=self._guard.csrf,
             menu=_MENU,
             notice=notice,

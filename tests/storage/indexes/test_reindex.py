@@ -68,7 +68,7 @@ async def test_it_leaves_the_copy_that_a_later_command_has_begun(indexed, monkey
     async def overtaken(job, name):
         kept = await fill(job, name)
         await job.indexes.begin(name, anew=True)
-        await job.indexes.look()
+        await job.indexes.poll()
         later.append(job.indexes.of(name)[-1])
         return kept
 

@@ -243,7 +243,7 @@ spec:
                     - allow
                     nullable: true
                   encryption:
-                    description: '`required` seals content, fields and keys in the store.'
+                    description: '`required` encrypts content, fields and keys in the store.'
                     type: string
                     enum:
                     - required

@@ -101,7 +101,7 @@ async def reembed(config: Config, progress: Callable[[int, int], None]) -> tuple
         stores = [store for store, has_vectors in found if has_vectors]
         if embedder := await build_embedder(config.memory, secrets):
             stack.push_async_callback(embedder.close)
-        master_keys = MasterKeys(config, secrets, stores[0].vault)
+        master_keys = MasterKeys(config, secrets, stores[0].root_keys)
         await master_keys.refresh()
         opened = partial(ItemCipher(master_keys.keyring).opened, mixed=True)
         indexer, count = Indexer(Analyser(frozenset()), embedder), 0
@@ -116,12 +116,12 @@ async def rotate_key(config: Config) -> tuple[str, str, int]:
     home = await open_home(config, secrets, migrate=config.auto_migrate)
     try:
         carried = await AuditKeys(config, secrets, home).carry_over()
-        if not carried and not await home.vault.all_wrapped():
+        if not carried and not await home.root_keys.all_wrapped():
             raise SetupError(
                 f"{home.name} holds no keys, so nothing was rotated. Keep the old master key, and "
                 "give this command the same --config, --state-dir and --database as `serve`."
             )
-        master_keys = MasterKeys(config, secrets, home.vault)
+        master_keys = MasterKeys(config, secrets, home.root_keys)
         await master_keys.refresh()
         if problem := master_keys.keyring.problem:
             raise SetupError(f"{problem}. Name the old key in encryption.other_key_secrets.")
@@ -236,47 +236,47 @@ class _Reindex:
         if memory and memory.index:
             kept = await self._fill(name)
             outcome.index, outcome.items = str(memory.index), kept.feed.filled
-        feeders = self.indexes.of(name)
+        syncs = self.indexes.of(name)
         # A later copy in the same index is another command's, which will clear this one's.
-        ours = feeders[feeders.index(kept) :] if kept and kept in feeders else feeders
-        for former in [each for each in feeders if not (each in ours and each.wanted)]:
+        ours = syncs[syncs.index(kept) :] if kept and kept in syncs else syncs
+        for former in [each for each in syncs if not (each in ours and each.wanted)]:
             await self._clear(former, outcome)
         return outcome
 
     async def _fill(self, name: str) -> IndexSync:
         """It goes on with a filling that is under way."""
         await self.indexes.begin(name, anew=True)
-        await self.indexes.look()
-        feeder = [each for each in self.indexes.of(name) if each.wanted][-1]
+        await self.indexes.poll()
+        sync = [each for each in self.indexes.of(name) if each.wanted][-1]
         total = (await self.home.upkeep.sizes([name]))[name]
 
         def is_filled() -> bool:
-            if not feeder.wanted or feeder not in self.indexes.of(name):
+            if not sync.wanted or sync not in self.indexes.of(name):
                 raise SetupError(f"another command has taken {name} over. Let it finish.")
-            self.progress(feeder.feed.filled, max(total, feeder.feed.filled))
-            return feeder.feed.stage is FeedStage.FILLED
+            self.progress(sync.feed.filled, max(total, sync.feed.filled))
+            return sync.feed.stage is FeedStage.FILLED
 
-        if problem := await _waited(feeder, is_filled):
+        if problem := await _waited(sync, is_filled):
             raise SetupError(
-                f"{name} can't be put in {feeder.feed.backend}: {problem}. "
+                f"{name} can't be put in {sync.feed.backend}: {problem}. "
                 "Put that right, and run the command again."
             )
-        return feeder
+        return sync
 
-    async def _clear(self, feeder: IndexSync, outcome: ReindexResult) -> None:
-        while feeder.feed.stage is not FeedStage.RETIRED and feeder.feed.id in self.indexes.feeders:
-            await self.home.outbox.restage(feeder.feed, FeedStage.RETIRED)
-            await self.indexes.look()
-        backend = str(feeder.feed.backend)
+    async def _clear(self, sync: IndexSync, outcome: ReindexResult) -> None:
+        while sync.feed.stage is not FeedStage.RETIRED and sync.feed.id in self.indexes.syncs:
+            await self.home.outbox.restage(sync.feed, FeedStage.RETIRED)
+            await self.indexes.poll()
+        backend = str(sync.feed.backend)
 
         def is_gone() -> bool:
-            return feeder.feed.id not in self.indexes.feeders
+            return sync.feed.id not in self.indexes.syncs
 
-        if not (problem := await _waited(feeder, is_gone, hasty=self.abandon)):
+        if not (problem := await _waited(sync, is_gone, hasty=self.abandon)):
             outcome.cleared += [backend] if backend != outcome.index else []
         elif self.abandon:
-            await self.home.outbox.drop(feeder.feed)
-            await self.indexes.look()
+            await self.home.outbox.drop(sync.feed)
+            await self.indexes.poll()
             outcome.abandoned.append(backend)
         else:
             raise SetupError(
@@ -306,7 +306,7 @@ async def reindex(
         try:
             for name, memory in chosen.items():
                 await _record(home, {"memory": name, "stage": "start"})
-                await indexes.look()
+                await indexes.poll()
                 outcome = await _Reindex(home, indexes, abandon, progress).run(memory, name)
                 done: Fields = {"index": outcome.index, "count": outcome.items}
                 left: Fields = {"cleared": [*outcome.cleared], "abandoned": [*outcome.abandoned]}
@@ -339,16 +339,16 @@ def _chosen(catalog: Catalog, fed: set[str], names: Sequence[str]) -> dict[str, 
     return chosen
 
 
-async def _waited(feeder: IndexSync, is_done: Callable[[], bool], *, hasty: bool = False) -> str:
+async def _waited(sync: IndexSync, is_done: Callable[[], bool], *, hasty: bool = False) -> str:
     """Why it gave up, if it did: at once for a mistake, and else once nothing moves any more."""
-    filled, since = feeder.feed.filled, time.monotonic()
+    filled, since = sync.feed.filled, time.monotonic()
     while not is_done():
-        if isinstance(feeder.problem, SetupError) or (hasty and feeder.problem):
-            return str(feeder.problem).rstrip(".")
-        if feeder.feed.filled != filled:
-            filled, since = feeder.feed.filled, time.monotonic()
+        if isinstance(sync.problem, SetupError) or (hasty and sync.problem):
+            return str(sync.problem).rstrip(".")
+        if sync.feed.filled != filled:
+            filled, since = sync.feed.filled, time.monotonic()
         elif time.monotonic() - since > _PATIENCE_SECONDS:
-            return str(feeder.problem or "it doesn't show what it was sent").rstrip(".")
+            return str(sync.problem or "it doesn't show what it was sent").rstrip(".")
         await asyncio.sleep(_LOOK_SECONDS)
     return ""
 

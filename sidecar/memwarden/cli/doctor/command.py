@@ -75,9 +75,9 @@ def doctor(
 
     calling = bool(address or memory or _any_set(_CALLING))
     if config or any(flags.values()) or _any_set(_SERVING) or not calling:
-        from memwarden.cli.doctor.runner import examine
+        from memwarden.cli.doctor.runner import diagnose
 
-        examine(config, flags, os.environ, tell)
+        diagnose(config, flags, os.environ, tell)
     if calling:
         from memwarden.cli.doctor.calls import call
 

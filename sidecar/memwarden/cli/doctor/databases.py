@@ -32,42 +32,42 @@ _SQLITE = "sqlite:///"
 _AUDIT_KEY = "audit key "
 
 
-async def home(visit: DoctorContext) -> Notes:
-    config = visit.config
+async def home(context: DoctorContext) -> Notes:
+    config = context.config
     if config.secrets_dir and not config.secrets_dir.is_dir():
         yield warn(f"secrets_dir: {config.secrets_dir} is no folder. Mount the secrets there.")
-    url = config.database_url(visit.secrets) or f"{_SQLITE}{config.state_dir}/memory.db"
-    visit.home = await _examine(visit, url, vectors=True)
-    for note in _notes(visit, visit.home):
+    url = config.database_url(context.secrets) or f"{_SQLITE}{config.state_dir}/memory.db"
+    context.home = await _diagnose(context, url, vectors=True)
+    for note in _notes(context, context.home):
         yield note
 
 
-async def backends(visit: DoctorContext) -> Notes:
+async def backends(context: DoctorContext) -> Notes:
     users: dict[Backend, list[str]] = {}
-    for memory in visit.memories:
+    for memory in context.memories:
         if memory.store:
             users.setdefault(memory.store, []).append(memory.id)
     for backend, memories in users.items():
         try:
-            notes = await _backend_notes(visit, backend)
+            notes = await _backend_notes(context, backend)
         except SetupError as error:
             notes = [fail(str(error).removeprefix("database: "))]
         for note in notes:
             yield Diagnostic(note.outcome, f"{', '.join(memories)}: {note.text}")
 
 
-async def master_key(visit: DoctorContext) -> Notes:
-    config, found = visit.config, visit.home
+async def master_key(context: DoctorContext) -> Notes:
+    config, found = context.config, context.home
     secret, dev_file = config.encryption.key_secret, config.state_dir / DEV_FILE
-    is_development = config.trusts_dev_key and not visit.secrets.is_set(secret)
+    is_development = config.trusts_dev_key and not context.secrets.is_set(secret)
     # Reading the development one would make it.
     masters: Sequence[str] = ()
     if not is_development or dev_file.exists():
         try:
-            masters = read_masters(config, visit.secrets)
+            masters = read_masters(config, context.secrets)
         except SetupError as error:
-            needed = any(each.needs_keys for each in visit.memories) or (found and found.masters)
-            if needed or visit.secrets.is_set(secret):
+            needed = any(each.needs_keys for each in context.memories) or (found and found.masters)
+            if needed or context.secrets.is_set(secret):
                 raise
             yield warn(f"{error}. Till then, whoever can write the database can reseal its audit.")
             return
@@ -89,36 +89,36 @@ async def master_key(visit: DoctorContext) -> Notes:
         yield ok(f"{master_id(masters[0])} opens every stored key")
 
 
-async def _backend_notes(visit: DoctorContext, backend: Backend) -> list[Diagnostic]:
-    url = backend_url(backend, visit.secrets)
+async def _backend_notes(context: DoctorContext, backend: Backend) -> list[Diagnostic]:
+    url = backend_url(backend, context.secrets)
     if backend.type != BackendType.REDIS:
-        visit.backends[backend] = await _examine(visit, url, vectors=backend.has_vectors)
-        return list(_notes(visit, visit.backends[backend]))
-    async with _redis(visit, url) as store:
+        context.backends[backend] = await _diagnose(context, url, vectors=backend.has_vectors)
+        return list(_notes(context, context.backends[backend]))
+    async with _redis(context, url) as store:
         return [ok(f"{store.name} answers, and allows every command that is needed")]
 
 
 async def contents(
-    visit: DoctorContext, backend: Backend
+    context: DoctorContext, backend: Backend
 ) -> tuple[StoreLocation, Sequence[Holding]]:
     """Raises SetupError or a Refusal."""
-    url = backend_url(backend, visit.secrets)
+    url = backend_url(backend, context.secrets)
     if backend.type == BackendType.REDIS:
-        async with _redis(visit, url) as store:
+        async with _redis(context, url) as store:
             inventory, holdings = store.inventory, []
             for memory in await inventory.memories():
                 holdings += await inventory.holdings(memory, None, thorough=True)
             return StoreLocation(backend, await inventory.database_id()), holdings
-    found = visit.backends.get(backend) or await _examine(visit, url, vectors=False)
+    found = context.backends.get(backend) or await _diagnose(context, url, vectors=False)
     # One that no sidecar of this version has opened has no id yet.
     return StoreLocation(backend, found.settings.get(DATABASE_ID, found.name)), found.holdings
 
 
 @contextlib.asynccontextmanager
-async def _redis(visit: DoctorContext, url: str) -> AsyncIterator[OpenBackend]:
+async def _redis(context: DoctorContext, url: str) -> AsyncIterator[OpenBackend]:
     from memwarden.storage.redis.opening import open_redis
 
-    store = await open_redis(url, _NoAudit(), timeout=visit.config.database_timeout)
+    store = await open_redis(url, _NoAudit(), timeout=context.config.database_timeout)
     try:
         yield store
     finally:
@@ -130,34 +130,34 @@ class _NoAudit:
         raise AssertionError("nothing is written")
 
 
-async def _examine(visit: DoctorContext, url: str, *, vectors: bool) -> DatabaseDiagnostics:
-    config = visit.config
+async def _diagnose(context: DoctorContext, url: str, *, vectors: bool) -> DatabaseDiagnostics:
+    config = context.config
     if url.startswith(_SQLITE):
-        from memwarden.storage.sqlite.diagnostics import examine_sqlite
+        from memwarden.storage.sqlite.diagnostics import diagnose_sqlite
 
         path = Path(url.removeprefix(_SQLITE))
-        found = await asyncio.to_thread(examine_sqlite, path, config.database_timeout)
+        found = await asyncio.to_thread(diagnose_sqlite, path, config.database_timeout)
     else:
-        from memwarden.storage.postgres.diagnostics import examine_postgres
+        from memwarden.storage.postgres.diagnostics import diagnose_postgres
 
-        found = await examine_postgres(
+        found = await diagnose_postgres(
             url,
             config.database_timeout,
             vectors=vectors and config.memory.embedding_model is not None,
             wanted=config.pool_size * config.workers,
         )
     if vectors:
-        visit.with_vectors.append(found)
+        context.with_vectors.append(found)
     return found
 
 
-def _notes(visit: DoctorContext, found: DatabaseDiagnostics) -> Iterator[Diagnostic]:
+def _notes(context: DoctorContext, found: DatabaseDiagnostics) -> Iterator[Diagnostic]:
     yield from found.notes
     if not found.pending:
         yield ok("its tables are up to date")
         return
     state = f"needs {', '.join(found.pending)}" if found.settings else "is new"
-    if visit.config.auto_migrate:
+    if context.config.auto_migrate:
         yield ok(f"{found.name} {state}, and the start will migrate it")
     else:
         yield fail(f"{found.name} {state}, and auto_migrate is off. Run `memwarden migrate`.")
@@ -168,18 +168,18 @@ def _notes(visit: DoctorContext, found: DatabaseDiagnostics) -> Iterator[Diagnos
 _Stores = dict[Backend | None, tuple[StoreLocation, Sequence[Holding]]]
 
 
-async def items(visit: DoctorContext) -> Notes:
-    if (home := visit.home) is None:
+async def items(context: DoctorContext) -> Notes:
+    if (home := context.home) is None:
         return
     versions = [version_of(entry) for entry in home.entries]
     stores: _Stores = {
         None: (StoreLocation(None, home.settings.get(DATABASE_ID, home.name)), home.holdings)
     }
-    named = [memory.store for memory in visit.catalog.memories]
+    named = [memory.store for memory in context.catalog.memories]
     used = [*(each.location for each in home.entries), *home.audit_backends]
     for backend in filter(None, dict.fromkeys((*named, *(each.backend for each in used)))):
         try:
-            stores[backend] = await contents(visit, backend)
+            stores[backend] = await contents(context, backend)
         except (SetupError, Refusal) as error:
             if backend not in named:  # else the check of the backends has said so
                 yield warn(f"{backend}, which a Memory once used, can't be read: {error}")
@@ -190,24 +190,24 @@ async def items(visit: DoctorContext) -> Notes:
                 f"If it's gone for good, run `memwarden forget-backend {location}`."
             )
     ids = {each.memory for _, holdings in stores.values() for each in holdings}
-    ids = (ids | {each.memory for each in home.entries}) - visit.catalog.failures.keys()
+    ids = (ids | {each.memory for each in home.entries}) - context.catalog.failures.keys()
     for id in sorted(ids):
         known = [each for each in versions if each.entry.memory == id]
         unserved = [replace(each, entry=replace(each.entry, served=False)) for each in known]
-        stranded = _stranded(visit, id, known, stores)
+        stranded = _stranded(context, id, known, stores)
         for each in stranded:
             yield warn(f"{id}: {each}.")
-        for each in _stranded(visit, id, unserved, stores):
+        for each in _stranded(context, id, unserved, stores):
             if each not in stranded:
                 yield ok(f"{id}: a running sidecar has another manifest. Without it, {each}.")
 
 
 def _stranded(
-    visit: DoctorContext, id: str, versions: list[MemoryVersion], stores: _Stores
+    context: DoctorContext, id: str, versions: list[MemoryVersion], stores: _Stores
 ) -> list[Stranded]:
     serving = None
-    if memory := visit.catalog.served(id):
+    if memory := context.catalog.served(id):
         location = stores[memory.store][0] if memory.store in stores else None
-        serving = Serving(memory, location, id not in visit.catalog.written)
+        serving = Serving(memory, location, id not in context.catalog.written)
     counted = {where: [h for h in held if h.memory == id] for where, held in stores.values()}
     return list(stranded_items(serving, versions, counted))

@@ -26,8 +26,8 @@ from memwarden.storage.diagnostics import CheckOutcome, Diagnostic, fail, ok, va
 _WILDCARDS = {"0.0.0.0", "[::]"}
 
 
-async def listeners(visit: DoctorContext) -> Notes:
-    config = visit.config
+async def listeners(context: DoctorContext) -> Notes:
+    config = context.config
     taken: dict[str, str] = {}
     for key, address in _addresses(config):
         if rival := next((taken[each] for each in taken if _overlap(each, address)), None):
@@ -45,34 +45,36 @@ async def listeners(visit: DoctorContext) -> Notes:
         )
 
 
-async def issuers(visit: DoctorContext) -> Notes:
-    config = visit.config
+async def issuers(context: DoctorContext) -> Notes:
+    config = context.config
     if config.trusts_dev_key:
         yield _development_key(config)
     for note in _workload_notes(config):
         yield note
     for index, entry in enumerate(config.auth.issuers):
         try:
-            yield await _keys_of(configured_issuer(entry, f"auth.issuers[{index}]", visit.secrets))
+            yield await _keys_of(
+                configured_issuer(entry, f"auth.issuers[{index}]", context.secrets)
+            )
         except SetupError as error:
             yield fail(str(error))
     if config.workloads.has_service_accounts:
         yield await _keys_of(cluster_issuer(config.workloads.cluster))
 
 
-async def certificates(visit: DoctorContext) -> Notes:
-    notes = list(_certificate_notes(visit))
+async def certificates(context: DoctorContext) -> Notes:
+    notes = list(_certificate_notes(context))
     for note in notes:
         yield note
     is_sound = all(note.outcome is not CheckOutcome.FAIL for note in notes)
-    if is_sound and not visit.config.plaintext_problem:  # which `listeners` reports
+    if is_sound and not context.config.plaintext_problem:  # which `listeners` reports
         # gRPC takes fewer kinds of key than Python does.
-        grpc_listeners(visit.config, CallerVerifier(TokenVerifier([]), []))
+        grpc_listeners(context.config, CallerVerifier(TokenVerifier([]), []))
 
 
-def _certificate_notes(visit: DoctorContext) -> Iterator[Diagnostic]:
-    for where, section in _sections("", visit.config):
-        if where == "kubernetes" and not visit.config.kubernetes.watch:
+def _certificate_notes(context: DoctorContext) -> Iterator[Diagnostic]:
+    for where, section in _sections("", context.config):
+        if where == "kubernetes" and not context.config.kubernetes.watch:
             continue  # its files have defaults, which only a pod has
         if isinstance(file := getattr(section, "cert_file", None), Path):
             try:

@@ -45,7 +45,7 @@ _LEFT_TO_US = (
 )
 
 
-def examine(
+def diagnose(
     file: Path | None, flags: Mapping[str, Any], environ: Mapping[str, str], tell: Tell
 ) -> None:
     """`file`, `flags` and `environ` mean what they do to `serve`."""
@@ -64,11 +64,11 @@ def examine(
     if not report.mistakes:
         source = config.file or "no file is given, so the defaults and variables apply"
         tell("configuration", ok(f"{source}; manifests: {len(report.memories)}"))
-    visit = _visit(config, environ, not report.mistakes)
-    asyncio.run(_run(visit, tell))
+    context = _context(config, environ, not report.mistakes)
+    asyncio.run(_run(context, tell))
 
 
-def _visit(config: Config, environ: Mapping[str, str], sound: bool) -> DoctorContext:
+def _context(config: Config, environ: Mapping[str, str], sound: bool) -> DoctorContext:
     with _warnings_told("configuration", lambda *_: None):  # they have been told already
         present = [path for path in config.memories if path.exists()]
         catalog = load_catalog(present, config.namespace, None)
@@ -76,11 +76,11 @@ def _visit(config: Config, environ: Mapping[str, str], sound: bool) -> DoctorCon
     return DoctorContext(config, environ, catalog, named, sound)
 
 
-async def _run(visit: DoctorContext, tell: Tell) -> None:
+async def _run(context: DoctorContext, tell: Tell) -> None:
     for name, check in _CHECKS:
         with _warnings_told(name, tell):
             try:
-                async for note in check(visit):
+                async for note in check(context):
                     tell(name, note)
             except (SetupError, Refusal) as error:
                 tell(name, fail(str(error).removeprefix(f"{name}: ")))

@@ -29,13 +29,13 @@ from memwarden.storage.ports import DatabaseDiagnostics
 # What the offline check can't reach: Memory resources, the bundle, and the OPA server.
 
 
-async def resources(visit: DoctorContext) -> Notes:
-    config = visit.config
-    if (listed := await list_resources(config, visit.environ)) is None:
+async def resources(context: DoctorContext) -> Notes:
+    config = context.config
+    if (listed := await list_resources(config, context.environ)) is None:
         return
-    catalog = read_catalog(config, visit.secrets, known_entities(config.pii), listed)
-    visit.catalog = catalog
-    visit.named_policies = {**catalog.named_policies, **config.policy.named_policies}
+    catalog = read_catalog(config, context.secrets, known_entities(config.pii), listed)
+    context.catalog = catalog
+    context.named_policies = {**catalog.named_policies, **config.policy.named_policies}
     if listed.taken:
         yield ok(f"the API server answers; Memory resources: {len(listed.taken)}")
     else:
@@ -44,28 +44,28 @@ async def resources(visit: DoctorContext) -> Notes:
         yield fail(str(mistake))
 
 
-async def policies(visit: DoctorContext) -> Notes:
-    config, policy = visit.config, visit.config.policy
+async def policies(context: DoctorContext) -> Notes:
+    config, policy = context.config, context.config.policy
     bundled: Sequence[PolicyFile] = ()
     if policy.bundle:
-        bundled = await _fetched(visit)
+        bundled = await _fetched(context)
         signed = "its signature holds" if policy.bundle.keys else "it isn't checked for a signature"
         yield (ok if policy.bundle.keys else warn)(f"the bundle can be read, and {signed}")
     if policy.opa_url:
-        async for note in _on_server(visit, policy.opa_url, bundled):
+        async for note in _on_server(context, policy.opa_url, bundled):
             yield note
-    elif not visit.rules_are_sound:
+    elif not context.rules_are_sound:
         yield skip("mend the mistakes above, and run this again")
     else:
         engine = Policies(config.policies)
         try:
-            await engine.load(visit.named_policies, bundled)
+            await engine.load(context.named_policies, bundled)
         finally:
             await engine.close()
         yield ok(f"they load, as revision {engine.current.revision}")
 
 
-async def _fetched(visit: DoctorContext) -> Sequence[PolicyFile]:
+async def _fetched(context: DoctorContext) -> Sequence[PolicyFile]:
     from memwarden.policy.bundle.feed import BundleFeed
 
     found: list[PolicyFile] = []
@@ -73,10 +73,10 @@ async def _fetched(visit: DoctorContext) -> Sequence[PolicyFile]:
     async def keep(sources: Sequence[PolicyFile]) -> None:
         found.extend(sources)
 
-    assert visit.config.policy.bundle
+    assert context.config.policy.bundle
     # Not the state directory, whose last good bundle mustn't be replaced or fallen back on.
     with tempfile.TemporaryDirectory() as folder:
-        feed = BundleFeed(visit.config.policy.bundle, visit.secrets, Path(folder))
+        feed = BundleFeed(context.config.policy.bundle, context.secrets, Path(folder))
         try:
             await feed.start(keep)
         except SetupError as error:
@@ -84,23 +84,23 @@ async def _fetched(visit: DoctorContext) -> Sequence[PolicyFile]:
     return found
 
 
-async def _on_server(visit: DoctorContext, url: str, bundled: Sequence[PolicyFile]) -> Notes:
+async def _on_server(context: DoctorContext, url: str, bundled: Sequence[PolicyFile]) -> Notes:
     """Nothing is uploaded, so whether the token may write shows only at the start."""
     from memwarden.policy.opa_server import OpaClient, ServerError, find_hosted
 
-    secret, shipped = visit.config.policy.opa_token_secret, read_shipped()
-    token = visit.secrets.read(secret, "policy.opa_token_secret") if secret else None
+    secret, shipped = context.config.policy.opa_token_secret, read_shipped()
+    token = context.secrets.read(secret, "policy.opa_token_secret") if secret else None
     async with OpaClient(url, token) as client:
         try:
             await client.modules()
             yield ok(f"{client.label} answers")
-            if visit.rules_are_sound:
-                sources = [*read_sources(visit.config.policies), *bundled]
+            if context.rules_are_sound:
+                sources = [*read_sources(context.config.policies), *bundled]
                 own = Assembler(shipped).assemble(sources).names
-                hosted = frozenset(visit.named_policies) - own
+                hosted = frozenset(context.named_policies) - own
                 offered, _ = await find_hosted(client, hosted, shipped.schema)
                 for name in sorted(hosted - offered):
-                    place = visit.named_policies[name]
+                    place = context.named_policies[name]
                     yield fail(f"{place}: neither a file nor that server has the policy {name!r}")
         except ServerError as error:
             raise SetupError(f"{client.label} {error}") from None
@@ -118,8 +118,8 @@ async def _on_server(visit: DoctorContext, url: str, bundled: Sequence[PolicyFil
 _COLLECTOR_SECONDS = 3.0
 
 
-async def guardians(visit: DoctorContext) -> Notes:
-    async with open_chain(visit.config, visit.secrets) as links:
+async def guardians(context: DoctorContext) -> Notes:
+    async with open_chain(context.config, context.secrets) as links:
         for link in links:
             yield await _pinged(link)
             if link.fails_open:
@@ -143,12 +143,12 @@ async def _pinged(link: ChainedGuardian) -> Diagnostic:
     return ok(f"{link.name} answers" + ", though it has no `ping`" * (not has_ping))
 
 
-async def embedder(visit: DoctorContext) -> Notes:
+async def embedder(context: DoctorContext) -> Notes:
     model = NO_MODEL
-    if found := await build_embedder(visit.config.memory, visit.secrets):
+    if found := await build_embedder(context.config.memory, context.secrets):
         try:
             [vector] = await found.embed(["memwarden doctor"])
-            visit.dimensions = len(vector)
+            context.dimensions = len(vector)
             yield ok(f"{found.model} makes vectors of {len(vector)} numbers")
         except Refusal as refusal:
             yield fail(f"{refusal}. Check memory.embedding_endpoint, its model and its key.")
@@ -157,22 +157,22 @@ async def embedder(visit: DoctorContext) -> Notes:
         model = found.model
     else:
         yield ok("none is configured, so searches go by keyword alone")
-    for database in visit.with_vectors:
+    for database in context.with_vectors:
         if problem := _mismatch(database, model):
             yield fail(problem)
 
 
-async def indexes(visit: DoctorContext) -> Notes:
+async def indexes(context: DoctorContext) -> Notes:
     """It only reads, so a collection that doesn't suit shows when a sidecar starts."""
-    for backend in dict.fromkeys(each.index for each in visit.memories if each.has_vectors):
-        if backend and not visit.dimensions:
+    for backend in dict.fromkeys(each.index for each in context.memories if each.has_vectors):
+        if backend and not context.dimensions:
             yield skip(f"{backend} isn't used without a working embedder")
         elif backend:
-            secret = partial(visit.secrets.read, backend.secret, SECRET_KEY)
-            line = IndexConnection(backend.type, visit.dimensions, secret)
+            secret = partial(context.secrets.read, backend.secret, SECRET_KEY)
+            line = IndexConnection(backend.type, context.dimensions, secret)
             try:
                 await line.open()
-                async with line.using(visit.config.database_timeout) as index:
+                async with line.using(context.config.database_timeout) as index:
                     await index.visible(uuid4().hex, [uuid4()])
                 yield ok(f"{backend} answers")
             except (IndexDown, SetupError) as error:
@@ -193,18 +193,18 @@ def _mismatch(database: DatabaseDiagnostics, model: EmbeddingModel) -> str:
     return ""
 
 
-async def other_models(visit: DoctorContext) -> Notes:
-    config = visit.config
+async def other_models(context: DoctorContext) -> Notes:
+    config = context.config
     async with open_rerank(config.memory) as rerank:
         if rerank:
             await rerank.model.score("memwarden", ["doctor"])
             yield ok(f"{config.memory.rerank_model} reranks")
-    async with open_memorizing(config, visit.secrets):
+    async with open_memorizing(config, context.secrets):
         pass  # its secret has been read. To ask the chat model anything would cost money
 
 
-async def decision_log(visit: DoctorContext) -> Notes:
-    if isinstance(sink := visit.config.audit.sink, Path):
+async def decision_log(context: DoctorContext) -> Notes:
+    if isinstance(sink := context.config.audit.sink, Path):
         if await asyncio.to_thread(_is_writable, sink):
             yield ok(f"audit.sink: {sink} can be written")
         else:
@@ -217,12 +217,12 @@ def _is_writable(file: Path) -> bool:
     return file.parent.is_dir() and os.access(file.parent, os.W_OK | os.X_OK)
 
 
-async def collector(visit: DoctorContext) -> Notes:
-    if not visit.config.tracing.endpoint:
+async def collector(context: DoctorContext) -> Notes:
+    if not context.config.tracing.endpoint:
         return
     from memwarden.server.tracing import SpanExport
 
-    export = SpanExport(visit.config.tracing, visit.secrets, _COLLECTOR_SECONDS)
+    export = SpanExport(context.config.tracing, context.secrets, _COLLECTOR_SECONDS)
     try:
         answered = await asyncio.to_thread(export.answers)
     finally:

@@ -48,12 +48,12 @@ class GitRepositories:
         self._era = ""
 
     async def heads(self, permit: Permit, scopes: Sequence[Scope]) -> list[str]:
-        shelved = await self._shelved(permit, scopes)
-        return [f"{self._era} {each.epoch} {each.packs}" if each else "" for each in shelved]
+        pack_head = await self._pack_head(permit, scopes)
+        return [f"{self._era} {each.epoch} {each.packs}" if each else "" for each in pack_head]
 
     async def open(self, permit: Permit, scopes: Sequence[Scope]) -> list[RepositorySnapshot]:
-        shelved = await self._shelved(permit, scopes)
-        return [await self._current(permit, *each) for each in zip(scopes, shelved, strict=True)]
+        pack_head = await self._pack_head(permit, scopes)
+        return [await self._current(permit, *each) for each in zip(scopes, pack_head, strict=True)]
 
     async def clients(self, permit: Permit) -> list[Scope]:
         return await self._store.clients(permit)
@@ -73,22 +73,22 @@ class GitRepositories:
             bundle = replace(bundle, purged=bundle.purged | before.purged)
         data = await asyncio.to_thread(bundle.encoded)
         if bundle.head:
-            last = start.shelved or PackHead(uuid4().hex, 0, 0, permit.memory.encrypted)
+            last = start.pack_head or PackHead(uuid4().hex, 0, 0, permit.memory.encrypted)
             after = replace(last, packs=last.packs + 1, size=last.size + len(data))
             self._check_room(update, after)
         else:
-            # Only the ids of purged commits are left. They have no size and aren't sealed, so
+            # Only the ids of purged commits are left. They have no size and aren't encrypted, so
             # that the Memory's encryption can be changed as if it held nothing.
-            after = PackHead(uuid4().hex, 1, 0, sealed=False)
-        if after.sealed:
+            after = PackHead(uuid4().hex, 1, 0, encrypted=False)
+        if after.encrypted:
             key, nonce = await self._key(permit, before.scope), os.urandom(_NONCE_BYTES)
             data = nonce + AESGCM(key).encrypt(nonce, data, f"{after.epoch} {after.packs}".encode())
-        write = PackWrite(before.scope, before.shelved, after, data)
+        write = PackWrite(before.scope, before.pack_head, after, data)
         await self._records.commit(permit, replace(commit, pack=write))
         self._remember(start.extended([bundle], after))
 
-    async def scopes(self, warrant: ErasurePermit) -> list[Scope]:
-        subject = warrant.subject
+    async def scopes(self, erasure_permit: ErasurePermit) -> list[Scope]:
+        subject = erasure_permit.subject
         orgs = [subject.org, ""] if subject.authored else [subject.org]
         return [s for org in orgs for s in await self._store.scopes(org) if subject.concerns(s)]
 
@@ -96,7 +96,7 @@ class GitRepositories:
         self, permit: Permit, snapshot: RepositorySnapshot, commit: Transaction
     ) -> None:
         assert isinstance(snapshot, Repository)
-        write = PackWrite(snapshot.scope, snapshot.shelved, None)
+        write = PackWrite(snapshot.scope, snapshot.pack_head, None)
         await self._records.commit(permit, replace(commit, pack=write))
         self._forget(snapshot.scope)
 
@@ -105,16 +105,16 @@ class GitRepositories:
         if cached := list(self._cache.values()):
             epochs = await self._store.epochs([each.scope for each in cached])
             for each in cached:
-                if each.shelved and each.shelved.epoch not in epochs:
+                if each.pack_head and each.pack_head.epoch not in epochs:
                     self._forget(each.scope)
 
-    async def _shelved(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
-        shelved = await self._store.shelved(permit, scopes)
+    async def _pack_head(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
+        pack_head = await self._store.pack_head(permit, scopes)
         if self._store.era != self._era:
             self._era = self._store.era
             for scope in list(self._cache):
                 self._forget(scope)
-        return shelved
+        return pack_head
 
     def _check_room(self, update: Advance, after: PackHead) -> None:
         """What only deletes is let through, so that a full repository can be put right."""
@@ -130,14 +130,16 @@ class GitRepositories:
                 message = f"the repository would be over the limit of {limit} {unit}"
                 raise Exhausted(message, reason="REPOSITORY_FULL", metadata={"limit": str(limit)})
 
-    async def _current(self, permit: Permit, scope: Scope, shelved: PackHead | None) -> Repository:
+    async def _current(
+        self, permit: Permit, scope: Scope, pack_head: PackHead | None
+    ) -> Repository:
         key = await self._key(permit, scope)
         empty = Repository(scope, hmac.digest(key or scope.id.bytes, b"ids", "sha256"))
         for _ in range(_RACES):
-            if shelved is None:
+            if pack_head is None:
                 self._forget(scope)
                 return empty
-            if shelved.size and shelved.sealed != bool(key):
+            if pack_head.size and pack_head.encrypted != bool(key):
                 raise Incapable(
                     "spec.privacy.encryption of the Memory `knowledge` was changed while it holds "
                     "files; change it back",
@@ -146,24 +148,24 @@ class GitRepositories:
             cached = self._cache.get(scope, empty)
             cached = cached if cached.id_key == empty.id_key else empty
             had = (
-                cached.shelved.packs
-                if cached.shelved and cached.shelved.epoch == shelved.epoch
+                cached.pack_head.packs
+                if cached.pack_head and cached.pack_head.epoch == pack_head.epoch
                 else 0
             )
             # A cache that is ahead was filled after the store was asked, unless it was restored.
-            if had == shelved.packs and cached.shelved == shelved:
+            if had == pack_head.packs and cached.pack_head == pack_head:
                 self._cache.move_to_end(scope)
                 return cached
-            start = cached if 0 < had < shelved.packs else empty
+            start = cached if 0 < had < pack_head.packs else empty
             first = had if start is cached else 0
-            packs = await self._store.packs(permit, scope, shelved, first)
-            if first + len(packs) == shelved.packs:
-                loading = (start, packs, key if shelved.sealed else b"", shelved)
+            packs = await self._store.packs(permit, scope, pack_head, first)
+            if first + len(packs) == pack_head.packs:
+                loading = (start, packs, key if pack_head.encrypted else b"", pack_head)
                 small = sum(map(len, packs)) <= _INLINE_BYTES
                 loaded = _load(*loading) if small else await asyncio.to_thread(_load, *loading)
                 self._remember(loaded)
                 return loaded
-            [shelved] = await self._shelved(permit, [scope])
+            [pack_head] = await self._pack_head(permit, [scope])
         raise Unavailable("the repository keeps being purged, or lacks a pack", reason="CONTENDED")
 
     async def _key(self, permit: Permit, scope: Scope) -> bytes:
@@ -184,7 +186,7 @@ class GitRepositories:
 
 
 def _weight(repository: Repository) -> int:
-    packs = repository.shelved.size if repository.shelved else 0
+    packs = repository.pack_head.size if repository.pack_head else 0
     revisions = repository.revisions.values()
     told = sum(len(each.message) + _DIFFERENCE_BYTES * len(each.differences) for each in revisions)
     return (
@@ -195,12 +197,12 @@ def _weight(repository: Repository) -> int:
     )
 
 
-def _load(start: Repository, packs: Sequence[bytes], key: bytes, shelved: PackHead) -> Repository:
+def _load(start: Repository, packs: Sequence[bytes], key: bytes, pack_head: PackHead) -> Repository:
     bundles = []
     try:
-        for number, data in enumerate(packs, shelved.packs - len(packs) + 1):
+        for number, data in enumerate(packs, pack_head.packs - len(packs) + 1):
             if key:
-                bound = f"{shelved.epoch} {number}".encode()
+                bound = f"{pack_head.epoch} {number}".encode()
                 data = AESGCM(key).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], bound)
             bundles.append(Bundle.decoded(data))
     except (InvalidTag, ValueError, zlib.error):
@@ -209,4 +211,4 @@ def _load(start: Repository, packs: Sequence[bytes], key: bytes, shelved: PackHe
             "release, or has been altered",
             reason="UNDECRYPTABLE",
         ) from None
-    return start.extended(bundles, shelved)
+    return start.extended(bundles, pack_head)

@@ -246,7 +246,7 @@ _SHORTEST_NAME = 7
 class Repository:
     scope: Scope
     id_key: bytes = field(repr=False)
-    shelved: PackHead | None = None
+    pack_head: PackHead | None = None
     head: str = ""
     files: Mapping[str, File] = field(default_factory=dict, repr=False)
     revisions: Mapping[str, GitCommit] = field(default_factory=dict, repr=False)
@@ -254,7 +254,7 @@ class Repository:
     entries: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     purged: frozenset[str] = field(default=frozenset(), repr=False)
 
-    def extended(self, bundles: Sequence[Bundle], shelved: PackHead | None) -> "Repository":
+    def extended(self, bundles: Sequence[Bundle], pack_head: PackHead | None) -> "Repository":
         revisions, entries = dict(self.revisions), dict(self.entries)
         for bundle in bundles:
             revisions.update((each.id, each) for each in bundle.revisions)
@@ -264,7 +264,7 @@ class Repository:
         ordered = dict(sorted(files.items()))
         purged = self.purged.union(*(each.purged for each in bundles))
         return Repository(
-            self.scope, self.id_key, shelved, head, ordered, revisions, entries, purged
+            self.scope, self.id_key, pack_head, head, ordered, revisions, entries, purged
         )
 
     def emptied(self) -> "Repository":

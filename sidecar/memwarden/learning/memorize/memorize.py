@@ -52,12 +52,12 @@ class Screening:
         self._turns = turns
         self._clean_turns: dict[tuple[int, frozenset[str]], str] = {}
 
-    async def for_model(self, docket: DecisionBuilder) -> str | None:
+    async def for_model(self, builder: DecisionBuilder) -> str | None:
         """The transcript, redacted whatever the Memory allows. None if it may not be sent."""
         entities = dict.fromkeys([DEFAULT, *(self._call.memory.pii_entities or ())], pii.SOURCE)
         item = await self._transcript(entities)
         if len(item.content.encode()) > self._steps.limits.content_bytes:
-            _withhold(docket, "the transcript is over the limit of an item")
+            _withhold(builder, "the transcript is over the limit of an item")
             return None
         reading, aside = replace(self._call, operation="get"), DecisionBuilder(self._storing)
         asked = for_read(reading, ReadRequest(), [item])
@@ -68,26 +68,26 @@ class Screening:
         if named := named | await self._named(self._call, item):
             entities |= named
             item = await self._transcript(entities)
-        passing = GatedItem(item, item, entities)
+        gated = GatedItem(item, item, entities)
         try:
-            await GatedWrite(self._steps, self._storing).admit(aside, passing, None, (), "")
-            asked = for_write(self._call, passing.item, None)
+            await GatedWrite(self._steps, self._storing).admit(aside, gated, None, (), "")
+            asked = for_write(self._call, gated.item, None)
             await self._steps.rego.enforce(self._call, aside, asked, EvaluationTarget.REQUEST, ())
         except Forbidden:
-            docket.reasons += aside.reasons
-            _withhold(docket, "the gate denies the transcript as an item")
+            builder.reasons += aside.reasons
+            _withhold(builder, "the gate denies the transcript as an item")
             return None
-        docket.note("model", {"sent": True, "redacted": list(passing.item.pii)})
-        return passing.item.content
+        builder.note("model", {"sent": True, "redacted": list(gated.item.pii)})
+        return gated.item.content
 
     async def as_stored(self, lesson: Lesson) -> Lesson | None:
         """Redacted as a store would. None if cutting it from its turn hid PII from the scan."""
         item = replace(self._item(lesson.text, lesson.origin), fields=lesson.fields)
-        passing = GatedItem(item, item)
-        await self._steps.editor.scan(self._storing, passing)
-        named = await self._named(self._storing, passing.item)
-        await self._steps.editor.redact(self._storing, passing, named)
-        text = passing.item.content
+        gated = GatedItem(item, item)
+        await self._steps.editor.scan(self._storing, gated)
+        named = await self._named(self._storing, gated.item)
+        await self._steps.editor.redact(self._storing, gated, named)
+        text = gated.item.content
         if lesson.turn is not None:
             slot = (lesson.turn, frozenset(named))
             if slot not in self._clean_turns:
@@ -142,9 +142,9 @@ class Screening:
         return effects.redact
 
 
-def _withhold(docket: DecisionBuilder, why: str) -> None:
-    docket.reasons.append(Reason("memwarden", "model_not_asked", why))
-    docket.note("model", {"sent": False})
+def _withhold(builder: DecisionBuilder, why: str) -> None:
+    builder.reasons.append(Reason("memwarden", "model_not_asked", why))
+    builder.note("model", {"sent": False})
 
 
 def _texts(calls: Sequence[ToolCall]) -> list[str]:
@@ -212,17 +212,17 @@ class Memorize:
 
     async def run(self, call: Call, turns: Sequence[Turn]) -> Memorized:
         check_transcript(turns)
-        async with self._gate.deciding(call) as docket:
-            await self._gate.writing(call).admit_request(docket)
+        async with self._gate.deciding(call) as builder:
+            await self._gate.writing(call).admit_request(builder)
             if not self._settings.enabled:
-                await self._gate.steps.audit.record_read(docket.record())
-                return Memorized(False, docket.decision())
+                await self._gate.steps.audit.record_read(builder.record())
+                return Memorized(False, builder.decision())
             scope = call.reach.target(Tier.PERSONAL, "")
             screening = Screening(self._gate.steps, call, scope, turns)
-            found, unfounded = await self._find(docket, screening, turns)
+            found, unfounded = await self._find(builder, screening, turns)
             screened, unsafe = await self._screen(scope.org, screening, found)
             new = await self._unknown(call, scope, _latest(screened))
-            await self._gate.steps.audit.record_read(docket.record())
+            await self._gate.steps.audit.record_read(builder.record())
         outcomes = await self._save(call, new)
         refused = sum(isinstance(each, Refused) for each in outcomes)
         saved = [
@@ -231,14 +231,14 @@ class Memorize:
             if isinstance(outcome, Stored) and not _was_there(outcome)
         ]
         repeats = len(screened) - len(saved) - refused
-        return Memorized(True, docket.decision(), saved, repeats, unfounded + unsafe + refused)
+        return Memorized(True, builder.decision(), saved, repeats, unfounded + unsafe + refused)
 
     async def _find(
-        self, docket: DecisionBuilder, screening: Screening, turns: Sequence[Turn]
+        self, builder: DecisionBuilder, screening: Screening, turns: Sequence[Turn]
     ) -> tuple[list[Lesson], int]:
         """Also how many of a model's statements the user never made."""
-        chat, org = self._settings.chat, docket.call.principal.org
-        if chat and turns and (text := await screening.for_model(docket)):
+        chat, org = self._settings.chat, builder.call.principal.org
+        if chat and turns and (text := await screening.for_model(builder)):
             answer = await chat.answer(model.INSTRUCTIONS, text)
             offered = await self._heavy.run(org, model.read_answer, answer, turns)
             found = await self._heavy.run(org, model.grounded, offered, turns)

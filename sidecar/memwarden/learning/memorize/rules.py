@@ -267,14 +267,14 @@ def statement(sentence: str, *, objected: bool = False) -> tuple[LessonKind, str
         return (LessonKind.PREFERENCE, text[3:]) if lasting else None
     if _PREFERS.match(text) or _ORDERS.match(text):
         return LessonKind.PREFERENCE, text
-    passing = TROUBLE.search(text) or _MOOD.search(text)
+    transient = TROUBLE.search(text) or _MOOD.search(text)
     if (standing := _STANDING.search(text)) and (
-        not passing or standing[0].lower().startswith(("from", "going"))
+        not transient or standing[0].lower().startswith(("from", "going"))
     ):
         return LessonKind.FACT if _FACT.match(text) else LessonKind.PREFERENCE, text
     if asked:
         return LessonKind.CORRECTION if corrects else LessonKind.FACT, text
-    if passing or _ASKS_FOR.match(text):
+    if transient or _ASKS_FOR.match(text):
         return None
     is_fact, contrast = _FACT.match(text), _CONTRAST.search(text)
     states = (verb := _STATES.search(text)) and verb.start() > 0

@@ -288,10 +288,10 @@ def load_catalog(
 
     Where `resources` are followed nothing is built in, or deleting one could open its items to all.
     """
-    means = Capabilities(known_entities, has_embedder, home, namespace)
+    capabilities = Capabilities(known_entities, has_embedder, home, namespace)
     claims: dict[str | None, list[_Claim]] = {}
     for source in (*read_manifests(paths), *(resources or ())):
-        for declared in _declared_by(source, namespace, means):
+        for declared in _declared_by(source, namespace, capabilities):
             claims.setdefault(declared.id, []).append(declared)
     nameless = claims.pop(None, [])
     for declared in nameless:
@@ -319,7 +319,7 @@ def load_catalog(
 
 
 def _declared_by(
-    source: Document | Unreadable, namespace: str, means: Capabilities
+    source: Document | Unreadable, namespace: str, capabilities: Capabilities
 ) -> Iterator[_Claim]:
     if isinstance(source, Unreadable):
         for id in dict.fromkeys(_id_in(data, namespace) for data in source.remains or [None]):
@@ -327,7 +327,7 @@ def _declared_by(
         return
     place = source.place_of(("metadata", "name"))
     try:
-        manifest, memory = _honoured(source, namespace, means)
+        manifest, memory = _honoured(source, namespace, capabilities)
     except Mistakes as mistakes:
         failure = Failure(mistakes.found, _orgs_in(source.data))
         yield _Claim(_id_in(source.data, namespace), place, failure)
@@ -342,18 +342,20 @@ def _as_json(manifest: Manifest) -> str:
     return manifest.model_dump_json(include=kept, by_alias=True, exclude_unset=True)
 
 
-def _honoured(document: Document, namespace: str, means: Capabilities) -> tuple[Manifest, Memory]:
+def _honoured(
+    document: Document, namespace: str, capabilities: Capabilities
+) -> tuple[Manifest, Memory]:
     if is_foreign(document.data):
         problem = (
             "has no apiVersion, kind, metadata or spec, so it is not a manifest; "
             "keep a configuration file out of the folders of manifests"
         )
         raise Mistakes(Mistake(document.place_of(()), (), problem))
-    manifest = validate(Manifest, document, means.entities)
+    manifest = validate(Manifest, document, capabilities.entities)
     memory = manifest.memory(namespace)
     for key, doubt in doubtful(memory):
         logger.warning("%s", Mistake(document.place_of(key), key, doubt))
-    if found := list(impossible(memory, means)):
+    if found := list(impossible(memory, capabilities)):
         raise Mistakes(*(Mistake(document.place_of(key), key, problem) for key, problem in found))
     return manifest, memory
 

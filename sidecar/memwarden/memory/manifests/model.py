@@ -292,11 +292,13 @@ class Capabilities:
     namespace: str
 
 
-def impossible(memory: Memory, means: Capabilities) -> Iterator[Finding]:
-    if memory.type is MemoryType.KNOWLEDGE and (found := list(_not_for_files(memory, means))):
+def impossible(memory: Memory, capabilities: Capabilities) -> Iterator[Finding]:
+    if memory.type is MemoryType.KNOWLEDGE and (
+        found := list(_not_for_files(memory, capabilities))
+    ):
         yield from found
         return
-    for problem in _backend_problems(memory, means):
+    for problem in _backend_problems(memory, capabilities):
         yield _BACKEND, problem
     for index, field in enumerate(memory.schema.fields):
         key = (*_FIELDS, index, "type")
@@ -315,8 +317,8 @@ def doubtful(memory: Memory) -> Iterator[Finding]:
             yield (*_FIELDS, index, "name"), f"won't expire items; did you mean {EXPIRES_AT}?"
 
 
-def _not_for_files(memory: Memory, means: Capabilities) -> Iterator[Finding]:
-    if memory.id != (only := f"{means.namespace}/{KNOWLEDGE}"):
+def _not_for_files(memory: Memory, capabilities: Capabilities) -> Iterator[Finding]:
+    if memory.id != (only := f"{capabilities.namespace}/{KNOWLEDGE}"):
         yield ("spec", "type"), f"knowledge is the type of one Memory alone, {only}"
     tiers = memory.type.default_tiers(agent_owned=False)
     if others := [tier for tier in memory.tiers if tier not in tiers]:
@@ -329,14 +331,14 @@ def _not_for_files(memory: Memory, means: Capabilities) -> Iterator[Finding]:
         yield ("spec", "backend"), "files are kept in the home database; remove it"
 
 
-def _backend_problems(memory: Memory, means: Capabilities) -> Iterator[str]:
+def _backend_problems(memory: Memory, capabilities: Capabilities) -> Iterator[str]:
     backend = memory.backend
     if backend is None:
         return
     if backend.type not in _HOMES and not backend.secret:
         yield f"{backend.type} needs a connectionSecretRef, naming the secret that holds its URL"
     if backend.type == BackendType.REDIS:
-        if memory.type.has_vectors and means.has_embedder:
+        if memory.type.has_vectors and capabilities.has_embedder:
             others = ", ".join(type for type in MemoryType if not type.has_vectors)
             yield (
                 f"Redis keeps no vectors, which the type {memory.type} has; use pgvector or "
@@ -345,9 +347,10 @@ def _backend_problems(memory: Memory, means: Capabilities) -> Iterator[str]:
     elif (
         not backend.secret
         and not backend.is_index
-        and means.home not in (None, _HOMES[backend.type])
+        and capabilities.home not in (None, _HOMES[backend.type])
     ):
         yield (
             f"without a connectionSecretRef, {backend.type} means the home database, which is "
-            f"{_PRODUCTS[str(means.home)]}; name the secret that holds its URL, or remove backend"
+            f"{_PRODUCTS[str(capabilities.home)]}; name the secret that holds its URL, "
+            "or remove backend"
         )

@@ -31,7 +31,7 @@ class IndexSync:
         self,
         outbox: Outbox,
         feed: Feed,
-        line: IndexConnection,
+        connection: IndexConnection,
         clock: Callable[[], Micros],
         timeout: float,
     ) -> None:
@@ -45,7 +45,7 @@ class IndexSync:
         self.answers = True
         """False while it fails its check, so that no search waits for it."""
         self._outbox = outbox
-        self._line = line
+        self._connection = connection
         self._clock = clock
         self._timeout = timeout
         self._failures = 0
@@ -90,9 +90,9 @@ class IndexSync:
         """Raises IndexDown, in words for a caller."""
         if self.answers and self._clock() >= self._next_search:
             try:
-                if self._prepared != self._line.openings:
-                    await self._line.open()
-                async with self._line.using(self._timeout) as index:
+                if self._prepared != self._connection.openings:
+                    await self._connection.open()
+                async with self._connection.using(self._timeout) as index:
                     await self._prepare(index)
                     return await index.nearest(self.labels.space, scopes, vector, limit)
             except (SetupError, IndexDown) as error:
@@ -103,40 +103,40 @@ class IndexSync:
     async def _work(self) -> bool:
         if self.feed.stage is FeedStage.RETIRED:
             return await self._clear()
-        courier = OutboxSender(self._outbox, self.feed, self.labels, self._line)
+        sender = OutboxSender(self._outbox, self.feed, self.labels, self._connection)
         if self.problem and self.wanted:
-            await self._purge(courier)
+            await self._purge(sender)
         more = False
         if self.wanted and (self.feed.stage is FeedStage.NEW or self._needs_check()):
             more = await self._check()
-        await self._line.open()
+        await self._connection.open()
         for _ in range(_BATCHES):
-            moved = await courier.carry(self._clock(), gone=True)
+            moved = await sender.carry(self._clock(), gone=True)
             if self.wanted:
                 if self.feed.stage is FeedStage.FILLING:
                     moved |= await self._outbox.fill(self.feed, self._clock(), 4 * BATCH_POINTS)
-                moved |= await courier.carry(self._clock(), gone=False)
+                moved |= await sender.carry(self._clock(), gone=False)
             if not moved:
                 return more
         return True
 
-    async def _purge(self, courier: OutboxSender) -> None:
+    async def _purge(self, sender: OutboxSender) -> None:
         """An index that is full, or too slow to search, may well take removals."""
         with contextlib.suppress(SetupError, IndexDown):  # the rest of the go tells what is wrong
-            await self._line.open()
+            await self._connection.open()
             for _ in range(_URGENT_BATCHES):
-                if not await courier.carry(self._clock(), gone=True):
+                if not await sender.carry(self._clock(), gone=True):
                     break
 
     def _needs_check(self) -> bool:
         return (
             self._clock() >= self._next_check
-            or self._checked != (self._line.openings, self.feed.generation)
-            or self._line.is_stale()
+            or self._checked != (self._connection.openings, self.feed.generation)
+            or self._connection.is_stale()
         )
 
     async def _prepare(self, index: VectorIndex, *, again: bool = False) -> None:
-        if (opening := self._line.openings) != self._prepared or again:
+        if (opening := self._connection.openings) != self._prepared or again:
             await index.prepare()
             self._prepared = opening
 
@@ -145,9 +145,9 @@ class IndexSync:
         feed, space = self.feed, self.labels.space
         is_new, current = feed.stage is FeedStage.NEW, {feed.generation}
         try:
-            await self._line.open()
-            checked = self._line.openings, feed.generation
-            async with self._line.using(CALL_SECONDS) as index:
+            await self._connection.open()
+            checked = self._connection.openings, feed.generation
+            async with self._connection.using(CALL_SECONDS) as index:
                 await self._prepare(index, again=is_new or bool(self.problem))
             found = await self._markers(self._timeout)
         except (SetupError, IndexDown):
@@ -161,11 +161,11 @@ class IndexSync:
                 await self._restage(feed, FeedStage.NEW)
             return found != current
         if found - current:  # it missed removals while the secret named another index
-            async with self._line.using(_CLEAR_SECONDS) as index:
+            async with self._connection.using(_CLEAR_SECONDS) as index:
                 await index.clear(space)
             return False
         if not found:
-            async with self._line.using(CALL_SECONDS) as index:
+            async with self._connection.using(CALL_SECONDS) as index:
                 if await index.put(space, [self.labels.marker(feed.generation)]):
                     raise IndexDown("it turned a vector down")
             found = await self._markers(CALL_SECONDS)
@@ -176,7 +176,7 @@ class IndexSync:
     async def _markers(self, seconds: float) -> set[int]:
         """The generations that a search finds."""
         marker = self.labels.marker(self.feed.generation)
-        async with self._line.using(seconds) as index:
+        async with self._connection.using(seconds) as index:
             found = await index.nearest(self.labels.space, [marker.scope], marker.vector, 2)
         return self.labels.generations(each.id for each in found)
 
@@ -188,9 +188,9 @@ class IndexSync:
         """The feed is forgotten only once its marker is seen to be gone."""
         if await self._outbox.is_held(self.feed, self._clock()):
             return False
-        await self._line.open()
+        await self._connection.open()
         marker = self.labels.marker(self.feed.generation)
-        async with self._line.using(_CLEAR_SECONDS) as index:
+        async with self._connection.using(_CLEAR_SECONDS) as index:
             await index.clear(self.labels.space)
             left = await index.visible(self.labels.space, [marker.id])
         if not left:

@@ -1,4 +1,4 @@
-"""The vector indexes of a sidecar's Memories: which feed each is searched by, and their chores."""
+"""The vector indexes of a sidecar's Memories: which feed each is searched by, and their upkeep."""
 
 import asyncio
 import contextlib
@@ -35,10 +35,10 @@ _ROUNDING = 0.002  # between the index's similarities and ours
 class IndexedRecords:
     """The home database's records, but for `by_vector`."""
 
-    def __init__(self, home: RecordStore, outbox: Outbox, feeder: IndexSync) -> None:
+    def __init__(self, home: RecordStore, outbox: Outbox, sync: IndexSync) -> None:
         self._home = home
         self._outbox = outbox
-        self._feeder = feeder
+        self._sync = sync
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._home, name)
@@ -46,9 +46,9 @@ class IndexedRecords:
     async def by_vector(
         self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
     ) -> list[Match]:
-        feed, labels, best = self._feeder.feed, self._feeder.labels, list[Match]()
+        feed, labels, best = self._sync.feed, self._sync.labels, list[Match]()
         scopes = list(probe.scopes)
-        searchable = feed.stage is FeedStage.FILLED or not self._feeder.answers
+        searchable = feed.stage is FeedStage.FILLED or not self._sync.answers
         limits = dict.fromkeys([min(3 * probe.depth, MOST_HITS), MOST_HITS]) if searchable else {}
         asking = list(dict.fromkeys(scope.tier for scope in scopes))
         for limit in limits:
@@ -84,9 +84,9 @@ class IndexedRecords:
     async def _offers(
         self, tiers: Sequence[Tier], scopes: Sequence[Scope], vector: Vectors, limit: int
     ) -> dict[Tier, Sequence[Neighbour]]:
-        feeder = self._feeder
-        labelled = ([feeder.labels.scope(s.id) for s in scopes if s.tier is tier] for tier in tiers)
-        tasks = [asyncio.create_task(feeder.nearest(each, vector, limit)) for each in labelled]
+        sync = self._sync
+        labelled = ([sync.labels.scope(s.id) for s in scopes if s.tier is tier] for tier in tiers)
+        tasks = [asyncio.create_task(sync.nearest(each, vector, limit)) for each in labelled]
         try:
             return dict(zip(tiers, await asyncio.gather(*tasks), strict=True))
         finally:
@@ -123,7 +123,7 @@ class Indexes:
         timeout: float,
         interval: float,
     ) -> None:
-        self.feeders: dict[UUID, IndexSync] = {}
+        self.syncs: dict[UUID, IndexSync] = {}
         """Oldest first."""
         self._home = home
         self._secrets = secrets
@@ -133,7 +133,7 @@ class Indexes:
         self._interval = interval
         self._wanted: dict[str, Backend] = {}
         self._by_memory: dict[str, list[IndexSync]] = {}
-        self._lines: dict[tuple[Backend, int], IndexConnection] = {}
+        self._connections: dict[tuple[Backend, int], IndexConnection] = {}
         self._going: dict[UUID, asyncio.Task[None]] = {}
         self._looking = asyncio.Lock()
         self._tending: asyncio.Task[None] | None = None
@@ -150,27 +150,27 @@ class Indexes:
     async def run(self) -> None:
         """Until it's cancelled. Another sidecar's feeds are looked for, too, to remove from."""
 
-        async def look() -> None:
+        async def poll() -> None:
             self._wake.clear()
-            await self.look()
+            await self.poll()
             # Apart, since it may wait for the embedder, and removals mustn't.
             if not self._tending or self._tending.done():
                 self._tending = asyncio.create_task(self._tend())
 
         while True:
-            await background_tasks.attempt("feeding the vector indexes", look)
+            await background_tasks.attempt("feeding the vector indexes", poll)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._interval * (0.5 if self.feeders else 5)):
+                async with asyncio.timeout(self._interval * (0.5 if self.syncs else 5)):
                     await self._wake.wait()
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """Reads the feeds, and sets to work where there is any."""
         async with self._looking:
             feeds = await self._home.outbox.feeds()
             self._follow(feeds)
-            for feeder in self.feeders.values():
-                if feeder.feed.id not in self._going and feeder.has_work:
-                    self._going[feeder.feed.id] = asyncio.create_task(self._go(feeder))
+            for sync in self.syncs.values():
+                if sync.feed.id not in self._going and sync.has_work:
+                    self._going[sync.feed.id] = asyncio.create_task(self._go(sync))
 
     async def begin(self, memory: str, *, anew: bool) -> None:
         if backend := self._wanted.get(memory):
@@ -184,16 +184,16 @@ class Indexes:
         return self._by_memory.get(memory, [])
 
     def records_of(self, memory: Memory) -> RecordStore:
-        feeder = self._searched(memory)
+        sync = self._searched(memory)
         home = self._home
-        return IndexedRecords(home.records, home.outbox, feeder) if feeder else home.records
+        return IndexedRecords(home.records, home.outbox, sync) if sync else home.records
 
-    def standing(self, memory: Memory) -> MemoryStatus:
+    def status(self, memory: Memory) -> MemoryStatus:
         """Calls are served whatever it is."""
-        feeder = self._searched(memory)
-        if feeder and feeder.problem:
-            return MemoryStatus(Phase.DEGRADED, f"its index {_trouble(feeder)}", serves_anyway=True)
-        if memory.id in self._wanted and not (feeder and feeder.feed.stage is FeedStage.FILLED):
+        sync = self._searched(memory)
+        if sync and sync.problem:
+            return MemoryStatus(Phase.DEGRADED, f"its index {_trouble(sync)}", serves_anyway=True)
+        if memory.id in self._wanted and not (sync and sync.feed.stage is FeedStage.FILLED):
             return _FILLING
         return _READY if all(each.wanted for each in self.of(memory.id)) else _FORMER
 
@@ -211,14 +211,14 @@ class Indexes:
         """
         for looks_left in reversed(range(_PURGE_LOOKS)):
             pending, hopeful = dict[str, str](), False
-            for feeder in await self._fresh(memory):
-                feed, name = feeder.feed, str(feeder.feed.backend)
+            for sync in await self._fresh(memory):
+                feed, name = sync.feed, str(sync.feed.backend)
                 if is_listed := feed.memory not in unlisted:
                     pending.setdefault(name, "")
                 uncleared = is_listed and feed.stage is FeedStage.RETIRED
                 if uncleared or any(t <= until for t in await self._home.outbox.owed(feed, org)):
-                    pending[name] = f"the index {_trouble(feeder)}"
-                    hopeful |= not feeder.problem
+                    pending[name] = f"the index {_trouble(sync)}"
+                    hopeful |= not sync.problem
             if not hopeful or not looks_left:
                 break
             await asyncio.sleep(_PURGE_SECONDS / _PURGE_LOOKS)
@@ -227,12 +227,12 @@ class Indexes:
     async def close(self) -> None:
         for task in filter(None, [self._tending, *self._going.values()]):
             await background_tasks.stop(task)
-        for line in self._lines.values():
-            await line.close()
+        for connection in self._connections.values():
+            await connection.close()
 
     async def _fresh(self, memory: str | None) -> list[IndexSync]:
-        await self.look()
-        return self.of(memory) if memory else list(self.feeders.values())
+        await self.poll()
+        return self.of(memory) if memory else list(self.syncs.values())
 
     async def _tend(self) -> None:
         """Retires the feeds that a rebuild has replaced, and begins those that are missing."""
@@ -260,39 +260,39 @@ class Indexes:
         return (filled or wanted)[-1] if wanted else None
 
     def _follow(self, feeds: Iterable[Feed]) -> None:
-        known, self.feeders, self._by_memory = self.feeders, {}, {}
+        known, self.syncs, self._by_memory = self.syncs, {}, {}
         for feed in feeds:
-            feeder = self.feeders[feed.id] = known.get(feed.id) or self._feeder(feed)
-            self._by_memory.setdefault(feed.memory, []).append(feeder)
-            feeder.feed = feed
-            feeder.wanted = (
+            sync = self.syncs[feed.id] = known.get(feed.id) or self._sync(feed)
+            self._by_memory.setdefault(feed.memory, []).append(sync)
+            sync.feed = feed
+            sync.wanted = (
                 self._wanted.get(feed.memory) == feed.backend
                 and feed.model == str(self._indexer.model)
                 and feed.stage is not FeedStage.RETIRED
             )
 
-    def _feeder(self, feed: Feed) -> IndexSync:
+    def _sync(self, feed: Feed) -> IndexSync:
         backend = feed.backend
         secret = partial(self._secrets.read, backend.secret, SECRET_KEY)
-        line = IndexConnection(backend.type, feed.dimensions, secret)
-        line = self._lines.setdefault((backend, feed.dimensions), line)
-        return IndexSync(self._home.outbox, feed, line, self._clock, self._timeout)
+        connection = IndexConnection(backend.type, feed.dimensions, secret)
+        connection = self._connections.setdefault((backend, feed.dimensions), connection)
+        return IndexSync(self._home.outbox, feed, connection, self._clock, self._timeout)
 
-    async def _go(self, feeder: IndexSync) -> None:
+    async def _go(self, sync: IndexSync) -> None:
         async def go() -> None:
-            if await feeder.go():
+            if await sync.go():
                 self._wake.set()
 
         try:
-            await background_tasks.attempt(f"feeding {feeder.feed.backend}", go)
+            await background_tasks.attempt(f"feeding {sync.feed.backend}", go)
         finally:
-            del self._going[feeder.feed.id]
+            del self._going[sync.feed.id]
 
 
-def _trouble(feeder: IndexSync) -> str:
+def _trouble(sync: IndexSync) -> str:
     """For callers, so it names no host."""
-    if isinstance(feeder.problem, SetupError):
+    if isinstance(sync.problem, SetupError):
         return "can't be used as it's set up; the sidecar's log says why"
-    if feeder.problem:
+    if sync.problem:
         return "doesn't answer; the sidecar's log says why"
     return "has yet to confirm that the vectors are gone"

@@ -42,7 +42,7 @@ class OutboxSender:
     outbox: Outbox
     feed: Feed
     labels: Labels
-    line: IndexConnection
+    connection: IndexConnection
 
     async def carry(self, now: Micros, *, gone: bool) -> bool:
         """Whether anything was due. Raises IndexDown or Unsuitable once the batch is put back."""
@@ -84,7 +84,7 @@ class OutboxSender:
             if entry.vectors is not None
             for point, vector in zip(own, entry.vectors, strict=False)
         ]
-        async with self.line.using(CALL_SECONDS) as index:
+        async with self.connection.using(CALL_SECONDS) as index:
             if gone and unsent:
                 await index.remove(space, [point for _, own in unsent for point in own])
             elif points:
@@ -95,7 +95,7 @@ class OutboxSender:
         # The feed may have been cleared while this sidecar was stalled, and before its put landed.
         if orphans := await self.outbox.settle(self.feed, now, lease, turns):
             ids = [point for entry in orphans for point in self.labels.ids(entry)]
-            async with self.line.using(CALL_SECONDS) as index:
+            async with self.connection.using(CALL_SECONDS) as index:
                 await index.remove(self.labels.space, ids)
 
 

@@ -82,7 +82,7 @@ _POOLER_ADVICE = "Set `database_pooler: transaction`."
 _PREPARED_STATEMENTS = 100
 _OPERATOR = "SET LOCAL memwarden.operator = 'on'"
 _PID = "SELECT pg_backend_pid()"
-_STANDING = """
+_SCOPE_STATS = """
 SELECT pg_backend_pid(), rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user"""
 
 
@@ -282,7 +282,7 @@ class PostgresDatabase:
     async def _check(self, connection: Connection) -> None:
         """Of every new connection, since an address can come to lead somewhere else."""
         await connection.execute(self._begin)
-        statement = await connection.prepare(_STANDING, name="")  # which no pooler can mix up
+        statement = await connection.prepare(_SCOPE_STATS, name="")  # which no pooler can mix up
         pid, bypasses = await statement.fetchrow()
         await connection.execute("COMMIT")
         if self._pooler == "auto" and not self.pooled and _is_relayed(connection, pid):

@@ -31,7 +31,7 @@ FROM memwarden.scopes s JOIN memwarden.items i ON i.org = s.org AND i.scope = s.
 WHERE {} GROUP BY 1, 2, 3"""
 
 
-async def examine(connection: Connection, found: DatabaseDiagnostics) -> None:
+async def diagnose(connection: Connection, found: DatabaseDiagnostics) -> None:
     """As the operator. The database may be of an older schema."""
     counted = await connection.fetch(_BY_ITEMS.format("true"), timeout=_SCAN_SECONDS)
     found.holdings = [holding_of(row) for row in counted]
@@ -105,7 +105,7 @@ SELECT EXISTS (SELECT FROM memwarden.scopes WHERE passage_count > 0)
 _MASTERS = "SELECT DISTINCT split_part(wrapped, ':', 1) FROM memwarden.root_keys"
 
 
-async def examine_postgres(
+async def diagnose_postgres(
     url: str, timeout: float, *, vectors: bool, wanted: int
 ) -> DatabaseDiagnostics:
     """`wanted` is how many connections the sidecar may open. Raises SetupError."""
@@ -130,7 +130,7 @@ async def examine_postgres(
             found.notes += [_pgvector(facts)] if vectors else []
             found.notes += [note async for note in _wall_notes(connection, facts)]
             if not await connection.fetch(_UNWRITABLE):
-                await _read_ledgers(connection, found)
+                await _read_home_tables(connection, found)
             await connection.execute("ROLLBACK")
         finally:
             connection.terminate()
@@ -206,9 +206,9 @@ async def _wall_notes(connection: Any, facts: Any) -> AsyncIterator[Diagnostic]:
         yield ok("row-level security is forced")
 
 
-async def _read_ledgers(connection: Any, found: DatabaseDiagnostics) -> None:
+async def _read_home_tables(connection: Any, found: DatabaseDiagnostics) -> None:
     if await connection.fetchval("SELECT to_regclass('memwarden.root_keys') IS NOT NULL"):
         found.settings = dict(await connection.fetch("SELECT name, value FROM memwarden.settings"))
         found.has_vectors = await connection.fetchval(_EMBEDDED)
         found.masters = frozenset(each for (each,) in await connection.fetch(_MASTERS))
-        await examine(connection, found)
+        await diagnose(connection, found)

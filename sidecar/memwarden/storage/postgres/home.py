@@ -11,7 +11,7 @@ from memwarden.core.values import Fields, Micros
 from memwarden.storage.inventory import RegistryEntry, StoreLocation
 from memwarden.storage.postgres.database import ERA, PostgresDatabase
 from memwarden.storage.postgres.pool import Connection
-from memwarden.storage.postgres.write_params import as_json, who
+from memwarden.storage.postgres.write_params import as_json, rls_claims
 from memwarden.storage.sql import (
     LOCATION_COLUMNS,
     REGISTRY_COLUMNS,
@@ -138,7 +138,7 @@ class PostgresRegistry:
 # Knowledge repositories' packs on PostgreSQL.
 
 _SCOPE = ", ".join(SCOPE_COLUMNS)
-_SHELVED = f"SELECT id, epoch, packs, size, sealed, {ERA} FROM memwarden.repositories_of($1, $2)"
+_PACK_HEADS = f"SELECT id, epoch, packs, size, sealed, {ERA} FROM memwarden.repositories_of($1, $2)"
 _EPOCHS = """
 SELECT epoch FROM memwarden.repositories JOIN unnest($1::text[], $2::uuid[]) w (org, id)
 USING (org, id)"""
@@ -149,24 +149,27 @@ class PostgresGitPacks:
         self._database = database
         self.era = ""
 
-    async def shelved(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
-        found = await self._database.fetch(_SHELVED, who(permit), [scope.id for scope in scopes])
+    async def pack_head(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
+        found = await self._database.fetch(
+            _PACK_HEADS, rls_claims(permit), [scope.id for scope in scopes]
+        )
         self.era = found[0][-1] if found else self.era
         by_id = {row[0].bytes: PackHead(*row[1:-1]) for row in found}
         return [by_id.get(scope.id.bytes) for scope in scopes]
 
     async def packs(
-        self, permit: Permit, scope: Scope, shelved: PackHead, after: int
+        self, permit: Permit, scope: Scope, pack_head: PackHead, after: int
     ) -> list[bytes]:
         sql = "SELECT memwarden.packs_of($1, $2, $3, $4, $5, $6)"
-        place = (scope.org, scope.id, shelved.epoch, after, shelved.packs)
+        place = (scope.org, scope.id, pack_head.epoch, after, pack_head.packs)
         return [
-            data for (data,) in await self._database.fetch(sql, who(permit), *place, patience=3)
+            data
+            for (data,) in await self._database.fetch(sql, rls_claims(permit), *place, patience=3)
         ]
 
     async def clients(self, permit: Permit) -> list[Scope]:
         sql = f"SELECT {_SCOPE} FROM memwarden.client_repositories($1)"
-        return [scope_of(row) for row in await self._database.fetch(sql, who(permit))]
+        return [scope_of(row) for row in await self._database.fetch(sql, rls_claims(permit))]
 
     async def scopes(self, org: str) -> list[Scope]:
         sql = f"SELECT {_SCOPE} FROM memwarden.repositories WHERE org = $1 ORDER BY id"
@@ -178,7 +181,7 @@ class PostgresGitPacks:
         async with self._database.as_operator() as connection:
             return {epoch for (epoch,) in await connection.fetch(_EPOCHS, orgs, ids)}
 
-    async def sealings(self, memory: str) -> set[bool]:
+    async def encryption_states(self, memory: str) -> set[bool]:
         sql = "SELECT DISTINCT sealed FROM memwarden.repositories WHERE memory = $1 AND size > 0"
         async with self._database.as_operator() as connection:
             return {sealed for (sealed,) in await connection.fetch(sql, memory)}

@@ -33,57 +33,57 @@ class CachedScope:
 
 class ItemCache:
     def __init__(self) -> None:
-        self._shelves: OrderedDict[Scope, CachedScope] = OrderedDict()
+        self._scopes: OrderedDict[Scope, CachedScope] = OrderedDict()
         self._size = 0
 
     def last_of(self, scope: Scope) -> CachedScope | None:
         """Not to be believed until the database confirms its churn."""
-        return self._shelves.get(scope)
+        return self._scopes.get(scope)
 
     def of(self, scope: Scope, churn: int) -> CachedScope:
-        shelf = self._shelves.get(scope)
-        if shelf and shelf.churn == churn:
-            self._shelves.move_to_end(scope)
-            return shelf
+        cached = self._scopes.get(scope)
+        if cached and cached.churn == churn:
+            self._scopes.move_to_end(scope)
+            return cached
         self.forget([scope])
-        shelf = self._shelves[scope] = CachedScope(scope, churn)
-        self._grow(shelf.size)
-        return shelf
+        cached = self._scopes[scope] = CachedScope(scope, churn)
+        self._grow(cached.size)
+        return cached
 
-    def keep_items(self, shelf: CachedScope, items: dict[int, Item], characters: int) -> None:
+    def keep_items(self, cached: CachedScope, items: dict[int, Item], characters: int) -> None:
         """The shelf's churn was read before their rows were."""
-        if self._makes_room(shelf, _ITEM_BYTES * len(items) + 2 * characters):
-            shelf.items |= items
+        if self._makes_room(cached, _ITEM_BYTES * len(items) + 2 * characters):
+            cached.items |= items
 
-    def keep_postings(self, shelf: CachedScope, term: str, last: int, blocks: bytes) -> None:
-        before, held = shelf.postings.get(term, (-1, b""))
-        if last > before and self._makes_room(shelf, _TERM_BYTES + len(blocks) - len(held)):
-            shelf.postings[term] = last, blocks
+    def keep_postings(self, cached: CachedScope, term: str, last: int, blocks: bytes) -> None:
+        before, held = cached.postings.get(term, (-1, b""))
+        if last > before and self._makes_room(cached, _TERM_BYTES + len(blocks) - len(held)):
+            cached.postings[term] = last, blocks
 
-    def has_room(self, shelf: CachedScope, count: int) -> bool:
+    def has_room(self, cached: CachedScope, count: int) -> bool:
         """For `count` items like those on the shelf. Nobody has asked for them yet, so they must be
         light, and mustn't push anything out."""
-        if shelf.full or not shelf.items or self._size >= _BUDGET * 3 // 4:
+        if cached.full or not cached.items or self._size >= _BUDGET * 3 // 4:
             return False
-        return shelf.size * count <= len(shelf.items) * _SCOPE_BUDGET // 8
+        return cached.size * count <= len(cached.items) * _SCOPE_BUDGET // 8
 
     def churns(self) -> dict[Scope, int]:
-        return {scope: shelf.churn for scope, shelf in self._shelves.items()}
+        return {scope: cached.churn for scope, cached in self._scopes.items()}
 
     def forget(self, scopes: Iterable[Scope]) -> None:
         for scope in scopes:
-            if shelf := self._shelves.pop(scope, None):
-                self._size -= shelf.size
+            if cached := self._scopes.pop(scope, None):
+                self._size -= cached.size
 
-    def _makes_room(self, shelf: CachedScope, size: int) -> bool:
-        if self._shelves.get(shelf.scope) is not shelf or shelf.size + size > _SCOPE_BUDGET:
-            shelf.full = True
+    def _makes_room(self, cached: CachedScope, size: int) -> bool:
+        if self._scopes.get(cached.scope) is not cached or cached.size + size > _SCOPE_BUDGET:
+            cached.full = True
             return False
-        shelf.size += size
+        cached.size += size
         self._grow(size)
         return True
 
     def _grow(self, size: int) -> None:
         self._size += size
         while self._size > _BUDGET:
-            self._size -= self._shelves.popitem(last=False)[1].size
+            self._size -= self._scopes.popitem(last=False)[1].size

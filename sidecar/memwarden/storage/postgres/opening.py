@@ -23,7 +23,7 @@ async def open_postgres(
     pooler: Pooler = "auto",
     hnsw_threshold: int = 4000,
     vector_cache: int = DEFAULT_BUDGET,
-    notary: AuditSigner | None = None,
+    signer: AuditSigner | None = None,
 ) -> OpenStore:
     database, name = PostgresDatabase(url, timeout, pooler), describe(url)
     with explaining(url):
@@ -31,26 +31,26 @@ async def open_postgres(
             await database.look_for_pooler(owner)
             prepared = await schema.prepare(database, owner, vectors=vectors, migrate=migrate)
         await database.open_pool(pool_size, prepared.role)
-    notary = notary or AuditSigner()
-    records = PostgresRecords(database, notary, vector_cache)
+    signer = signer or AuditSigner()
+    records = PostgresRecords(database, signer, vector_cache)
     upkeep = PostgresUpkeep(database, records, prepared.vector_schema, hnsw_threshold)
-    ledgers = PostgresKeysAndJobs(database)
+    keys_and_jobs = PostgresKeysAndJobs(database)
 
     async def close() -> None:
-        records.searches.lookout.mirror.close()
+        records.searches.snapshots.vector_cache.close()
         await database.close()
 
     return OpenStore(
         name=name,
         records=records,
-        eraser=SigningEraser(PostgresEraser(database), notary),
+        eraser=SigningEraser(PostgresEraser(database), signer),
         upkeep=upkeep,
         close=close,
         audit=records,
         trail=PostgresAudit(database),
-        notary=notary,
-        vault=ledgers,
-        journal=ledgers,
+        signer=signer,
+        root_keys=keys_and_jobs,
+        erasure_jobs=keys_and_jobs,
         registry=PostgresRegistry(database),
         inventory=PostgresInventory(database, upkeep),
         packs=PostgresGitPacks(database),

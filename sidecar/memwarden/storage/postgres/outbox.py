@@ -17,7 +17,7 @@ from memwarden.storage.postgres import write_params
 from memwarden.storage.postgres.database import PostgresDatabase
 from memwarden.storage.postgres.search import PLACE, SEQ
 from memwarden.storage.postgres.vector_cache import halfvec_bytes, halves_of
-from memwarden.storage.postgres.write_params import who
+from memwarden.storage.postgres.write_params import rls_claims
 from memwarden.storage.sql import (
     FEED_COLUMNS,
     OUTBOX_COLUMNS,
@@ -171,7 +171,7 @@ class PostgresOutbox:
         query = Query(vector)
         found = await self._database.fetch(
             _JOINED,
-            who(permit),
+            rls_claims(permit),
             permit.now,
             [scope.id for scope in probe.scopes],
             *write_params.compiled(probe.filter),

@@ -29,7 +29,12 @@ from memwarden.core.scopes import Scope
 from memwarden.storage.postgres import write_params
 from memwarden.storage.postgres.database import NeedsTransaction, PostgresDatabase, ScopeFull
 from memwarden.storage.postgres.search import Searches
-from memwarden.storage.postgres.write_params import APPEND_AUDIT, WriteParams, audit_json, who
+from memwarden.storage.postgres.write_params import (
+    APPEND_AUDIT,
+    WriteParams,
+    audit_json,
+    rls_claims,
+)
 from memwarden.storage.sql import ITEM_COLUMNS, SCOPE_COLUMNS, item_of, placed_item_of
 from memwarden.storage.sweeping import Deletion, DeletionCause, audit_records
 
@@ -45,9 +50,9 @@ class PostgresWriter:
     Only the sidecar can seal a record of those, so that takes a transaction of several.
     """
 
-    def __init__(self, database: PostgresDatabase, notary: AuditSigner) -> None:
+    def __init__(self, database: PostgresDatabase, signer: AuditSigner) -> None:
         self._database = database
-        self._notary = notary
+        self._signer = signer
         self._full: set[Scope] = set()
         """Where the last commit evicted, so that the next one likely will."""
 
@@ -60,21 +65,23 @@ class PostgresWriter:
 
     async def _commit(self, permit: Permit, commit: Transaction, *, large: bool) -> list[int]:
         scopes = {change.item.scope for change, _ in commit.changes}
-        with self._notary.storing(commit.audit) as sealed:
+        with self._signer.storing(commit.audit) as sealed:
             given = permit, replace(commit, audit=sealed)
-            work, statement = await asyncio.to_thread(_built, *given) if large else _built(*given)
+            params, statement = await asyncio.to_thread(_built, *given) if large else _built(*given)
             try:
-                versions, records = await self._write(permit, work, statement, scopes, commit.audit)
+                versions, records = await self._write(
+                    permit, params, statement, scopes, commit.audit
+                )
             except ScopeFull as full:
                 scope_id, room = full.args
                 raise Full(next(s for s in scopes if str(s.id) == scope_id), int(room)) from None
-        self._notary.stored(records)
-        return work.in_given_order(versions)
+        self._signer.stored(records)
+        return params.in_given_order(versions)
 
     async def _write(
         self,
         permit: Permit,
-        work: WriteParams,
+        params: WriteParams,
         statement: tuple[Any, ...],
         scopes: set[Scope],
         audit: Sequence[AuditRecord],
@@ -83,7 +90,9 @@ class PostgresWriter:
         sql, *arguments = statement
         if self._full.isdisjoint(scopes):
             try:
-                [(versions,)] = await self._database.fetch(sql, *arguments, patience=work.patience)
+                [(versions,)] = await self._database.fetch(
+                    sql, *arguments, patience=params.patience
+                )
             except NeedsTransaction:
                 pass
             else:
@@ -94,14 +103,14 @@ class PostgresWriter:
                 "SELECT set_config('memwarden.deleted', '[]', true), "
                 f"{sql.removeprefix('SELECT ')}, current_setting('memwarden.deleted')",
                 *arguments,
-                timeout=self._database.timeout * work.patience,
+                timeout=self._database.timeout * params.patience,
             )
             deleted = [
                 Deletion(DeletionCause(cause), by_id[scope], item_id)
                 for cause, scope, item_id in orjson.loads(listed)
             ]
             if records := audit_records(deleted, permit.now, audit):
-                await connection.execute(APPEND_AUDIT, audit_json(self._notary.sealed(records)))
+                await connection.execute(APPEND_AUDIT, audit_json(self._signer.sealed(records)))
         if len(self._full) > _MOST_FULL_SCOPES:
             self._full.clear()
         self._full -= scopes
@@ -110,8 +119,8 @@ class PostgresWriter:
 
 
 def _built(permit: Permit, commit: Transaction) -> tuple[WriteParams, tuple[Any, ...]]:
-    work = WriteParams(commit, permit.memory)
-    return work, work.statement(permit)
+    params = WriteParams(commit, permit.memory)
+    return params, params.statement(permit)
 
 
 _PLACE = len(ITEM_COLUMNS)
@@ -120,10 +129,10 @@ _FIRST, _LAST = (-(2**63), UUID(int=0)), (2**63 - 1, UUID(int=0))
 
 
 class PostgresRecords:
-    def __init__(self, database: PostgresDatabase, notary: AuditSigner, vector_cache: int) -> None:
-        self.notary = notary
+    def __init__(self, database: PostgresDatabase, signer: AuditSigner, vector_cache: int) -> None:
+        self.signer = signer
         self._database = database
-        self._writer = PostgresWriter(database, notary)
+        self._writer = PostgresWriter(database, signer)
         self.searches = Searches(database, vector_cache)
         self.wrote_vectors = True
         """Whether a scope may have grown since somebody last reset this."""
@@ -132,7 +141,7 @@ class PostgresRecords:
         if not ids:
             return []
         sql = f"SELECT {_PLACED} FROM memwarden.items_by_id($1, $2, $3)"
-        found = await self._database.fetch(sql, who(permit), permit.now, ids)
+        found = await self._database.fetch(sql, rls_claims(permit), permit.now, ids)
         return [placed_item_of(row) for row in found]
 
     async def by_key(self, permit: Permit, keys: Sequence[tuple[Scope, str]]) -> list[Item]:
@@ -184,18 +193,18 @@ class PostgresRecords:
 
     async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None:
         sql = "SELECT digest, outcomes, expire_time FROM memwarden.receipt_of($1, $2, $3)"
-        found = await self._database.fetch(sql, who(permit), permit.now, receipt_id)
+        found = await self._database.fetch(sql, rls_claims(permit), permit.now, receipt_id)
         return next(
             (RequestReceipt(receipt_id, r[0], orjson.loads(r[1]), r[2]) for r in found), None
         )
 
     async def count(self, permit: Permit) -> int:
         sql = "SELECT memwarden.live_count($1, $2)"
-        return int((await self._database.fetch(sql, who(permit), permit.now))[0][0])
+        return int((await self._database.fetch(sql, rls_claims(permit), permit.now))[0][0])
 
     async def clock(self, permit: Permit, scope: Scope) -> int:
         sql = "SELECT memwarden.clock_of($1, $2)"
-        return int((await self._database.fetch(sql, who(permit), [scope.id]))[0][0])
+        return int((await self._database.fetch(sql, rls_claims(permit), [scope.id]))[0][0])
 
     async def changes(
         self, permit: Permit, scope: Scope, after: int, limit: int
@@ -203,7 +212,7 @@ class PostgresRecords:
         sql = "SELECT * FROM memwarden.changes($1, $2, $3, $4)"
         return [
             Tombstone(row["id"], row["version"]) if row["key"] is None else item_of(row, scope)
-            for row in await self._database.fetch(sql, who(permit), [scope.id], after, limit)
+            for row in await self._database.fetch(sql, rls_claims(permit), [scope.id], after, limit)
         ]
 
     async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
@@ -212,9 +221,9 @@ class PostgresRecords:
         return versions
 
     async def append_audit(self, records: Sequence[AuditRecord]) -> None:
-        with self.notary.storing(records) as sealed:
+        with self.signer.storing(records) as sealed:
             await self._database.fetch("SELECT memwarden.append_audit($1)", audit_json(sealed))
 
 
 def _where(permit: Permit, scopes: Sequence[Scope]) -> tuple[str, int, list[UUID]]:
-    return who(permit), permit.now, [scope.id for scope in scopes]
+    return rls_claims(permit), permit.now, [scope.id for scope in scopes]

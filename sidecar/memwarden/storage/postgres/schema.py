@@ -19,7 +19,7 @@ _LOCK = 7882826992158143330
 _OLDEST_SERVER = 14
 OLDEST_PGVECTOR = (0, 7)
 
-_LEDGER = """
+_MIGRATIONS_TABLE = """
 CREATE SCHEMA IF NOT EXISTS memwarden;
 CREATE TABLE IF NOT EXISTS memwarden.migrations (
     track text NOT NULL,
@@ -81,8 +81,8 @@ async def pending_in(
 ) -> list[tuple[str, Migration]]:
     done: dict[str, int] = {}
     if await connection.fetchval("SELECT to_regclass('memwarden.migrations') IS NOT NULL"):
-        ledger = "SELECT track, max(number) FROM memwarden.migrations GROUP BY track"
-        done = dict(await connection.fetch(ledger))
+        applied_sql = "SELECT track, max(number) FROM memwarden.migrations GROUP BY track"
+        done = dict(await connection.fetch(applied_sql))
     return [
         (track, migration)
         for track in (["core", "vectors"] if vectors or "vectors" in done else ["core"])
@@ -91,7 +91,7 @@ async def pending_in(
 
 
 async def _migrate(connection: Connection, name: str, vectors: bool) -> list[str]:
-    await connection.execute(_LEDGER)
+    await connection.execute(_MIGRATIONS_TABLE)
     pending = await pending_in(connection, name, vectors)  # again, now that nobody else can
     for track, migration in pending:
         # The functions keep the search path that they're created under.

@@ -7,11 +7,11 @@ from memwarden.core.records import Keywords, Permit, Probe
 from memwarden.storage.postgres.database import PostgresDatabase, Queryable
 from memwarden.storage.postgres.item_cache import CachedScope, ItemCache
 from memwarden.storage.postgres.vector_cache import ScopeStats, VectorCache
-from memwarden.storage.postgres.write_params import who
+from memwarden.storage.postgres.write_params import rls_claims
 from memwarden.storage.postings import OPEN, ScopePostings
 
 _POSTINGS = "SELECT * FROM memwarden.postings_of($1, $2, $3, $4, $5, $6)"
-_STANDINGS = """
+_ALL_STATS = """
 SELECT id, clock, clock - item_count, item_count, passage_count
 FROM memwarden.scopes JOIN unnest($1::text[], $2::uuid[]) w (org, id) USING (org, id)"""
 
@@ -24,89 +24,96 @@ class ScopeSnapshot:
     """The scopes that exist, by their places in the probe."""
 
     caller: str
-    standings: dict[int, ScopeStats]
-    shelves: dict[int, CachedScope]
+    all_stats: dict[int, ScopeStats]
+    cached_scopes: dict[int, CachedScope]
     posted: list[ScopePostings]
     model: str | None
-    recent: ItemCache
-    mirror: VectorCache
+    item_cache: ItemCache
+    vector_cache: VectorCache
     prunings: int
     """The mirror's, from before the look."""
 
     def churns(self) -> dict[int, int]:
-        return {place: standing.churn for place, standing in self.standings.items()}
+        return {place: stats.churn for place, stats in self.all_stats.items()}
 
 
 class SnapshotReader:
     """Holds what this sidecar remembers of the database, and has each search confirm it."""
 
-    def __init__(self, database: PostgresDatabase, vector_cache: int) -> None:
+    def __init__(self, database: PostgresDatabase, vector_cache_bytes: int) -> None:
         self._database = database
-        self._vector_cache = vector_cache
+        self._vector_cache_bytes = vector_cache_bytes
         self._era = ""
-        self.recent = ItemCache()
-        self.mirror = VectorCache(database, vector_cache)
+        self.item_cache = ItemCache()
+        self.vector_cache = VectorCache(database, vector_cache_bytes)
 
-    async def look(
-        self, permit: Permit, probe: Probe, keywords: Keywords, snapshot: Queryable | None = None
+    async def snapshot(
+        self, permit: Permit, probe: Probe, keywords: Keywords, transaction: Queryable | None = None
     ) -> ScopeSnapshot:
-        caller, scopes, prunings = who(permit), probe.scopes, self.mirror.prunings
+        caller, scopes, prunings = rls_claims(permit), probe.scopes, self.vector_cache.prunings
         spellings = [keywords.stored_in(scope) for scope in scopes]
-        before = [self.recent.last_of(scope) for scope in scopes]
+        before = [self.item_cache.last_of(scope) for scope in scopes]
         known = [
-            {term: shelf.postings.get(term, _NOTHING) if shelf else _NOTHING for term in spelling}
-            for shelf, spelling in zip(before, spellings, strict=True)
+            {term: cached.postings.get(term, _NOTHING) if cached else _NOTHING for term in spelling}
+            for cached, spelling in zip(before, spellings, strict=True)
         ]
-        found = await (snapshot or self._database).fetch(
+        found = await (transaction or self._database).fetch(
             _POSTINGS,
             caller,
             [scope.id for scope in scopes],
             self._era,
-            [shelf.churn if shelf else -1 for shelf in before],
+            [cached.churn if cached else -1 for cached in before],
             [term for terms in known for term in terms],
             [last for terms in known for last, _ in terms.values()],
         )
         if found and found[0]["era"] != self._era:
             self._begin(found[0]["era"])
         model = found[0]["model"] if found else None
-        look = ScopeSnapshot(caller, {}, {}, [], model, self.recent, self.mirror, prunings)
+        snapshot = ScopeSnapshot(
+            caller, {}, {}, [], model, self.item_cache, self.vector_cache, prunings
+        )
         for place, clock, items, length, passages, confirmed, terms, lasts, blocks, _, _ in found:
-            look.standings[place] = ScopeStats(clock, clock - items, items, passages)
-            shelf = look.shelves[place] = self.recent.of(scopes[place], clock - items)
+            snapshot.all_stats[place] = ScopeStats(clock, clock - items, items, passages)
+            cached = snapshot.cached_scopes[place] = self.item_cache.of(
+                scopes[place], clock - items
+            )
             fetched = list(zip(terms, lasts, blocks, strict=True))
-            joined = self._joined(shelf, known[place] if confirmed else {}, fetched)
+            joined = self._joined(cached, known[place] if confirmed else {}, fetched)
             postings = {spellings[place][term]: data for term, data in joined.items()}
-            look.posted.append(ScopePostings(place, items, length, postings))
-        return look
+            snapshot.posted.append(ScopePostings(place, items, length, postings))
+        return snapshot
 
     async def forget_changed(self) -> None:
         """So that what was deleted leaves this process's memory, though nobody searches again."""
-        recent, mirror = self.recent, self.mirror  # of one era, though another may begin meanwhile
-        items, vectors = recent.churns(), mirror.churns()
+        item_cache, vector_cache = (
+            self.item_cache,
+            self.vector_cache,
+        )  # of one era, though another may begin meanwhile
+        items, vectors = item_cache.churns(), vector_cache.churns()
         kept = list({**items, **vectors})
         for start in range(0, len(kept), _AT_ONCE):
             some = kept[start : start + _AT_ONCE]
             async with self._database.as_operator() as connection:
                 names = [scope.org for scope in some], [scope.id for scope in some]
-                found = await connection.fetch(_STANDINGS, *names)
-            standings = {scope_id.bytes: ScopeStats(*rest) for scope_id, *rest in found}
+                found = await connection.fetch(_ALL_STATS, *names)
+            all_stats = {scope_id.bytes: ScopeStats(*rest) for scope_id, *rest in found}
             for scope in some:
-                standing = standings.get(scope.id.bytes)
-                churn = standing.churn if standing else None
+                stats = all_stats.get(scope.id.bytes)
+                churn = stats.churn if stats else None
                 if items.get(scope, churn) != churn:
-                    recent.forget([scope])
+                    item_cache.forget([scope])
                 if vectors.get(scope, churn) != churn:
-                    await mirror.prune(scope, standing)
+                    await vector_cache.prune(scope, stats)
 
     def _begin(self, era: str) -> None:
         """After a restore or a failover, a sequence number can mean another item."""
-        self.mirror.close()
-        self._era, self.recent = era, ItemCache()
-        self.mirror = VectorCache(self._database, self._vector_cache)
+        self.vector_cache.close()
+        self._era, self.item_cache = era, ItemCache()
+        self.vector_cache = VectorCache(self._database, self._vector_cache_bytes)
 
     def _joined(
         self,
-        shelf: CachedScope,
+        cached: CachedScope,
         known: Mapping[str, tuple[int, bytes]],
         fetched: Sequence[tuple[str, int, bytes]],
     ) -> dict[str, bytes]:
@@ -118,7 +125,7 @@ class SnapshotReader:
                 full.setdefault(term, {})[last] = block
         for term, blocks in full.items():
             joined[term] = b"".join([joined.get(term, b""), *blocks.values()])
-            self.recent.keep_postings(shelf, term, max(blocks), joined[term])
+            self.item_cache.keep_postings(cached, term, max(blocks), joined[term])
         for term, last, block in fetched:
             if last == OPEN:
                 joined[term] = joined.get(term, b"") + block

@@ -25,7 +25,7 @@ from memwarden.storage.postgres import write_params
 from memwarden.storage.postgres.database import PostgresDatabase, Queryable, snapshot_of
 from memwarden.storage.postgres.scope_snapshot import ScopeSnapshot, SnapshotReader
 from memwarden.storage.postgres.vector_cache import halfvec_bytes, halves_of, with_next_slab
-from memwarden.storage.postgres.write_params import who
+from memwarden.storage.postgres.write_params import rls_claims
 from memwarden.storage.postings import Scored, by_tier
 from memwarden.storage.sql import ITEM_COLUMNS, item_of
 
@@ -52,11 +52,11 @@ class ItemLoader:
         database: Queryable,
         permit: Permit,
         probe: Probe,
-        look: ScopeSnapshot,
+        snapshot: ScopeSnapshot,
         estimated: Collection[Tier] = (),
     ) -> None:
         """The `estimated` tiers give some more matches, each with its stored vectors."""
-        self._database, self._permit, self._probe, self._look = database, permit, probe, look
+        self._database, self._permit, self._probe, self._look = database, permit, probe, snapshot
         self._estimated = estimated
         self.vectors: dict[str, bytes] = {}
         self.missed = False
@@ -88,10 +88,10 @@ class ItemLoader:
 
     async def _all(self, slots: _Run, scored: Sequence[Scored]) -> _Loaded:
         """Those that are live."""
-        look, scopes, now = self._look, self._probe.scopes, self._permit.now
+        snapshot, scopes, now = self._look, self._probe.scopes, self._permit.now
         held = {
-            place: {} if scopes[place].tier in self._estimated else shelf.items
-            for place, shelf in look.shelves.items()
+            place: {} if scopes[place].tier in self._estimated else cached.items
+            for place, cached in snapshot.cached_scopes.items()
         }
         loaded, lacking = {}, []
         for slot in slots:
@@ -103,28 +103,28 @@ class ItemLoader:
             return loaded
         lacking += self._likely_later(lacking, scored)
         new: dict[int, dict[int, Item]] = {
-            place: {} for place, each in look.standings.items() if each.items <= _KEPT_ITEMS
+            place: {} for place, each in snapshot.all_stats.items() if each.items <= _KEPT_ITEMS
         }
         characters = dict.fromkeys(new, 0)
         for row in await self._rows([lacking], [len(lacking)]):
             place, seq = row[PLACE], row[SEQ]
             item = loaded[place, seq] = item_of(row, scopes[place])
-            if place in new and seq not in look.shelves[place].items:
+            if place in new and seq not in snapshot.cached_scopes[place].items:
                 new[place][seq] = item
                 characters[place] += len(row[_CONTENT]) + 4 * len(row[_FIELDS] + row[_LINEAGE])
         for place, items in new.items():
-            look.recent.keep_items(look.shelves[place], items, characters[place])
+            snapshot.item_cache.keep_items(snapshot.cached_scopes[place], items, characters[place])
         return loaded
 
     def _likely_later(self, lacking: _Run, scored: Sequence[Scored]) -> _Run:
         """The rest of a tiny scope that is searched again, so that its next search needs none."""
-        look, asked = self._look, {slot[:2] for slot in lacking}
+        snapshot, asked = self._look, {slot[:2] for slot in lacking}
         whole = {
             each.place
-            for each in look.posted
+            for each in snapshot.posted
             if each.item_count <= _WHOLE_ITEMS
             and each.term_count <= _WHOLE_TERMS
-            and look.recent.has_room(look.shelves[each.place], each.item_count)
+            and snapshot.item_cache.has_room(snapshot.cached_scopes[each.place], each.item_count)
             and not self._estimated
         }
         return [
@@ -132,7 +132,8 @@ class ItemLoader:
             for part in scored
             if part.place in whole
             for seq in part.seqs.tolist()
-            if seq not in look.shelves[part.place].items and (part.place, seq) not in asked
+            if seq not in snapshot.cached_scopes[part.place].items
+            and (part.place, seq) not in asked
         ]
 
     async def _rows(self, runs: Sequence[_Run], needs: Sequence[int]) -> list[Any]:
@@ -166,77 +167,87 @@ _Ranked = tuple[list[Match], bool]
 
 
 class Searches:
-    def __init__(self, database: PostgresDatabase, vector_cache: int) -> None:
+    def __init__(self, database: PostgresDatabase, vector_cache_bytes: int) -> None:
         self._database = database
-        self.lookout = SnapshotReader(database, vector_cache)
+        self.snapshots = SnapshotReader(database, vector_cache_bytes)
 
     async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
         # The vector leg needs the same look at the scopes, once its query is embedded.
         shared = probe.notes[self] = asyncio.get_running_loop().create_future()
-        look = None
+        snapshot = None
         try:
-            look = await self.lookout.look(permit, probe, keywords)
+            snapshot = await self.snapshots.snapshot(permit, probe, keywords)
         finally:
             if not shared.done():
-                shared.set_result(look)
+                shared.set_result(snapshot)
 
-        async def rank(source: Queryable, look: ScopeSnapshot) -> _Ranked:
-            scored = await _scoring(_posted(look), lambda: postings.bm25(look.posted, keywords))
-            loader = ItemLoader(source, permit, probe, look)
+        async def rank(source: Queryable, snapshot: ScopeSnapshot) -> _Ranked:
+            scored = await _scoring(
+                _posted(snapshot), lambda: postings.bm25(snapshot.posted, keywords)
+            )
+            loader = ItemLoader(source, permit, probe, snapshot)
             return await loader.best(scored), loader.missed
 
-        matches, missed = await rank(self._database, look)
-        if missed and await self._has_changed(permit, probe, look):
-            async with snapshot_of(self._database) as snapshot:
-                look = await self.lookout.look(permit, probe, keywords, snapshot)
-                matches, _ = await rank(snapshot, look)
+        matches, missed = await rank(self._database, snapshot)
+        if missed and await self._has_changed(permit, probe, snapshot):
+            async with snapshot_of(self._database) as transaction:
+                snapshot = await self.snapshots.snapshot(permit, probe, keywords, transaction)
+                matches, _ = await rank(transaction, snapshot)
         return matches
 
     async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
-        look = await self.lookout.look(permit, Probe(scopes, 0), counts)
-        picked, posted = postings.Picked(), _posted(look)
+        snapshot = await self.snapshots.snapshot(permit, Probe(scopes, 0), counts)
+        picked, posted = postings.Picked(), _posted(snapshot)
         async for some in in_steps(counts.weights.items(), _TERMS_AT_ONCE):
-            picked |= await _scoring(posted, partial(postings.pick, look.posted, some))
-        drawn = postings.Drawing(look.posted, picked)
-        loader = ItemLoader(self._database, permit, Probe(scopes, drawn.size), look)
+            picked |= await _scoring(posted, partial(postings.pick, snapshot.posted, some))
+        drawn = postings.Drawing(snapshot.posted, picked)
+        loader = ItemLoader(self._database, permit, Probe(scopes, drawn.size), snapshot)
         return drawn.sample(await loader.best(drawn.scored))
 
     async def by_vector(
         self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
     ) -> list[Match]:
         shared = probe.notes.get(self)
-        look = (shared and await shared) or await self.lookout.look(permit, probe, Keywords({}))
-        if not look.standings:
+        snapshot = (shared and await shared) or await self.snapshots.snapshot(
+            permit, probe, Keywords({})
+        )
+        if not snapshot.all_stats:
             return []
-        if look.model != str(model):
+        if snapshot.model != str(model):
             raise ModelChanged
         query = Query(vector)
-        held = await look.mirror.current(
-            look.caller, probe.scopes, look.standings, look.model, len(vector)
+        held = await snapshot.vector_cache.current(
+            snapshot.caller, probe.scopes, snapshot.all_stats, snapshot.model, len(vector)
         )
         if held is None:
-            return await self._nearest(permit, probe, query, look.model, floor)
+            return await self._nearest(permit, probe, query, snapshot.model, floor)
         # Pruning may have taken out an item that was replaced after the look.
-        pruned = look.mirror.prunings != look.prunings
-        matches, missed = await self._scan(self._database, permit, probe, look, held, query, floor)
-        if not (missed or pruned) or not await self._has_changed(permit, probe, look):
+        pruned = snapshot.vector_cache.prunings != snapshot.prunings
+        matches, missed = await self._scan(
+            self._database, permit, probe, snapshot, held, query, floor
+        )
+        if not (missed or pruned) or not await self._has_changed(permit, probe, snapshot):
             return matches
-        async with snapshot_of(self._database) as snapshot:
-            later = await self.lookout.look(permit, probe, Keywords({}), snapshot)
-            if later.mirror is look.mirror:  # otherwise the numbers mean other items now
-                held = await _caught_up(snapshot, probe.scopes, later, held)
-                return (await self._scan(snapshot, permit, probe, later, held, query, floor))[0]
-        return await self._nearest(permit, probe, query, look.model, floor)
+        async with snapshot_of(self._database) as transaction:
+            later = await self.snapshots.snapshot(permit, probe, Keywords({}), transaction)
+            if (
+                later.vector_cache is snapshot.vector_cache
+            ):  # otherwise the numbers mean other items now
+                held = await _caught_up(transaction, probe.scopes, later, held)
+                return (await self._scan(transaction, permit, probe, later, held, query, floor))[0]
+        return await self._nearest(permit, probe, query, snapshot.model, floor)
 
-    async def _has_changed(self, permit: Permit, probe: Probe, look: ScopeSnapshot) -> bool:
-        return (await self.lookout.look(permit, probe, Keywords({}))).churns() != look.churns()
+    async def _has_changed(self, permit: Permit, probe: Probe, snapshot: ScopeSnapshot) -> bool:
+        return (
+            await self.snapshots.snapshot(permit, probe, Keywords({}))
+        ).churns() != snapshot.churns()
 
     async def _scan(
         self,
         source: Queryable,
         permit: Permit,
         probe: Probe,
-        look: ScopeSnapshot,
+        snapshot: ScopeSnapshot,
         held: Mapping[int, Matrix],
         query: Query,
         floor: float,
@@ -246,7 +257,7 @@ class Searches:
             lambda: [part for place in held for part in held[place].scored(place, query, floor)],
         )
         estimated = {probe.scopes[place].tier for place in held if not held[place].exact}
-        loader = ItemLoader(source, permit, probe, look, estimated)
+        loader = ItemLoader(source, permit, probe, snapshot, estimated)
         matches = await loader.best(scored)
         if not estimated:
             return matches, loader.missed
@@ -260,15 +271,17 @@ class Searches:
     async def _nearest(
         self, permit: Permit, probe: Probe, query: Query, model: str, floor: float
     ) -> list[Match]:
-        """The database's own search, for scopes that the mirror lacks."""
+        """The database's own search, for scopes that the vector cache lacks."""
         found = await self._database.fetch(
             _NEAREST,
-            who(permit),
+            rls_claims(permit),
             permit.now,
             [scope.id for scope in probe.scopes],
             *write_params.compiled(probe.filter),
             model,
-            orjson.dumps(query.halves[0].tolist()).decode(),  # unrounded, as the mirror has it
+            orjson.dumps(
+                query.halves[0].tolist()
+            ).decode(),  # unrounded, as the vector cache has it
             -2.0 if floor <= -1 else floor,  # rounding can take a cosine just past -1
             probe.depth,
         )
@@ -283,21 +296,26 @@ class Searches:
 
 
 async def _caught_up(
-    snapshot: Queryable, scopes: Sequence[Scope], look: ScopeSnapshot, held: Mapping[int, Matrix]
+    transaction: Queryable,
+    scopes: Sequence[Scope],
+    snapshot: ScopeSnapshot,
+    held: Mapping[int, Matrix],
 ) -> dict[int, Matrix]:
     """With the vectors that were written up to the look."""
     matrices = {}
-    for place, standing in look.standings.items():
+    for place, stats in snapshot.all_stats.items():
         scope, matrix = scopes[place], held.get(place, Matrix(exact=True))
-        while matrix.clock < standing.clock:
-            grown = await with_next_slab(snapshot, look.caller, {scope: matrix}, look.model or "")
+        while matrix.clock < stats.clock:
+            grown = await with_next_slab(
+                transaction, snapshot.caller, {scope: matrix}, snapshot.model or ""
+            )
             matrix = grown[scope]
         matrices[place] = matrix
     return matrices
 
 
-def _posted(look: ScopeSnapshot) -> int:
-    size = sum(len(data) for each in look.posted for data in each.postings.values())
+def _posted(snapshot: ScopeSnapshot) -> int:
+    size = sum(len(data) for each in snapshot.posted for data in each.postings.values())
     return size // postings.POSTING_BYTES
 
 

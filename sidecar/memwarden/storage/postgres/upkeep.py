@@ -217,11 +217,11 @@ class PostgresUpkeep:
         [(others,)] = await self._database.fetch(
             sql, now, now - REMOVALS_KEPT, limit, patience=_SWEEP_PATIENCE
         )
-        await self._records.searches.lookout.forget_changed()
+        await self._records.searches.snapshots.forget_changed()
         return swept + int(others)
 
     async def _expire(self, now: Micros, scope: Scope, seqs: Sequence[int]) -> int:
-        notary = self._records.notary
+        signer = self._records.signer
         async with self._database.transaction() as connection:
             ids = await connection.fetchval(
                 "SELECT memwarden.expire($1, $2, $3, $4)",
@@ -231,8 +231,8 @@ class PostgresUpkeep:
             if records := audit_records(
                 (Deletion(DeletionCause.EXPIRE, scope, i) for i in ids), now
             ):
-                await connection.execute(APPEND_AUDIT, audit_json(notary.sealed(records)))
-        notary.stored(records)
+                await connection.execute(APPEND_AUDIT, audit_json(signer.sealed(records)))
+        signer.stored(records)
         return len(ids)
 
     async def sizes(self, memories: Sequence[str]) -> dict[str, int]:
@@ -241,13 +241,13 @@ class PostgresUpkeep:
         async with self._database.as_operator() as connection:
             return dict.fromkeys(memories, 0) | dict(await connection.fetch(sql, memories))
 
-    async def holds(self, memory: str, *, sealed: bool) -> bool:
+    async def holds(self, memory: str, *, encrypted: bool) -> bool:
         sql = """SELECT EXISTS (SELECT FROM memwarden.scopes s WHERE s.memory = $1 AND $2 = (
             SELECT i.sealed FROM memwarden.items i WHERE i.org = s.org AND i.scope = s.id
             ORDER BY i.seq LIMIT 1
         ))"""
         async with self._database.as_operator() as connection:
-            return bool(await connection.fetchval(sql, memory, sealed))
+            return bool(await connection.fetchval(sql, memory, encrypted))
 
     async def tune(self) -> None:
         if not self._vector_schema or not self._records.wrote_vectors:
@@ -383,8 +383,10 @@ class PostgresEraser:
         async with self._database.as_patient_operator() as connection:
             return [org for (org,) in await connection.fetch(sql, timeout=_SCAN_SECONDS)]
 
-    async def items_of(self, warrant: ErasurePermit, batch: int) -> AsyncIterator[list[Item]]:
-        subject = warrant.subject
+    async def items_of(
+        self, erasure_permit: ErasurePermit, batch: int
+    ) -> AsyncIterator[list[Item]]:
+        subject = erasure_permit.subject
         for scope in await self._scopes(subject):
             whose = (subject.owns(scope), subject.org, subject.client, subject.user)
             after = 0
@@ -398,13 +400,13 @@ class PostgresEraser:
                 after = found[-1]["seq"]
                 yield [item_of(row, scope) for row in found]
 
-    async def remove(self, warrant: ErasurePermit, now: Micros, commit: Transaction) -> None:
-        arguments = WriteParams(commit, None).arguments(warrant.subject.org)
+    async def remove(self, erasure_permit: ErasurePermit, now: Micros, commit: Transaction) -> None:
+        arguments = WriteParams(commit, None).arguments(erasure_permit.subject.org)
         async with self._database.as_patient_operator() as connection:
             await connection.execute(WRITE, "{}", now, *arguments, timeout=_SCAN_SECONDS)
 
-    async def scrub(self, warrant: ErasurePermit) -> None:
-        subject = warrant.subject
+    async def scrub(self, erasure_permit: ErasurePermit) -> None:
+        subject = erasure_permit.subject
         owned = [scope.id for scope in await self._scopes(subject) if subject.owns(scope)]
         async with self._database.as_patient_operator() as connection:
             await connection.execute(_DROP, subject.org, owned, timeout=_SCAN_SECONDS)

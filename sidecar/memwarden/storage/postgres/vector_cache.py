@@ -50,37 +50,37 @@ class VectorCache:
         self,
         caller: str,
         scopes: Sequence[Scope],
-        standings: Mapping[int, ScopeStats],
+        all_stats: Mapping[int, ScopeStats],
         model: str,
         dimensions: int,
     ) -> dict[int, Matrix] | None:
         """By place. None if a scope isn't at hand, though it may be for a later search."""
         held, size, now = dict[int, Matrix](), 0, time.monotonic()
-        for place, standing in standings.items():
+        for place, stats in all_stats.items():
             scope = scopes[place]
             matrix = self._matrices.get(scope)
-            if matrix is None or not matrix.suits(standing.passages):
+            if matrix is None or not matrix.suits(stats.passages):
                 self._matrices.forget(scope)
-                matrix = Matrix.empty(standing.passages, standing.churn)
+                matrix = Matrix.empty(stats.passages, stats.churn)
             else:
                 self._matrices.use(scope, matrix, now)
             held[place] = matrix
-            size += (needed := matrix.size_at(standing.passages, dimensions))
+            size += (needed := matrix.size_at(stats.passages, dimensions))
             if needed > self._matrices.budget:
                 self._matrices.forget(scope)
         if size > self._matrices.budget:
             return None  # they would push each other out, and be fetched for every search
         behind = {
-            place: max(standings[place].passages - matrix.length, 0)
+            place: max(all_stats[place].passages - matrix.length, 0)
             for place, matrix in held.items()
-            if matrix.clock < standings[place].clock
+            if matrix.clock < all_stats[place].clock
         }
         if far := [place for place, lacking in behind.items() if lacking > EXACT_PASSAGES]:
             for place in far:
-                matrix, standing = held[place], standings[place]
-                if self._may_load(matrix.size_at(standing.passages, dimensions) - matrix.size, now):
-                    work = self._load(caller, scopes[place], matrix, standing.clock, model)
-                    self._loading = asyncio.create_task(work)
+                matrix, stats = held[place], all_stats[place]
+                if self._may_load(matrix.size_at(stats.passages, dimensions) - matrix.size, now):
+                    params = self._load(caller, scopes[place], matrix, stats.clock, model)
+                    self._loading = asyncio.create_task(params)
             return None
         if behind:
             totals = zip(behind, accumulate(behind.values()), strict=True)
@@ -90,24 +90,24 @@ class VectorCache:
                 held[place] = grown.get(scopes[place], held[place])
             for scope, matrix in grown.items():
                 self._matrices.use(scope, matrix, now)
-            if any(held[place].clock < standings[place].clock for place in behind):
+            if any(held[place].clock < all_stats[place].clock for place in behind):
                 return None
         return held
 
     def churns(self) -> dict[Scope, int]:
         return {scope: matrix.churn for scope, matrix in self._matrices.all().items()}
 
-    async def prune(self, scope: Scope, standing: ScopeStats | None) -> None:
-        """Forgets the vectors of items that were deleted by the time of `standing`."""
+    async def prune(self, scope: Scope, stats: ScopeStats | None) -> None:
+        """Forgets the vectors of items that were deleted by the time of `stats`."""
         if (matrix := self._matrices.get(scope)) is None:
             return
-        if standing is None or matrix.exact:
+        if stats is None or matrix.exact:
             self._matrices.forget(scope)
             return
         async with self._database.as_operator() as connection:
             live = await connection.fetchval(_LIVE, scope.org, scope.id)
         if matrix := self._matrices.get(scope):
-            self._matrices.update(scope, matrix.keeping(live, standing.clock, standing.churn))
+            self._matrices.update(scope, matrix.keeping(live, stats.clock, stats.churn))
             self.prunings += 1
 
     def close(self) -> None:

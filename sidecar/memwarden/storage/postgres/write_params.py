@@ -1,7 +1,6 @@
 """A commit as the arguments of the SQL function `write`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -77,7 +76,7 @@ def _test(condition: Condition, variables: dict[str, Json]) -> str:
 
 WRITE = "SELECT memwarden.write($1, $2, $3, $4, $5, $6, $7, $8, $9)"
 APPEND_AUDIT = "SELECT memwarden.append_audit($1)"
-_SHELVE_AND_WRITE = WRITE.replace("$1", "memwarden.shelve($1, $10, $11, $12, $13)")
+_ADD_PACK_AND_WRITE = WRITE.replace("$1", "memwarden.shelve($1, $10, $11, $12, $13)")
 
 _ROWS_PER_TIMEOUT = 20_000
 
@@ -86,7 +85,7 @@ def as_json(value: object) -> str:
     return orjson.dumps(value).decode()
 
 
-def who(permit: Permit) -> str:
+def rls_claims(permit: Permit) -> str:
     """What row-level security works out the caller's reach from."""
     caller = permit.principal
     return as_json(
@@ -151,13 +150,15 @@ class WriteParams:
 
     def statement(self, permit: Permit) -> tuple[Any, ...]:
         """The SQL, and all its arguments."""
-        arguments = (who(permit), permit.now, *self.arguments(permit.principal.org))
+        arguments = (rls_claims(permit), permit.now, *self.arguments(permit.principal.org))
         if (pack := self._commit.pack) is None:
             return (WRITE, *arguments)
         after = {"id": pack.scope.id, **scope_row(pack.scope)}
-        after |= asdict(pack.after) if pack.after else {}
+        if head := pack.after:
+            after |= {"epoch": head.epoch, "packs": head.packs, "size": head.size}
+            after["sealed"] = head.encrypted
         before = (pack.before.epoch, pack.before.packs) if pack.before else (None, None)
-        return (_SHELVE_AND_WRITE, *arguments, *before, as_json(after), pack.data)
+        return (_ADD_PACK_AND_WRITE, *arguments, *before, as_json(after), pack.data)
 
     def in_given_order(self, versions: Sequence[int]) -> list[int]:
         return [version for _, version in sorted(zip(self._order, versions, strict=True))]

@@ -147,7 +147,7 @@ def _outline(change: Change, index: IndexEntry | None) -> dict[str, object]:
             "session": tag(item.session_id),
             "expiry": False if item.expire_time is None else str(item.expire_time),
             "length": postings.length_of(index.terms) if index else 0,
-            "sealed": item.sealed,
+            "sealed": item.encrypted,
         },
     }
 

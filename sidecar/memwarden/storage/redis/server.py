@@ -87,7 +87,7 @@ def body(item: Item) -> str:
             "expire_time": item.expire_time,
             "session_id": item.session_id,
             "fingerprint": item.fingerprint,
-            "sealed": item.sealed,
+            "sealed": item.encrypted,
             "lineage": lineage_text(item.lineage),
         }
     ).decode()
@@ -100,6 +100,7 @@ def item_of(answer: Sequence[Any], scope: Scope) -> Item:
     parts["author"] = Author(*parts["author"])
     parts["pii"] = tuple(parts["pii"])
     parts["lineage"] = lineage_of(parts["lineage"])
+    parts["encrypted"] = parts.pop("sealed")
     return Item(scope=scope, version=int(answer[0]), **parts)
 
 

@@ -75,8 +75,8 @@ class RedisSweeper:
         counts = await self._server.read("sizes", memories=list(memories))
         return dict(zip(memories, counts, strict=True))
 
-    async def holds(self, memory: str, *, sealed: bool) -> bool:
-        holding = f"{'sealed' if sealed else 'plain'}:{memory}"
+    async def holds(self, memory: str, *, encrypted: bool) -> bool:
+        holding = f"{'sealed' if encrypted else 'plain'}:{memory}"
         return bool(await self._server.read("holds", holding=holding))
 
     async def claim(self, name: str, value: str) -> str:
@@ -100,8 +100,10 @@ class RedisEraser:
             found.update(scope_of(listing).org for listing in listings)
         return sorted(found)
 
-    async def items_of(self, warrant: ErasurePermit, batch: int) -> AsyncIterator[list[Item]]:
-        subject = warrant.subject
+    async def items_of(
+        self, erasure_permit: ErasurePermit, batch: int
+    ) -> AsyncIterator[list[Item]]:
+        subject = erasure_permit.subject
         for org in dict.fromkeys((subject.org, "") if subject.authored else (subject.org,)):
             async for scope in self._scopes(
                 org, None if subject.authored else subject.execution_id
@@ -119,12 +121,12 @@ class RedisEraser:
                 if found:
                     yield found
 
-    async def remove(self, warrant: ErasurePermit, now: Micros, commit: Transaction) -> None:
+    async def remove(self, erasure_permit: ErasurePermit, now: Micros, commit: Transaction) -> None:
         await self._writer.commit(now, commit, None)
 
-    async def scrub(self, warrant: ErasurePermit) -> None:
+    async def scrub(self, erasure_permit: ErasurePermit) -> None:
         """Items that expired natively were not there to remove, but still hold their scope."""
-        subject = warrant.subject
+        subject = erasure_permit.subject
         async for scope in self._scopes(subject.org, subject.execution_id):
             swept = _STEP if subject.owns(scope) else 0
             while swept == _STEP:

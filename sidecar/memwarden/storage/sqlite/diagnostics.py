@@ -27,7 +27,7 @@ SELECT s.memory, s.org, s.tier, count(*), sum(i.model IS NULL), sum(NOT i.watche
 FROM scopes s CROSS JOIN items i ON i.scope = s.id WHERE {} GROUP BY 1, 2, 3"""
 
 
-def examine(db: sqlite3.Connection, found: DatabaseDiagnostics) -> None:
+def diagnose(db: sqlite3.Connection, found: DatabaseDiagnostics) -> None:
     """The file may be of an older schema."""
     found.holdings = [holding_of(row) for row in db.execute(_BY_ITEMS.format("true"))]
     if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'memories'").fetchall():
@@ -61,7 +61,7 @@ class SqliteInventory:
 _LOW_BYTES = 100 * MIB
 
 
-def examine_sqlite(path: Path, timeout: float) -> DatabaseDiagnostics:
+def diagnose_sqlite(path: Path, timeout: float) -> DatabaseDiagnostics:
     """Raises SetupError."""
     found = DatabaseDiagnostics(str(path))
     try:
@@ -97,7 +97,7 @@ def _read(path: Path, timeout: float, found: DatabaseDiagnostics) -> int:
             found.has_vectors = bool(db.execute(embedded).fetchall())
             wrapped = db.execute("SELECT wrapped FROM root_keys")
             found.masters = frozenset(each.partition(":")[0] for (each,) in wrapped)
-            examine(db, found)
+            diagnose(db, found)
     found.notes.append(ok(f"SQLite at {path} can be read"))
     if not os.access(path, os.W_OK):
         found.notes.append(fail(f"this user may not write {path}. Run as its owner."))

@@ -132,17 +132,17 @@ class SqliteGitPacks:
         self._database = database
         self.era = ""  # a file is restored only while no sidecar has it open
 
-    async def shelved(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
-        return await self._database.read(lambda db: [_shelved(db, scope) for scope in scopes])
+    async def pack_head(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
+        return await self._database.read(lambda db: [_pack_head(db, scope) for scope in scopes])
 
     async def packs(
-        self, permit: Permit, scope: Scope, shelved: PackHead, after: int
+        self, permit: Permit, scope: Scope, pack_head: PackHead, after: int
     ) -> list[bytes]:
         sql = (
             "SELECT data FROM packs WHERE scope = ? AND epoch = ? AND number > ? AND number <= ? "
             "ORDER BY number"
         )
-        place = (scope.id.bytes, shelved.epoch, after, shelved.packs)
+        place = (scope.id.bytes, pack_head.epoch, after, pack_head.packs)
         return await self._database.read(lambda db: [data for (data,) in db.execute(sql, place)])
 
     async def clients(self, permit: Permit) -> list[Scope]:
@@ -153,10 +153,10 @@ class SqliteGitPacks:
         return await self._scopes(_SCOPES, org)
 
     async def epochs(self, scopes: Sequence[Scope]) -> set[str]:
-        found = await self._database.read(lambda db: [_shelved(db, scope) for scope in scopes])
+        found = await self._database.read(lambda db: [_pack_head(db, scope) for scope in scopes])
         return {each.epoch for each in found if each}
 
-    async def sealings(self, memory: str) -> set[bool]:
+    async def encryption_states(self, memory: str) -> set[bool]:
         sql = "SELECT DISTINCT sealed FROM repositories WHERE memory = ? AND size > 0"
         return await self._database.read(lambda db: {bool(s) for (s,) in db.execute(sql, [memory])})
 
@@ -164,9 +164,9 @@ class SqliteGitPacks:
         return await self._database.read(lambda db: list(map(scope_of, db.execute(sql, arguments))))
 
 
-def shelve(connection: sqlite3.Connection, write: PackWrite) -> None:
+def add_pack(connection: sqlite3.Connection, write: PackWrite) -> None:
     name, before, after = write.scope.id.bytes, write.before, write.after
-    if _shelved(connection, write.scope) != before:
+    if _pack_head(connection, write.scope) != before:
         raise WriteConflict
     connection.execute("DELETE FROM repositories WHERE id = ?", [name])
     if before and not (after and after.epoch == before.epoch):
@@ -178,7 +178,7 @@ def shelve(connection: sqlite3.Connection, write: PackWrite) -> None:
         connection.execute("INSERT INTO packs VALUES (?, ?, ?, ?)", pack)
 
 
-def _shelved(connection: sqlite3.Connection, scope: Scope) -> PackHead | None:
+def _pack_head(connection: sqlite3.Connection, scope: Scope) -> PackHead | None:
     sql = "SELECT epoch, packs, size, sealed FROM repositories WHERE id = ?"
     row = connection.execute(sql, [scope.id.bytes]).fetchone()
     return PackHead(row[0], row[1], row[2], bool(row[3])) if row else None

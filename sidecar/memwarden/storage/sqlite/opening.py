@@ -20,7 +20,7 @@ async def open_sqlite(
     migrate: bool = True,
     timeout: float = 10.0,
     vector_cache: int = DEFAULT_BUDGET,
-    notary: AuditSigner | None = None,
+    signer: AuditSigner | None = None,
 ) -> OpenStore:
     database = SqliteDatabase(path, timeout)
     try:
@@ -28,21 +28,21 @@ async def open_sqlite(
     except BaseException:
         await database.close()
         raise
-    notary = notary or AuditSigner()
-    records = SqliteRecords(database, notary, vector_cache)
+    signer = signer or AuditSigner()
+    records = SqliteRecords(database, signer, vector_cache)
     upkeep = SqliteUpkeep(database, records)
-    ledgers = SqliteKeysAndJobs(database)
+    keys_and_jobs = SqliteKeysAndJobs(database)
     return OpenStore(
         name=str(path),
         records=records,
-        eraser=SigningEraser(SqliteEraser(database, records.vectors), notary),
+        eraser=SigningEraser(SqliteEraser(database, records.vectors), signer),
         upkeep=upkeep,
         close=database.close,
         audit=records,
         trail=SqliteAudit(database),
-        notary=notary,
-        vault=ledgers,
-        journal=ledgers,
+        signer=signer,
+        root_keys=keys_and_jobs,
+        erasure_jobs=keys_and_jobs,
         registry=SqliteRegistry(database),
         inventory=SqliteInventory(database, upkeep),
         packs=SqliteGitPacks(database),

@@ -173,7 +173,7 @@ def authored(
 STORED = np.dtype("<f2")
 
 _SLAB = 2048
-_STANDING = "SELECT clock, clock - item_count, passage_count FROM scopes WHERE id = ?"
+_SCOPE_STATS = "SELECT clock, clock - item_count, passage_count FROM scopes WHERE id = ?"
 _SEQS = "SELECT seq FROM vectors WHERE scope = ?"
 _MODEL_ROW = "SELECT rowid FROM settings WHERE name = 'model'"
 _SINCE = (
@@ -237,7 +237,7 @@ class VectorLeg:
         with self._lock:
             held = matrices.all()
         for scope, matrix in held.items():
-            clock, churn, _ = db.execute(_STANDING, [scope.id.bytes]).fetchone() or (0, None, 0)
+            clock, churn, _ = db.execute(_SCOPE_STATS, [scope.id.bytes]).fetchone() or (0, None, 0)
             if churn == matrix.churn:
                 continue
             pruned = None
@@ -269,7 +269,7 @@ class VectorLeg:
         start: Matrix | None,
         dimensions: int,
     ) -> Matrix:
-        clock, churn, passages = db.execute(_STANDING, [scope.id.bytes]).fetchone() or (0, 0, 0)
+        clock, churn, passages = db.execute(_SCOPE_STATS, [scope.id.bytes]).fetchone() or (0, 0, 0)
         matrix = start if start and start.suits(passages) else Matrix.empty(passages, churn)
         if matrix.clock < clock:
             cursor = db.execute(_SINCE, [scope.id.bytes, matrix.clock])

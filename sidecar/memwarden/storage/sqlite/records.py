@@ -28,8 +28,8 @@ from memwarden.storage.sqlite.reads import VectorLeg
 
 
 class SqliteRecords:
-    def __init__(self, database: SqliteDatabase, notary: AuditSigner, vector_cache: int) -> None:
-        self.notary = notary
+    def __init__(self, database: SqliteDatabase, signer: AuditSigner, vector_cache: int) -> None:
+        self.signer = signer
         self._database = database
         self.vectors = VectorLeg(vector_cache)
         self.log_holds_old_text = True
@@ -95,13 +95,13 @@ class SqliteRecords:
     async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
         try:
             versions, records = await self._database.write(
-                lambda db: writes.audited_commit(db, permit, commit, self.notary)
+                lambda db: writes.audited_commit(db, permit, commit, self.signer)
             )
         finally:  # a new item too can take an expired one's place
             self.log_holds_old_text |= bool(commit.changes or commit.pack)
-        self.notary.stored(records)
+        self.signer.stored(records)
         return versions
 
     async def append_audit(self, records: Sequence[AuditRecord]) -> None:
-        with self.notary.storing(records) as sealed:
+        with self.signer.storing(records) as sealed:
             await self._database.write(lambda db: writes.append_audit(db, sealed))

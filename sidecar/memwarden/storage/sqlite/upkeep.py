@@ -71,7 +71,7 @@ class SqliteUpkeep:
         return swept
 
     async def _expire(self, now: Micros, scope: Scope, seqs: Sequence[int]) -> int:
-        notary, place = self._records.notary, scope.id.bytes
+        signer, place = self._records.signer, scope.id.bytes
 
         def expire(db: sqlite3.Connection) -> tuple[int, Sequence[AuditRecord]]:
             # Since it was listed, an item may have gone, or been given longer to live.
@@ -83,12 +83,12 @@ class SqliteUpkeep:
             ]
             writes.drop_if_empty(db, place)
             records = audit_records(deleted, now)
-            writes.append_audit(db, notary.sealed(records))
+            writes.append_audit(db, signer.sealed(records))
             return len(deleted), records
 
         self._records.log_holds_old_text = True
         count, records = await self._database.write(expire)
-        notary.stored(records)
+        signer.stored(records)
         return count
 
     async def sizes(self, memories: Sequence[str]) -> dict[str, int]:
@@ -96,13 +96,13 @@ class SqliteUpkeep:
         found = dict(await self._database.read(lambda db: db.execute(sql).fetchall()))
         return {memory: found.get(memory, 0) for memory in memories}
 
-    async def holds(self, memory: str, *, sealed: bool) -> bool:
+    async def holds(self, memory: str, *, encrypted: bool) -> bool:
         sql = (
             "SELECT 1 FROM scopes s WHERE s.memory = ? "
             "AND ? = (SELECT i.sealed FROM items i WHERE i.scope = s.id LIMIT 1) LIMIT 1"
         )
         return bool(
-            await self._database.read(lambda db: db.execute(sql, (memory, sealed)).fetchall())
+            await self._database.read(lambda db: db.execute(sql, (memory, encrypted)).fetchall())
         )
 
     async def tune(self) -> None:
@@ -189,8 +189,10 @@ class SqliteEraser:
         sql = "SELECT org FROM scopes UNION SELECT org FROM repositories ORDER BY org"
         return await self._database.read(lambda db: [org for (org,) in db.execute(sql)])
 
-    async def items_of(self, warrant: ErasurePermit, batch: int) -> AsyncIterator[list[Item]]:
-        subject = warrant.subject
+    async def items_of(
+        self, erasure_permit: ErasurePermit, batch: int
+    ) -> AsyncIterator[list[Item]]:
+        subject = erasure_permit.subject
         for scope in await self._database.read(partial(_scopes, subject)):
             author, after = None if subject.owns(scope) else subject, 0
             while found := await self._database.read(
@@ -199,11 +201,11 @@ class SqliteEraser:
                 after = found[-1][0]
                 yield [item for _, item in found]
 
-    async def remove(self, warrant: ErasurePermit, now: Micros, commit: Transaction) -> None:
+    async def remove(self, erasure_permit: ErasurePermit, now: Micros, commit: Transaction) -> None:
         await self._database.write(lambda db: writes.commit(db, now, commit, None))
 
-    async def scrub(self, warrant: ErasurePermit) -> None:
-        subject = warrant.subject
+    async def scrub(self, erasure_permit: ErasurePermit) -> None:
+        subject = erasure_permit.subject
 
         def drop_empty(db: sqlite3.Connection) -> None:
             for scope in filter(subject.owns, _scopes(subject, db)):

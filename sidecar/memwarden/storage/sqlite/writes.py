@@ -26,7 +26,7 @@ from memwarden.core.values import Micros, rfc3339
 from memwarden.storage import postings
 from memwarden.storage.ports import ModelChanged, ModelState
 from memwarden.storage.sql import ITEM_COLUMNS, SCOPE_COLUMNS, item_row, scope_row
-from memwarden.storage.sqlite.home import shelve
+from memwarden.storage.sqlite.home import add_pack
 from memwarden.storage.sqlite.reads import STORED
 from memwarden.storage.sweeping import Deletion, DeletionCause, audit_records
 
@@ -68,12 +68,12 @@ def check_model(connection: sqlite3.Connection, model: EmbeddingModel) -> None:
 
 
 def audited_commit(
-    connection: sqlite3.Connection, permit: Permit, work: Transaction, notary: AuditSigner
+    connection: sqlite3.Connection, permit: Permit, work: Transaction, signer: AuditSigner
 ) -> tuple[list[int], Sequence[AuditRecord]]:
     """The new versions, and the records that it stored: the commit's own, then its deletions'."""
     versions, deleted = commit(connection, permit.now, replace(work, audit=()), permit.memory)
     records = [*work.audit, *audit_records(deleted, permit.now, work.audit)]
-    append_audit(connection, notary.sealed(records))
+    append_audit(connection, signer.sealed(records))
     return versions, records
 
 
@@ -84,7 +84,7 @@ def commit(
     for model in {index.model for _, index in work.changes if index and index.model}:
         check_model(connection, model)
     if work.pack:
-        shelve(connection, work.pack)
+        add_pack(connection, work.pack)
     if work.receipt:
         _keep_receipt(connection, now, work.receipt)
     for change, _ in work.changes:

@@ -42,7 +42,7 @@ class Named:
 
 
 def shown(
-    visit: PageRequest, scope: DecisionFilter, summary: pb.SummarizeAuditResponse
+    page_request: PageRequest, scope: DecisionFilter, summary: pb.SummarizeAuditResponse
 ) -> dict[str, object]:
     seconds = int(scope.width.total_seconds())
     return {
@@ -50,10 +50,10 @@ def shown(
         "counts": _counts([summary.total]),
         "chart": chart(_buckets(scope, summary.by_time), _TALL),
         "each_bar": next((seconds // n, unit) for unit, n in _UNITS.items() if seconds >= n),
-        "sources": _by_name(visit, scope, summary.by_source, "sources"),
-        "agents": _by_name(visit, scope, summary.by_agent, "agents"),
-        "shadows": _paged(visit, audit_messages.would_have(summary.shadows), "shadows"),
-        "failed_open": _paged(visit, list(summary.failed_open), "failed_open"),
+        "sources": _by_name(page_request, scope, summary.by_source, "sources"),
+        "agents": _by_name(page_request, scope, summary.by_agent, "agents"),
+        "shadows": _paged(page_request, audit_messages.would_have(summary.shadows), "shadows"),
+        "failed_open": _paged(page_request, list(summary.failed_open), "failed_open"),
         "truncated": summary.truncated,
         "gaps": summary.gaps,
         "share": audit_messages.share,
@@ -61,7 +61,7 @@ def shown(
 
 
 def _by_name(
-    visit: PageRequest, scope: DecisionFilter, cells: Iterable[Cell], name: str
+    page_request: PageRequest, scope: DecisionFilter, cells: Iterable[Cell], name: str
 ) -> Pager[Named]:
     """Whoever had most to do with denials comes first."""
     groups = defaultdict(list)
@@ -69,14 +69,14 @@ def _by_name(
         groups[cell.name].append(cell)
     counts = {each: _counts(group) for each, group in groups.items()}
     order = sorted(groups, key=lambda each: ([-counts[each][v] for v in VERDICTS[::-1]], each))
-    page = _paged(visit, order, name)
+    page = _paged(page_request, order, name)
     rows = [Named(n, counts[n], chart(_buckets(scope, groups[n]), _LOW)) for n in page.entries]
     return Pager(rows, page.first, page.next)
 
 
-def _paged(visit: PageRequest, entries: Sequence[T], name: str) -> Pager[T]:
+def _paged(page_request: PageRequest, entries: Sequence[T], name: str) -> Pager[T]:
     """Its links lead back down to the section of that name."""
-    page = visit.sliced(entries, name)
+    page = page_request.sliced(entries, name)
     first, following = (link and f"{link}#{name}" for link in (page.first, page.next))
     return replace(page, first=first, next=following)
 
@@ -101,25 +101,25 @@ _PLACED = frozenset(
 )
 
 
-def _overview(visit: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
+def _overview(page_request: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
     request = pb.SummarizeAuditRequest(operator=scope.operator, filter=scope.filter)
     request.bucket.FromTimedelta(scope.width)
-    return shown(visit, scope, visit.raw.ask("SummarizeAudit", request))
+    return shown(page_request, scope, page_request.raw.ask("SummarizeAudit", request))
 
 
-def _records(visit: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
+def _records(page_request: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
     request = partial(
         pb.ListAuditRecordsRequest,
         operator=scope.operator,
         filter=scope.filter,
-        page_token=visit.get("page"),
+        page_token=page_request.get("page"),
     )
-    reply = visit.within_limit(
-        PAGE_SIZE, lambda size: visit.raw.ask("ListAuditRecords", request(page_size=size))
+    reply = page_request.within_limit(
+        PAGE_SIZE, lambda size: page_request.raw.ask("ListAuditRecords", request(page_size=size))
     )
     token = reply.next_page_token
-    first = visit.here(page=None, at=None) if visit.get("page") else ""
-    following = visit.here(page=token, at=scope.now.isoformat()) if token else ""
+    first = page_request.here(page=None, at=None) if page_request.get("page") else ""
+    following = page_request.here(page=token, at=scope.now.isoformat()) if token else ""
     rows = [_outline(each) for each in reply.records]
     return {"records": Pager(rows, first, following), "gaps": reply.gaps}
 
@@ -127,32 +127,32 @@ def _records(visit: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
 def _filtered(
     template: str,
     ask: Callable[[PageRequest, DecisionFilter], Mapping[str, object]],
-    visit: PageRequest,
+    page_request: PageRequest,
 ) -> View:
     """If it's refused, the filters stay on the page to be corrected."""
     view = View(
         template,
         {
             "scope": None,
-            "kept": decisions_filter.kept(visit),
+            "kept": decisions_filter.kept(page_request),
             "periods": PERIODS,
-            "period": visit.get("period") or USUAL_PERIOD,
-            "for_input": partial(for_input, visit),
+            "period": page_request.get("period") or USUAL_PERIOD,
+            "for_input": partial(for_input, page_request),
         },
     )
     try:
-        scope = scope_of(visit)
-        return replace(view, values={**view.values, "scope": scope, **ask(visit, scope)})
+        scope = scope_of(page_request)
+        return replace(view, values={**view.values, "scope": scope, **ask(page_request, scope)})
     except MemwardenError as error:
         return replace(view, problem=error)
 
 
-def _record(visit: PageRequest) -> View:
+def _record(page_request: PageRequest) -> View:
     request = pb.GetAuditRecordRequest(
-        operator=bool(visit.get("operator")), decision_id=visit.get("id").strip()
+        operator=bool(page_request.get("operator")), decision_id=page_request.get("id").strip()
     )
     try:
-        record = visit.raw.ask("GetAuditRecord", request).record
+        record = page_request.raw.ask("GetAuditRecord", request).record
     except MemwardenError as error:
         return View("decisions/lookup.html", problem=error)
     whole, outline = audit_messages.plain(record), _outline(record)
@@ -175,11 +175,11 @@ def _outline(record: pb.AuditRecord) -> dict[str, object]:
     return {**audit_messages.outline(record), **own}
 
 
-def _for_auditors(page: Callable[[PageRequest], View], visit: PageRequest) -> View:
+def _for_auditors(page: Callable[[PageRequest], View], page_request: PageRequest) -> View:
     """The sidecar would refuse too, but each click on the menu would then leave a denial."""
-    if "auditor" in visit.caller.roles:
-        return page(visit)
-    values = {"playground": False, "may_explain": may_explain(visit.caller)}
+    if "auditor" in page_request.caller.roles:
+        return page(page_request)
+    values = {"playground": False, "may_explain": may_explain(page_request.caller)}
     return View("decisions/denied.html", values, PermissionDenied("this needs the role auditor"))
 
 

@@ -9,28 +9,34 @@ from memwarden.studio.request import Answer, PageRequest, Redirect, Routes, View
 _MOST = 200
 
 
-def recommendations(visit: PageRequest) -> Answer:
-    choice = chosen(visit)
+def recommendations(page_request: PageRequest) -> Answer:
+    choice = chosen(page_request)
     try:
-        health = _checked(visit, choice)
+        health = _checked(page_request, choice)
     except MemwardenError as error:
         return View("health/list.html", {"choice": choice, "health": None}, error)
-    values = {"choice": choice, "health": health, "paged": visit.sliced(health.recommendations)}
+    values = {
+        "choice": choice,
+        "health": health,
+        "paged": page_request.sliced(health.recommendations),
+    }
     return View("health/list.html", values)
 
 
-def compare(visit: PageRequest, problem: MemwardenError | None = None) -> Answer:
-    choice = chosen(visit)
-    advised, memory = _recommendation(visit, choice), choice.memory.id
+def compare(page_request: PageRequest, problem: MemwardenError | None = None) -> Answer:
+    choice = chosen(page_request)
+    advised, memory = _recommendation(page_request, choice), choice.memory.id
     items, effect = [], None
     for subject in advised.items:
         with contextlib.suppress(NotFound):
-            items.append(visit.client.get(subject.id, memory=memory, execution_id=choice.run).item)
+            items.append(
+                page_request.client.get(subject.id, memory=memory, execution_id=choice.run).item
+            )
     if not advised.obstacle:
         try:
-            effect = visit.client.apply_recommendation(
+            effect = page_request.client.apply_recommendation(
                 advised,
-                picks=picks(visit).values(),
+                picks=picks(page_request).values(),
                 preview=True,
                 memory=memory,
                 execution_id=choice.run,
@@ -38,35 +44,40 @@ def compare(visit: PageRequest, problem: MemwardenError | None = None) -> Answer
         except MemwardenError as error:
             problem = problem or error
     values = {"choice": choice, "advised": advised, "items": items, "effect": effect}
-    return View("health/compare.html", values | {"back": _listing(visit)}, problem)
+    return View("health/compare.html", values | {"back": _listing(page_request)}, problem)
 
 
-def apply(visit: PageRequest) -> Answer:
-    choice = chosen(visit)
-    advised = _recommendation(visit, choice)
+def apply(page_request: PageRequest) -> Answer:
+    choice = chosen(page_request)
+    advised = _recommendation(page_request, choice)
     try:
-        visit.client.apply_recommendation(
-            advised, picks=picks(visit).values(), memory=choice.memory.id, execution_id=choice.run
+        page_request.client.apply_recommendation(
+            advised,
+            picks=picks(page_request).values(),
+            memory=choice.memory.id,
+            execution_id=choice.run,
         )
     except MemwardenError as error:
-        return compare(visit, error)
-    return Redirect(_listing(visit), "Applied.")
+        return compare(page_request, error)
+    return Redirect(_listing(page_request), "Applied.")
 
 
-def _listing(visit: PageRequest) -> str:
-    return visit.url("health", **{**visit.query, **dict.fromkeys(["id", *picks(visit)])})
-
-
-def _checked(visit: PageRequest, choice: Chosen) -> Health:
-    return visit.within_limit(
-        _MOST, lambda limit: visit.client.check_health(limit=limit, **choice.narrowing)
+def _listing(page_request: PageRequest) -> str:
+    return page_request.url(
+        "health", **{**page_request.query, **dict.fromkeys(["id", *picks(page_request)])}
     )
 
 
-def _recommendation(visit: PageRequest, choice: Chosen) -> Recommendation:
+def _checked(page_request: PageRequest, choice: Chosen) -> Health:
+    return page_request.within_limit(
+        _MOST, lambda limit: page_request.client.check_health(limit=limit, **choice.narrowing)
+    )
+
+
+def _recommendation(page_request: PageRequest, choice: Chosen) -> Recommendation:
     """Its id covers its items' versions, so one that is found is still as it was shown."""
-    for each in _checked(visit, choice).recommendations:
-        if each.id == visit.get("id"):
+    for each in _checked(page_request, choice).recommendations:
+        if each.id == page_request.get("id"):
             return each
     raise Conflict("that is no longer recommended; Health lists what is")
 

@@ -18,53 +18,64 @@ from memwarden.studio.request import PageRequest, Routes, View
 _HITS = 100
 
 
-def tree(visit: PageRequest) -> View:
-    place = browsed(visit)
+def tree(page_request: PageRequest) -> View:
+    place = browsed(page_request)
     if place.tier in OWNED and not place.owner:
-        return page(visit, "tree", place=place, files=None)
+        return page(page_request, "tree", place=place, files=None)
     try:
-        listed = visit.client.list_files(**place.query, page_token=visit.get("page"))
+        listed = page_request.client.list_files(**place.query, page_token=page_request.get("page"))
     except MemwardenError as error:  # beside the filter that can put it right
-        return page(visit, "tree", place=place, files=None, problem=error)
+        return page(page_request, "tree", place=place, files=None, problem=error)
     rows = [
         {
             "folder": each.file.path.rpartition("/")[0],
             "file": each.file,
             "shadows": each.shadows,
-            "place": place_of(visit, each.file, effective=not place.tier),
+            "place": place_of(page_request, each.file, effective=not place.tier),
         }
         for each in listed.entries
     ]
-    return page(visit, "tree", place=place, files=visit.paged(rows, listed.next_page_token))
+    return page(
+        page_request, "tree", place=place, files=page_request.paged(rows, listed.next_page_token)
+    )
 
 
-def search(visit: PageRequest) -> View:
-    place, query = browsed(visit), visit.get("query").strip()
+def search(page_request: PageRequest) -> View:
+    place, query = browsed(page_request), page_request.get("query").strip()
     if not query:
-        return page(visit, "search", place=place, hits=None)
+        return page(page_request, "search", place=place, hits=None)
     tiers, owners = [*filter(None, [place.tier])], [*filter(None, [place.owner])]
     try:
-        found = visit.within_limit(
+        found = page_request.within_limit(
             _HITS,
-            lambda most: visit.client.search_files(query, limit=most, tiers=tiers, owners=owners),
+            lambda most: page_request.client.search_files(
+                query, limit=most, tiers=tiers, owners=owners
+            ),
         )
     except MemwardenError as error:
-        return page(visit, "search", place=place, hits=None, problem=error)
-    hits = [(hit, place_of(visit, hit, effective=True)) for hit in found]
+        return page(page_request, "search", place=place, hits=None, problem=error)
+    hits = [(hit, place_of(page_request, hit, effective=True)) for hit in found]
     is_cut = found.truncated or len(hits) == _HITS
-    return page(visit, "search", place=place, hits=visit.sliced(hits), count=len(hits), cut=is_cut)
-
-
-def file(visit: PageRequest) -> View:
-    wanted, revision = asked(visit), visit.get("revision")
-    try:
-        found = visit.client.read_file(**wanted.query, revision=revision)
-    except NotFound as error:
-        return page(visit, "gone", place=wanted, problem=error)
-    place = place_of(visit, found.file, effective=not wanted.tier)
-    body, among = body_of(found), None if revision else layers(visit, place)
     return page(
-        visit,
+        page_request,
+        "search",
+        place=place,
+        hits=page_request.sliced(hits),
+        count=len(hits),
+        cut=is_cut,
+    )
+
+
+def file(page_request: PageRequest) -> View:
+    wanted, revision = asked(page_request), page_request.get("revision")
+    try:
+        found = page_request.client.read_file(**wanted.query, revision=revision)
+    except NotFound as error:
+        return page(page_request, "gone", place=wanted, problem=error)
+    place = place_of(page_request, found.file, effective=not wanted.tier)
+    body, among = body_of(found), None if revision else layers(page_request, place)
+    return page(
+        page_request,
         "file",
         place=place,
         found=found,
@@ -72,7 +83,7 @@ def file(visit: PageRequest) -> View:
         revision=revision,
         rendered=front_matter(body.text or "") if is_markdown(place.path) else None,
         hidden_by=among and among.hidden_by,
-        hides=visit.sliced(among.hides if among else ()),
+        hides=page_request.sliced(among.hides if among else ()),
     )
 
 

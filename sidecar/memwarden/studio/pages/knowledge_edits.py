@@ -54,108 +54,114 @@ class Form:
     """It replaces a change that came after it was opened."""
 
 
-def new(visit: PageRequest) -> View:
+def new(page_request: PageRequest) -> View:
     """Empty, or as a copy of another tier's file."""
-    if not (source := _source(visit)):
-        return _editor(visit, "new", Form())
-    found = visit.client.read_file(**source.query)
+    if not (source := _source(page_request)):
+        return _editor(page_request, "new", Form())
+    found = page_request.client.read_file(**source.query)
     form = Form(body_of(found).text or "", found.file.executable, spelling=str(_spelling(found)))
-    return _editor(visit, "new", form, source=source)
+    return _editor(page_request, "new", form, source=source)
 
 
-def edit(visit: PageRequest) -> Answer:
+def edit(page_request: PageRequest) -> Answer:
     """With a `revision`, it starts from the text of that one.
 
     Back loads it anew and refills the old draft, so its URL says what that was a draft of.
     """
-    place, revision = named(visit), visit.get("revision")
-    source = visit.client.read_file(**place.query, revision=revision)
-    present = read_if_any(visit, place) if revision else source
+    place, revision = named(page_request), page_request.get("revision")
+    source = page_request.client.read_file(**place.query, revision=revision)
+    present = read_if_any(page_request, place) if revision else source
     spelling = _spelling(present, source)
     text = body_of(source).text or ""
     form = Form(
         text, source.file.executable, fingerprint(present), source.file.revision, str(spelling)
     )
-    if not visit.get("seen"):
-        return Redirect(visit.here(base=form.base, seen=form.seen))
-    if visit.get("base") != form.base:
+    if not page_request.get("seen"):
+        return Redirect(page_request.here(base=form.base, seen=form.seen))
+    if page_request.get("base") != form.base:
         head = present.file.revision if present else ""
-        return _overtaken(visit, place, replace(form, seen=visit.get("seen")), head, present)
-    return _editor(visit, "edit", form)
+        return _overtaken(
+            page_request, place, replace(form, seen=page_request.get("seen")), head, present
+        )
+    return _editor(page_request, "edit", form)
 
 
-def save(visit: PageRequest) -> Answer:
-    place, form = named(visit), _sent(visit)
-    if visit.get("instead") == "copy":
-        return _editor(visit, "new", form, source=place)
-    if visit.get("instead"):
-        return _editor(visit, "edit", form)
+def save(page_request: PageRequest) -> Answer:
+    place, form = named(page_request), _sent(page_request)
+    if page_request.get("instead") == "copy":
+        return _editor(page_request, "new", form, source=place)
+    if page_request.get("instead"):
+        return _editor(page_request, "edit", form)
 
     def attempt() -> Written | View:
-        head, present = _present(visit, place)
+        head, present = _present(page_request, place)
         spelling = _spelling(present)
         if fingerprint(present) != form.base:
-            return _overtaken(visit, place, form, head, present)
-        if not present and (revision := visit.get("revision")):
-            spelling = _spelling(visit.client.read_file(**place.query, revision=revision))
-        return _write(visit, place, form, spelling, head)
+            return _overtaken(page_request, place, form, head, present)
+        if not present and (revision := page_request.get("revision")):
+            spelling = _spelling(page_request.client.read_file(**place.query, revision=revision))
+        return _write(page_request, place, form, spelling, head)
 
     try:
-        return _saved(visit, place, _retried(attempt))
+        return _saved(page_request, place, _retried(attempt))
     except MemwardenError as error:
-        return _editor(visit, "edit", form, problem=error)
+        return _editor(page_request, "edit", form, problem=error)
 
 
-def create(visit: PageRequest) -> Answer:
-    form, source = _sent(visit), _source(visit)
-    if visit.get("instead"):
-        return _editor(visit, "new", form, source=source)
+def create(page_request: PageRequest) -> Answer:
+    form, source = _sent(page_request), _source(page_request)
+    if page_request.get("instead"):
+        return _editor(page_request, "new", form, source=source)
 
     def attempt() -> Written | View:
-        place = named(visit)
-        head, present = _present(visit, place)
+        place = named(page_request)
+        head, present = _present(page_request, place)
         if present:
             problem = FailedPrecondition("that tier has a file at this path already")
-            return _editor(visit, "new", form, source=source, taken=place, problem=problem)
-        original = source and read_if_any(visit, source)
+            return _editor(page_request, "new", form, source=source, taken=place, problem=problem)
+        original = source and read_if_any(page_request, source)
         spelling = body_of(original).spelling if original else TextEncoding()
-        return _write(visit, place, form, spelling, head)
+        return _write(page_request, place, form, spelling, head)
 
     try:
-        return _saved(visit, named(visit), _retried(attempt))
+        return _saved(page_request, named(page_request), _retried(attempt))
     except MemwardenError as error:
-        return _editor(visit, "new", form, source=source, problem=error)
+        return _editor(page_request, "new", form, source=source, problem=error)
 
 
-def ask_delete(visit: PageRequest, problem: MemwardenError | None = None) -> View:
-    place = named(visit)
-    found = visit.client.read_file(**place.query)
+def ask_delete(page_request: PageRequest, problem: MemwardenError | None = None) -> View:
+    place = named(page_request)
+    found = page_request.client.read_file(**place.query)
     form = Form(base=fingerprint(found), seen=found.file.revision)
-    is_overtaken = problem and form.base != visit.get("base")
-    theirs = _changes(visit, place, visit.get("seen"), form.seen) if is_overtaken else None
-    among = layers(visit, place)
+    is_overtaken = problem and form.base != page_request.get("base")
+    theirs = (
+        _changes(page_request, place, page_request.get("seen"), form.seen) if is_overtaken else None
+    )
+    among = layers(page_request, place)
     return page(
-        visit, "delete", place=place, form=form, theirs=theirs, layers=among, problem=problem
+        page_request, "delete", place=place, form=form, theirs=theirs, layers=among, problem=problem
     )
 
 
-def delete(visit: PageRequest) -> Answer:
-    place = named(visit)
+def delete(page_request: PageRequest) -> Answer:
+    place = named(page_request)
 
     def attempt() -> Written | View:
-        present = visit.client.read_file(**place.query)
-        if fingerprint(present) != visit.get("base"):
+        present = page_request.client.read_file(**place.query)
+        if fingerprint(present) != page_request.get("base"):
             raise Conflict("someone has changed this file")
-        return visit.client.delete_file(
-            **place.query, message=visit.get("message"), expected_revision=present.file.revision
+        return page_request.client.delete_file(
+            **place.query,
+            message=page_request.get("message"),
+            expected_revision=present.file.revision,
         )
 
     try:
         _retried(attempt)
     except MemwardenError as error:
-        return ask_delete(visit, error)
+        return ask_delete(page_request, error)
     notice = f"Deleted from {place}. To bring it back, revert the newest commit."
-    return Redirect(visit.url("knowledge/history", **place.query), notice)
+    return Redirect(page_request.url("knowledge/history", **place.query), notice)
 
 
 def outcome(written: Written, done: str) -> str:
@@ -165,17 +171,26 @@ def outcome(written: Written, done: str) -> str:
     return done + changed * (written.decision.verdict == "modify")
 
 
-def _sent(visit: PageRequest) -> Form:
-    text, base, seen, spelling = map(visit.get, ("text", "base", "seen", "spelling"))
+def _sent(page_request: PageRequest) -> Form:
+    text, base, seen, spelling = map(page_request.get, ("text", "base", "seen", "spelling"))
     return Form(
-        text, bool(visit.get("executable")), base, seen, spelling, bool(visit.get("overtaken"))
+        text,
+        bool(page_request.get("executable")),
+        base,
+        seen,
+        spelling,
+        bool(page_request.get("overtaken")),
     )
 
 
-def _source(visit: PageRequest) -> FileLocation | None:
+def _source(page_request: PageRequest) -> FileLocation | None:
     """The file that a new one is a copy of."""
-    tier = visit.choice("from_tier", TIERS)
-    return FileLocation(visit.get("from_path"), tier, visit.get("from_owner")) if tier else None
+    tier = page_request.choice("from_tier", TIERS)
+    return (
+        FileLocation(page_request.get("from_path"), tier, page_request.get("from_owner"))
+        if tier
+        else None
+    )
 
 
 def _spelling(*versions: FoundFile | None) -> TextEncoding:
@@ -187,29 +202,29 @@ def _spelling(*versions: FoundFile | None) -> TextEncoding:
     return bodies[0].spelling if bodies else TextEncoding()
 
 
-def _present(visit: PageRequest, place: FileLocation) -> tuple[str, FoundFile | None]:
+def _present(page_request: PageRequest, place: FileLocation) -> tuple[str, FoundFile | None]:
     """The repository's revision, and the file. It's sought again in case it came before that."""
-    if found := read_if_any(visit, place):
+    if found := read_if_any(page_request, place):
         return found.file.revision, found
-    head, found = _head(visit, place), read_if_any(visit, place)
+    head, found = _head(page_request, place), read_if_any(page_request, place)
     return found.file.revision if found else head, found
 
 
-def _head(visit: PageRequest, place: FileLocation) -> str:
+def _head(page_request: PageRequest, place: FileLocation) -> str:
     with contextlib.suppress(NotFound):
-        for entry in visit.client.list_files(**place.repository, page_size=1).entries:
+        for entry in page_request.client.list_files(**place.repository, page_size=1).entries:
             return entry.file.revision
     # With no file to read, only a write tells. This one deletes nothing, so it makes no commit.
-    return visit.client.write_files({uuid4().hex: None}, **place.repository).revision
+    return page_request.client.write_files({uuid4().hex: None}, **place.repository).revision
 
 
 def _write(
-    visit: PageRequest, place: FileLocation, form: Form, spelling: TextEncoding, head: str
+    page_request: PageRequest, place: FileLocation, form: Form, spelling: TextEncoding, head: str
 ) -> Written:
-    return visit.client.write_files(
+    return page_request.client.write_files(
         {place.path: spelling.encode(form.text)},
         **place.repository,
-        message=visit.get("message"),
+        message=page_request.get("message"),
         expected_revision=head,
         executable=[place.path] * form.executable,
     )
@@ -226,42 +241,46 @@ def _retried(attempt: Callable[[], Written | View]) -> Written | View:
     return attempt()
 
 
-def _saved(visit: PageRequest, place: FileLocation, result: Written | View) -> Answer:
+def _saved(page_request: PageRequest, place: FileLocation, result: Written | View) -> Answer:
     if isinstance(result, View):
         return result
     notice = outcome(result, f"Saved to {place}.")
-    return Redirect(visit.url("knowledge/file", **place.query), notice)
+    return Redirect(page_request.url("knowledge/file", **place.query), notice)
 
 
 def _overtaken(
-    visit: PageRequest, place: FileLocation, form: Form, head: str, present: FoundFile | None
+    page_request: PageRequest, place: FileLocation, form: Form, head: str, present: FoundFile | None
 ) -> View:
     """The user's text again, beside the other change. Saving now replaces that knowingly."""
-    theirs = _changes(visit, place, form.seen, head)
+    theirs = _changes(page_request, place, form.seen, head)
     problem = Conflict(f"someone {'changed' if present else 'deleted'} this file meanwhile")
     again = replace(form, base=fingerprint(present), seen=head, is_overtaken=True)
-    return _editor(visit, "edit", again, theirs=theirs, problem=problem)
+    return _editor(page_request, "edit", again, theirs=theirs, problem=problem)
 
 
-def _changes(visit: PageRequest, place: FileLocation, seen: str, head: str) -> Patches | None:
+def _changes(
+    page_request: PageRequest, place: FileLocation, seen: str, head: str
+) -> Patches | None:
     try:
-        return patches(visit.client.diff_files(**place.query, from_revision=seen, to_revision=head))
+        return patches(
+            page_request.client.diff_files(**place.query, from_revision=seen, to_revision=head)
+        )
     except NotFound:  # a purge renames revisions
         return None
 
 
 def _editor(
-    visit: PageRequest,
+    page_request: PageRequest,
     name: str,
     form: Form,
     problem: MemwardenError | None = None,
     **values: object,
 ) -> View:
     """It asks nothing of the sidecar, so that the text comes back even when that is down."""
-    place = asked(visit)
-    is_preview = visit.get("instead") == "preview"
+    place = asked(page_request)
+    is_preview = page_request.get("instead") == "preview"
     return page(
-        visit,
+        page_request,
         name,
         problem=problem,
         place=place,

@@ -56,47 +56,47 @@ class Layers:
     hides: Sequence[FileLocation]
 
 
-def asked(visit: PageRequest) -> FileLocation:
-    tier, caller = visit.choice("tier", TIERS), visit.caller
+def asked(page_request: PageRequest) -> FileLocation:
+    tier, caller = page_request.choice("tier", TIERS), page_request.caller
     own = {"client": caller.client, "worker": caller.agent}.get(tier or "", "")
-    return FileLocation(visit.get("path"), tier, visit.get("owner") or own)
+    return FileLocation(page_request.get("path"), tier, page_request.get("owner") or own)
 
 
-def named(visit: PageRequest) -> FileLocation:
+def named(page_request: PageRequest) -> FileLocation:
     """A change never goes to a tier that nobody chose."""
-    if not (place := asked(visit)).tier:
+    if not (place := asked(page_request)).tier:
         raise invalid("tier", "must be chosen")
     return place
 
 
-def browsed(visit: PageRequest) -> FileLocation:
+def browsed(page_request: PageRequest) -> FileLocation:
     """An owner that was left in the filter doesn't spoil a tier that has none."""
-    place = asked(visit)
+    place = asked(page_request)
     return place if place.tier in OWNED else FileLocation(place.path, place.tier, "")
 
 
-def place_of(visit: PageRequest, file: File | FileHit, *, effective: bool) -> FileLocation:
+def place_of(page_request: PageRequest, file: File | FileHit, *, effective: bool) -> FileLocation:
     """In their effective tree, staff have a client's files under clients/NAME/."""
-    is_apart = effective and file.tier == "client" and "staff" in visit.caller.roles
+    is_apart = effective and file.tier == "client" and "staff" in page_request.caller.roles
     return FileLocation(
         file.path.split("/", 2)[-1] if is_apart else file.path, file.tier, file.owner
     )
 
 
-def read_if_any(visit: PageRequest, place: FileLocation) -> FoundFile | None:
+def read_if_any(page_request: PageRequest, place: FileLocation) -> FoundFile | None:
     try:
-        return visit.client.read_file(**place.query)
+        return page_request.client.read_file(**place.query)
     except NotFound:
         return None
 
 
-def layers(visit: PageRequest, place: FileLocation) -> Layers:
+def layers(page_request: PageRequest, place: FileLocation) -> Layers:
     """Only a read of the effective tree tells, and a file that is named needn't be in that."""
 
     def stack(path: str) -> list[FileLocation]:
-        found = read_if_any(visit, FileLocation(path, None, ""))
+        found = read_if_any(page_request, FileLocation(path, None, ""))
         files = [found.file, *found.shadows] if found else []
-        return [place_of(visit, file, effective=True) for file in files]
+        return [place_of(page_request, file, effective=True) for file in files]
 
     same, skill = stack(place.path), _SKILL.match(place.path)
     above = [*same, *stack(f"{skill[0]}SKILL.md")] if skill else same
@@ -105,10 +105,10 @@ def layers(visit: PageRequest, place: FileLocation) -> Layers:
 
 
 def page(
-    visit: PageRequest, name: str, *, problem: MemwardenError | None = None, **values: object
+    page_request: PageRequest, name: str, *, problem: MemwardenError | None = None, **values: object
 ) -> View:
     """With the tiers worth offering. Whether the caller may use one is the sidecar's to say."""
-    caller = visit.caller
+    caller = page_request.caller
     nameable = _nameable(caller)
     own = {"instance": caller.instance, "client": caller.client, "worker": caller.agent}
     tiers = [tier for tier in TIERS if own.get(tier, True) or tier in nameable]

@@ -19,63 +19,69 @@ from memwarden.studio.request import PAGE_SIZE, Answer, Pager, PageRequest, Redi
 _SOUGHT_AMONG = 100  # commits
 
 
-def history(visit: PageRequest) -> View:
-    place = browsed(visit)
+def history(page_request: PageRequest) -> View:
+    place = browsed(page_request)
     if not place.tier:
-        caller = visit.caller
+        caller = page_request.caller
         place = FileLocation(place.path, "worker" if caller.agent else "org", caller.agent)
     if place.tier in OWNED and not place.owner:
-        return page(visit, "history", place=place, commits=None)
+        return page(page_request, "history", place=place, commits=None)
     try:
-        log = visit.within_limit(
+        log = page_request.within_limit(
             PAGE_SIZE,
-            lambda size: visit.client.list_commits(
-                **place.query, page_size=size, page_token=visit.get("page")
+            lambda size: page_request.client.list_commits(
+                **place.query, page_size=size, page_token=page_request.get("page")
             ),
         )
     except MemwardenError as error:
-        return page(visit, "history", place=place, commits=None, problem=error)
-    commits = visit.paged(log.commits, log.next_page_token)
-    return page(visit, "history", place=place, commits=commits)
+        return page(page_request, "history", place=place, commits=None, problem=error)
+    commits = page_request.paged(log.commits, log.next_page_token)
+    return page(page_request, "history", place=place, commits=commits)
 
 
-def commit(visit: PageRequest) -> View:
-    return _changes(visit, "commit")
+def commit(page_request: PageRequest) -> View:
+    return _changes(page_request, "commit")
 
 
-def compare(visit: PageRequest) -> View:
-    return _changes(visit, "compare")
+def compare(page_request: PageRequest) -> View:
+    return _changes(page_request, "compare")
 
 
-def ask_revert(visit: PageRequest) -> View:
-    return _changes(visit, "revert")
+def ask_revert(page_request: PageRequest) -> View:
+    return _changes(page_request, "revert")
 
 
-def revert(visit: PageRequest) -> Answer:
+def revert(page_request: PageRequest) -> Answer:
     """It needs no expected revision: the sidecar refuses if one of the files has changed since."""
-    place, revision = named(visit), _revision(visit)
+    place, revision = named(page_request), _revision(page_request)
     try:
-        done = visit.client.revert_commit(revision, **place.query, message=visit.get("message"))
+        done = page_request.client.revert_commit(
+            revision, **place.query, message=page_request.get("message")
+        )
     except MemwardenError as error:
-        return _changes(visit, "revert", error)
+        return _changes(page_request, "revert", error)
     notice = outcome(done, f"Reverted {revision[:7]} in {place}.")
-    return Redirect(visit.url("knowledge/history", **place.query), notice)
+    return Redirect(page_request.url("knowledge/history", **place.query), notice)
 
 
-def _changes(visit: PageRequest, name: str, problem: MemwardenError | None = None) -> View:
-    place, revision, start = named(visit), _revision(visit), visit.number("line") or 0
+def _changes(page_request: PageRequest, name: str, problem: MemwardenError | None = None) -> View:
+    place, revision, start = (
+        named(page_request),
+        _revision(page_request),
+        page_request.number("line") or 0,
+    )
     if name == "compare":
-        diffs = visit.client.diff_files(**place.query, from_revision=revision)
+        diffs = page_request.client.diff_files(**place.query, from_revision=revision)
     else:
-        diffs = visit.client.diff_files(**place.query, to_revision=revision)
+        diffs = page_request.client.diff_files(**place.query, to_revision=revision)
     shown = patches(diffs, start)
-    first, later = visit.here(line=None) * bool(start), visit.here(line=start + LINES)
+    first, later = page_request.here(line=None) * bool(start), page_request.here(line=start + LINES)
     return page(
-        visit,
+        page_request,
         name,
         place=place,
         revision=revision,
-        commit=None if name == "compare" else _commit(visit, place, revision),
+        commit=None if name == "compare" else _commit(page_request, place, revision),
         patches=shown,
         paged=Pager((), first, later * shown.has_more),
         changed_since=problem and problem.reason == "CHANGED_SINCE",
@@ -83,15 +89,17 @@ def _changes(visit: PageRequest, name: str, problem: MemwardenError | None = Non
     )
 
 
-def _revision(visit: PageRequest) -> str:
-    if not (revision := visit.get("revision")):
+def _revision(page_request: PageRequest) -> str:
+    if not (revision := page_request.get("revision")):
         raise invalid("revision", "is needed")
     return revision
 
 
-def _commit(visit: PageRequest, place: FileLocation, revision: str) -> Commit | None:
+def _commit(page_request: PageRequest, place: FileLocation, revision: str) -> Commit | None:
     """Only a listing has its message, so a link from the history says which page that was."""
-    commits = visit.client.list_all_commits(**place.query, page_token=visit.get("page"))
+    commits = page_request.client.list_all_commits(
+        **place.query, page_token=page_request.get("page")
+    )
     near = islice(commits, _SOUGHT_AMONG)
     return next((each for each in near if each.revision.startswith(revision.lower())), None)
 

@@ -14,124 +14,145 @@ from memwarden.studio.request import PAGE_SIZE, Answer, PageRequest, Redirect, R
 MOST_HITS = 100
 
 
-def browse(visit: PageRequest) -> Answer:
-    choice = chosen(visit)
+def browse(page_request: PageRequest) -> Answer:
+    choice = chosen(page_request)
     try:
-        found = _search(visit, choice) if visit.get("q").strip() else _list(visit, choice)
+        found = (
+            _search(page_request, choice)
+            if page_request.get("q").strip()
+            else _list(page_request, choice)
+        )
     except MemwardenError as error:
         return View("memory/browse.html", {"choice": choice, "paged": None}, error)
     return View("memory/browse.html", {"choice": choice, **found})
 
 
-def _search(visit: PageRequest, choice: Chosen) -> dict[str, object]:
+def _search(page_request: PageRequest, choice: Chosen) -> dict[str, object]:
     """Every page asks for as many, since the limit has a say in the ranks."""
-    hits = visit.within_limit(
+    hits = page_request.within_limit(
         MOST_HITS,
-        lambda limit: visit.client.search(
-            visit.get("q"),
+        lambda limit: page_request.client.search(
+            page_request.get("q"),
             limit=limit,
-            mode=visit.choice("mode", get_args(Mode)),
+            mode=page_request.choice("mode", get_args(Mode)),
             explain=True,
             **choice.narrowing,
         ),
     )
     ranked = list(enumerate(hits, 1))
-    return {"paged": visit.sliced(ranked), "hits": hits, "decision": hits.decision}
+    return {"paged": page_request.sliced(ranked), "hits": hits, "decision": hits.decision}
 
 
-def _list(visit: PageRequest, choice: Chosen) -> dict[str, object]:
-    token = visit.get("page") or None
-    page = visit.within_limit(
+def _list(page_request: PageRequest, choice: Chosen) -> dict[str, object]:
+    token = page_request.get("page") or None
+    page = page_request.within_limit(
         PAGE_SIZE,
-        lambda size: visit.client.list(page_size=size, page_token=token, **choice.narrowing),
+        lambda size: page_request.client.list(page_size=size, page_token=token, **choice.narrowing),
     )
-    paged = visit.paged(page.items, page.next_page_token)
+    paged = page_request.paged(page.items, page.next_page_token)
     return {"paged": paged, "hits": None, "decision": page.decision}
 
 
-def item(visit: PageRequest) -> Answer:
-    found = opened(visit)
-    memory = visit.client.get_memory(visit.get("memory") or None)
-    values = {"sources": visit.sliced(found.item.sources), "memory": memory}
-    return View("memory/item.html", {**_about(visit, found), **values})
+def item(page_request: PageRequest) -> Answer:
+    found = opened(page_request)
+    memory = page_request.client.get_memory(page_request.get("memory") or None)
+    values = {"sources": page_request.sliced(found.item.sources), "memory": memory}
+    return View("memory/item.html", {**_about(page_request, found), **values})
 
 
-def edit(visit: PageRequest) -> Answer:
+def edit(page_request: PageRequest) -> Answer:
     """Back loads it anew and refills the old draft, so its URL says what that was a draft of."""
-    found = opened(visit)
-    if not visit.get("seen"):
-        return Redirect(visit.here(seen=_fingerprint(found.item)))
-    return _editor(visit, found)
+    found = opened(page_request)
+    if not page_request.get("seen"):
+        return Redirect(page_request.here(seen=_fingerprint(found.item)))
+    return _editor(page_request, found)
 
 
-def save(visit: PageRequest) -> Answer:
+def save(page_request: PageRequest) -> Answer:
     found = None
     try:
-        found = opened(visit)
-        old, content, fields = found.item, visit.get("content"), _fields(visit.get("fields"))
+        found = opened(page_request)
+        old, content, fields = (
+            found.item,
+            page_request.get("content"),
+            _fields(page_request.get("fields")),
+        )
         # What is unchanged isn't sent, so it keeps its author, its line ends and any masked text.
         is_same = content == old.content.replace("\r\n", "\n").replace("\r", "\n")
         has_same_fields = as_json(fields) == as_json(old.fields)
         if is_same and has_same_fields:
-            return Redirect(visit.url("memory/item", **place(visit)), "Nothing was changed.")
-        if _fingerprint(old) != visit.get("seen"):
+            return Redirect(
+                page_request.url("memory/item", **place(page_request)), "Nothing was changed."
+            )
+        if _fingerprint(old) != page_request.get("seen"):
             raise Conflict("the item, or what a policy shows you of it, has changed")
-        if found.decision.verdict == "modify" and not visit.get("overwrite"):
+        if found.decision.verdict == "modify" and not page_request.get("overwrite"):
             raise invalid("the box", "must be ticked to save over text that you can't see")
-        stored = visit.client.update(
+        stored = page_request.client.update(
             old.id,
             None if is_same else _revised(old, content),
             fields=None if has_same_fields else fields,
             if_version=old.version,
-            **_context(visit),
+            **_context(page_request),
         )
     except MemwardenError as error:
-        return _editor(visit, found, error)
+        return _editor(page_request, found, error)
     changed = ", with the gate's changes" * (stored.decision.verdict == "modify")
-    return Redirect(visit.url("memory/item", **place(visit)), f"Saved{changed}.")
+    return Redirect(page_request.url("memory/item", **place(page_request)), f"Saved{changed}.")
 
 
-def confirm_delete(visit: PageRequest, problem: MemwardenError | None = None) -> Answer:
-    return View("memory/delete.html", _about(visit, opened(visit)), problem)
+def confirm_delete(page_request: PageRequest, problem: MemwardenError | None = None) -> Answer:
+    return View("memory/delete.html", _about(page_request, opened(page_request)), problem)
 
 
-def delete(visit: PageRequest) -> Answer:
+def delete(page_request: PageRequest) -> Answer:
     try:
-        visit.client.delete(visit.get("id"), if_version=visit.number("version"), **_context(visit))
+        page_request.client.delete(
+            page_request.get("id"),
+            if_version=page_request.number("version"),
+            **_context(page_request),
+        )
     except Conflict:
-        return confirm_delete(visit, Conflict("someone has changed this item"))
-    return Redirect(visit.url("memory", **place(visit) | {"id": ""}), "The item was deleted.")
+        return confirm_delete(page_request, Conflict("someone has changed this item"))
+    return Redirect(
+        page_request.url("memory", **place(page_request) | {"id": ""}), "The item was deleted."
+    )
 
 
-def opened(visit: PageRequest) -> Found:
-    return visit.client.get(visit.get("id"), **_context(visit))
+def opened(page_request: PageRequest) -> Found:
+    return page_request.client.get(page_request.get("id"), **_context(page_request))
 
 
-def place(visit: PageRequest) -> dict[str, str]:
+def place(page_request: PageRequest) -> dict[str, str]:
     """What names the item in a URL."""
-    return {name: visit.get(name) for name in ("memory", "run", "id")}
+    return {name: page_request.get(name) for name in ("memory", "run", "id")}
 
 
-def _context(visit: PageRequest) -> Any:
-    return {"memory": visit.get("memory") or None, "execution_id": visit.get("run") or None}
+def _context(page_request: PageRequest) -> Any:
+    return {
+        "memory": page_request.get("memory") or None,
+        "execution_id": page_request.get("run") or None,
+    }
 
 
-def _about(visit: PageRequest, found: Found) -> dict[str, object]:
-    return {"item": found.item, "decision": found.decision, "place": place(visit)}
+def _about(page_request: PageRequest, found: Found) -> dict[str, object]:
+    return {"item": found.item, "decision": found.decision, "place": place(page_request)}
 
 
-def _editor(visit: PageRequest, found: Found | None, problem: MemwardenError | None = None) -> View:
+def _editor(
+    page_request: PageRequest, found: Found | None, problem: MemwardenError | None = None
+) -> View:
     """Saving again is over the version that it now shows, or without one, over the same."""
     now: Item | None = found.item if found else None
-    seen = _fingerprint(now) if now else visit.get("seen")
+    seen = _fingerprint(now) if now else page_request.get("seen")
     values = {
         "item": now,
-        "place": place(visit),
+        "place": place(page_request),
         "seen": seen,
         "is_masked": bool(found and found.decision.verdict == "modify"),
-        "is_overtaken": seen != visit.get("seen"),
-        "content": visit.get("content", now.content if now else ""),
-        "fields": visit.get("fields", as_json(now.fields) if now and now.fields else ""),
+        "is_overtaken": seen != page_request.get("seen"),
+        "content": page_request.get("content", now.content if now else ""),
+        "fields": page_request.get("fields", as_json(now.fields) if now and now.fields else ""),
     }
     return View("memory/edit.html", values, problem)
 

@@ -59,14 +59,16 @@ def like(record: dict[str, Any]) -> dict[str, str]:
     return {name: audit_messages.words(value) for name, value in values.items()}
 
 
-def _sample_items(visit: PageRequest) -> list[dict[str, str]]:
+def _sample_items(page_request: PageRequest) -> list[dict[str, str]]:
     """The sample results that aren't blank."""
-    rows = ({p: visit.get(f"result{n}_{p}") for p in SAMPLE_PARTS} for n in range(MOST_SAMPLES))
+    rows = (
+        {p: page_request.get(f"result{n}_{p}") for p in SAMPLE_PARTS} for n in range(MOST_SAMPLES)
+    )
     return [row for row in rows if any(row.values())]
 
 
-def request(visit: PageRequest) -> pb.ExplainRequest:
-    get = visit.get
+def request(page_request: PageRequest) -> pb.ExplainRequest:
+    get = page_request.get
     call = explain_messages.place(get("memory"), get("execution_id"), get("session_id"))
     who = explain_messages.principal(
         _object("claims", get("claims")),
@@ -76,27 +78,27 @@ def request(visit: PageRequest) -> pb.ExplainRequest:
         subagent=bool(get("subagent")),
     )
     call.principal.CopyFrom(who)
-    if time := moment(visit, "time"):
+    if time := moment(page_request, "time"):
         call.time.FromDatetime(time)
-    if visit.choice("kind", ("write", "read")) == "read":
-        _add_read(call, visit, _sample_items(visit))
+    if page_request.choice("kind", ("write", "read")) == "read":
+        _add_read(call, page_request, _sample_items(page_request))
     else:
-        _add_write(call, visit)
+        _add_write(call, page_request)
     return call
 
 
-def _add_write(call: pb.ExplainRequest, visit: PageRequest) -> None:
+def _add_write(call: pb.ExplainRequest, page_request: PageRequest) -> None:
     """The form has one item: what is written if the operation writes, and else what is stored."""
-    get = visit.get
+    get = page_request.get
     call.hook = pb.HOOK_MEMORY_STORE
-    operation = call.operation = visit.choice("write", WRITES) or WRITES[0]
+    operation = call.operation = page_request.choice("write", WRITES) or WRITES[0]
     content, fields = get("content"), _object("fields", get("fields"))
     origin: Any = get("origin") or None
     tier = get("tier") or _MOVED_FROM.get(operation)
     where: dict[str, Any] = {"key": get("key"), "tier": tier, "owner": get("owner")}
     if operation in _WITH_DRAFT:
         target = {} if operation == "update" else where
-        draft = Draft(content, fields=fields, origin=origin, ttl=_life(visit), **target)
+        draft = Draft(content, fields=fields, origin=origin, ttl=_life(page_request), **target)
         call.draft.CopyFrom(requests.draft(draft))
         content, fields, origin = get("before"), None, None
         if not (content or get("author") or operation == "update"):
@@ -108,11 +110,11 @@ def _add_write(call: pb.ExplainRequest, visit: PageRequest) -> None:
 
 
 def _add_read(
-    call: pb.ExplainRequest, visit: PageRequest, found: Sequence[Mapping[str, str]]
+    call: pb.ExplainRequest, page_request: PageRequest, found: Sequence[Mapping[str, str]]
 ) -> None:
-    get = visit.get
+    get = page_request.get
     call.hook = pb.HOOK_MEMORY_CONTEXT_RETRIEVAL
-    call.operation = visit.choice("read", READS) or READS[0]
+    call.operation = page_request.choice("read", READS) or READS[0]
     query = get("query") if call.operation.startswith("search") else ""
     key = get("read_key") if call.operation in ("get", "read_file") else ""
     call.read.CopyFrom(explain_messages.read(query, key, get("read_tier"), None))
@@ -123,8 +125,8 @@ def _add_read(
         call.results.append(item)
 
 
-def _life(visit: PageRequest) -> timedelta | None:
-    days = visit.number("days")
+def _life(page_request: PageRequest) -> timedelta | None:
+    days = page_request.number("days")
     if days is not None and not 0 < days <= _LONGEST_LIFE:
         raise invalid("days", f"must be from 1 to {_LONGEST_LIFE:,}")
     return timedelta(days=days) if days else None
@@ -148,17 +150,17 @@ def _object(name: str, text: str) -> dict[str, object] | None:
 _PART = re.compile(r"^(?:results\[(\d+)\]|draft|existing|principal|context)\.")
 
 
-def _playground(visit: PageRequest) -> View:
-    if not may_explain(visit.caller):
+def _playground(page_request: PageRequest) -> View:
+    if not may_explain(page_request.caller):
         refusal = PermissionDenied("this needs the role auditor, platform or org-admin")
         return View("decisions/denied.html", {"playground": True, "may_explain": False}, refusal)
-    samples = _sample_items(visit)
+    samples = _sample_items(page_request)
     blanks = [dict.fromkeys(SAMPLE_PARTS, "")] * max(1, 2 - len(samples))
     told = None
     problem: MemwardenError | None = None
-    if visit.form:
+    if page_request.form:
         try:
-            told = explain_messages.plain(visit.raw.ask("Explain", request(visit)))
+            told = explain_messages.plain(page_request.raw.ask("Explain", request(page_request)))
         except InvalidArgument as error:
             problem = InvalidArgument(_PART.sub(_in_the_form, error.message))
         except MemwardenError as error:
@@ -167,7 +169,7 @@ def _playground(visit: PageRequest) -> View:
         "told": told,
         "samples": (samples + blanks)[:MOST_SAMPLES],
         "most_samples": MOST_SAMPLES,
-        "memories": _memories(visit),
+        "memories": _memories(page_request),
         "writes": WRITES,
         "reads": READS,
         "tiers": get_args(Tier),
@@ -181,12 +183,12 @@ def _in_the_form(part: re.Match[str]) -> str:
     return f"result {int(part[1]) + 1}'s " if part[1] else ""
 
 
-def _memories(visit: PageRequest) -> list[str]:
+def _memories(page_request: PageRequest) -> list[str]:
     """Empty if they can't be listed: the form must still come back, and then takes a name."""
     with contextlib.suppress(MemwardenError):
-        names = [each.id for each in visit.client.list_memories()]
+        names = [each.id for each in page_request.client.list_memories()]
         names.sort(key=lambda name: name != "default/default")
-        return list(dict.fromkeys(filter(None, [*names, visit.get("memory")])))
+        return list(dict.fromkeys(filter(None, [*names, page_request.get("memory")])))
     return []
 
 

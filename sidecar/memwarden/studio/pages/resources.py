@@ -5,10 +5,14 @@ from memwarden.studio.request import Answer, PageRequest, Routes, View
 from memwarden.v1 import policy_pb2 as pb
 
 
-def resources(visit: PageRequest) -> Answer:
-    values = {"paged": visit.sliced(visit.client.list_memories()), "gate": None, "refusal": ""}
+def resources(page_request: PageRequest) -> Answer:
+    values = {
+        "paged": page_request.sliced(page_request.client.list_memories()),
+        "gate": None,
+        "refusal": "",
+    }
     try:
-        values["gate"] = visit.raw.ask("GetGateStatus", pb.GetGateStatusRequest())
+        values["gate"] = page_request.raw.ask("GetGateStatus", pb.GetGateStatusRequest())
     except MemwardenError as error:  # most people lack the role, and still get the rest
         values["refusal"] = error.message
     return View("resources/list.html", values)
