@@ -22,17 +22,19 @@ from memwarden.gate.pii import PiiGuardian
 from memwarden.gate.rego import Rego
 from memwarden.identity.verifier import TokenVerifier
 from memwarden.memory.indexer import Indexer
-from memwarden.storage.routed import RoutedRecords
+from memwarden.storage.postgres.records import PostgresRecords
+from memwarden.storage.postgres.scope_snapshot import SnapshotReader
+from memwarden.storage.postgres.search import PostgresSearch
 
 STAGES = {
     "token": [(TokenVerifier, "check")],
     "PII": [(PiiGuardian, name) for name in ("clean_item", "clean_request", "refuse_in_names")],
     "Rego": [(Rego, "consult")],
     "embedding": [(Indexer, "query_vector"), (Indexer, "vectors")],
-    "vector leg": [(RoutedRecords, "by_vector")],
-    "keyword leg": [(RoutedRecords, "by_keyword")],
-    "lookups": [(RoutedRecords, name) for name in ("by_key", "by_fingerprint", "receipt")],
-    "commit": [(RoutedRecords, "commit")],
+    "vector leg": [(PostgresSearch, "_by_vector")],
+    "keyword leg": [(SnapshotReader, "snapshot"), (PostgresSearch, "_by_keyword")],
+    "lookups": [(PostgresRecords, name) for name in ("by_key", "by_fingerprint", "receipt")],
+    "commit": [(PostgresRecords, "commit")],
     "audit": [(AuditLog, "record_read")],
 }
 SCRATCH = Path(os.environ["BENCH_SCRATCH"])
@@ -48,6 +50,7 @@ def _timed(stage: str, method: Any) -> Any:
         finally:
             _sums[stage] += (time.perf_counter() - start) * 1000
 
+    timed.untimed = method
     return timed
 
 
@@ -55,7 +58,7 @@ def _toggle(*_: object) -> None:
     for stage, methods in STAGES.items():
         for owner, name in methods:
             method = getattr(owner, name)
-            setattr(owner, name, getattr(method, "__wrapped__", None) or _timed(stage, method))
+            setattr(owner, name, getattr(method, "untimed", None) or _timed(stage, method))
     _done(json.dumps(_sums))
     _sums.clear()
 

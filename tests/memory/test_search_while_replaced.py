@@ -7,7 +7,7 @@ import pytest
 
 from memwarden.storage.postgres.search import ItemLoader
 from memwarden.storage.redis import records
-from memwarden.storage.routed import RoutedRecords
+from memwarden.storage.sqlite.records import SqliteRecords
 from tests.support.file_readers import Reader
 from tests.support.sidecars import manifest
 
@@ -53,22 +53,15 @@ async def test_between_ranking_and_loading(placed, endpoint, monkeypatch, encryp
 async def test_between_the_legs(sqlite_site, endpoint, monkeypatch, content):
     caller = (await sqlite_site.start(memory=endpoint.settings())).caller(user="u")
     await caller.store("tea", key="k")
-    by_keyword, by_vector, turn = RoutedRecords.by_keyword, RoutedRecords.by_vector, asyncio.Queue()
-    numbers = itertools.count()
+    by_keyword, numbers = SqliteRecords._by_keyword, itertools.count()
 
-    async def first(*arguments):
+    async def overtaken(*arguments):
         found = await by_keyword(*arguments)
         if (n := next(numbers)) == 0 or content == "tea":
             await caller.store(content.format(n=n), key="k", fields={"n": n})
-        turn.put_nowait(None)
         return found
 
-    async def second(*arguments):
-        await turn.get()
-        return await by_vector(*arguments)
-
-    monkeypatch.setattr(RoutedRecords, "by_keyword", first)
-    monkeypatch.setattr(RoutedRecords, "by_vector", second)
+    monkeypatch.setattr(SqliteRecords, "_by_keyword", overtaken)
     [hit] = await caller.search("tea")
     assert hit.item.fields == {"n": 0}
     assert None not in (hit.similarity, hit.keyword_score)
@@ -78,12 +71,12 @@ async def test_a_file_between_its_sections_and_its_text(sqlite_site, monkeypatch
     served = await sqlite_site.start()
     reader, numbers = Reader(served, {"user": "u", "roles": ["org-admin"]}), itertools.count()
     await reader.write("org", {"a.md": "tea"})
-    real = RoutedRecords.by_keyword
+    real = SqliteRecords.search
 
     async def overtaken(*arguments):
         found = await real(*arguments)
         await reader.write("org", {"a.md": f"tea v{next(numbers)}"})
         return found
 
-    monkeypatch.setattr(RoutedRecords, "by_keyword", overtaken)
+    monkeypatch.setattr(SqliteRecords, "search", overtaken)
     assert [hit.path for hit in await reader.hits("tea")] == ["a.md"]

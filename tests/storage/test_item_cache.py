@@ -30,7 +30,7 @@ async def sidecars(postgres):
 
 
 def kept(driver):
-    shelves = driver.records.searches.snapshots.item_cache._scopes.values()
+    shelves = driver.records.snapshots.item_cache._scopes.values()
     return [item for shelf in shelves for item in shelf.items.values()]
 
 
@@ -109,12 +109,12 @@ async def test_kept_postings_score_as_fresh_ones_do(sidecars, postgres):
         items += await writer.put([writer.item(text, scope=writer.org) for text in texts])
         if turn % 4 == 3:
             await writer.remove([items.pop(rng.randrange(len(items))) for _ in range(30)])
-        writer.records.searches.snapshots.item_cache.forget(writer.scopes)
+        writer.records.snapshots.item_cache.forget(writer.scopes)
         fresh = await writer.by_keyword(["a", "b"], 5000)
         assert len(fresh) == sum(not {"a", "b"}.isdisjoint(item.content) for item in items)
         assert await reader.by_keyword(["a", "b"], 5000) == fresh
         assert await reader.by_keyword(["a", "b"], 5000) == fresh
-    assert reader.records.searches.snapshots.item_cache.last_of(reader.org).postings.keys() == {
+    assert reader.records.snapshots.item_cache.last_of(reader.org).postings.keys() == {
         "a",
         "b",
     }

@@ -20,7 +20,7 @@ with_mirror = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=
 
 
 def mirror_of(driver):
-    return driver.records.searches.snapshots.vector_cache
+    return driver.records.snapshots.vector_cache
 
 
 def matrices_of(driver):

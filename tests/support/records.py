@@ -1,5 +1,6 @@
 """Drives a record store directly, standing in for the gate."""
 
+import asyncio
 from collections import Counter
 from dataclasses import replace
 from uuid import uuid4
@@ -12,7 +13,16 @@ from memwarden.core.items import Author, Item, Origin
 from memwarden.core.memory import Memory
 from memwarden.core.principal import Context, Principal
 from memwarden.core.proof import GateProof
-from memwarden.core.records import Change, IndexEntry, Keywords, Permit, Probe, Span, Transaction
+from memwarden.core.records import (
+    Change,
+    IndexEntry,
+    Keywords,
+    Permit,
+    Probe,
+    QueryVector,
+    Span,
+    Transaction,
+)
 from memwarden.core.scopes import Scope, Tier
 from memwarden.core.values import SECOND, now
 
@@ -30,7 +40,7 @@ class Driver:
     def __init__(self, store, org="acme", user="u", memory=MEMORY):
         self.store, self.records = store, store.records
         principal = Principal(org, user, teams=("a", "b"))
-        self.permit = Permit(principal, memory, Context(), NOW, GateProof.GATE)
+        self.permit = Permit(principal, memory, Context(), NOW, GateProof.GATE, None)
         self.personal = Scope(memory.id, org, Tier.PERSONAL, user=user)
         self.teams = [Scope(memory.id, org, Tier.TEAM, name=name) for name in principal.teams]
         self.org = Scope(memory.id, org, Tier.ORG)
@@ -86,10 +96,10 @@ class Driver:
 
     async def by_keyword(self, terms, depth=20, conditions=()):
         probe = Probe(self.scopes, depth, Filter(conditions))
-        return await self.records.by_keyword(
-            self.permit, probe, Keywords(dict.fromkeys(terms, 1.0))
-        )
+        keywords = Keywords(dict.fromkeys(terms, 1.0))
+        return (await self.records.search(self.permit, probe, keywords, None)).by_keyword
 
     async def by_vector(self, vector, depth=20, conditions=(), floor=-1.0):
-        probe = Probe(self.scopes, depth, Filter(conditions))
-        return await self.records.by_vector(self.permit, probe, vector, MODEL, floor)
+        probe, embedding = Probe(self.scopes, depth, Filter(conditions)), asyncio.Future()
+        embedding.set_result(QueryVector(vector, MODEL, floor))
+        return (await self.records.search(self.permit, probe, None, embedding)).by_vector

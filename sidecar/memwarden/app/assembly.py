@@ -39,7 +39,6 @@ from memwarden.storage.clock import Clock
 from memwarden.storage.keyring import AuditKeys, MasterKeys
 from memwarden.storage.opening import open_home, require_model
 from memwarden.storage.ports import OpenStore
-from memwarden.storage.routed import RoutedRecords
 
 log = logging.getLogger(__name__)
 
@@ -169,7 +168,6 @@ async def _link_the_rest(sealer: Sealer) -> None:
 class Parts:
     home: OpenStore
     backends: Backends
-    records: RoutedRecords
     library: GitRepositories
     master_keys: MasterKeys
     rules: LiveRules
@@ -233,17 +231,17 @@ async def assembled(
         audit, trail = await stack.enter_async_context(auditing)
         pii = PiiGuardian(scanner, master_keys.keyring, config.pii.timeout)
         keys = Keys(bytes.fromhex(await home.upkeep.claim("hash_key", os.urandom(32).hex())))
-        steps = Steps(pii, guardians, audit, keys, master_keys.keyring, config.limits)
+        steps = Steps(
+            pii, guardians, audit, keys, master_keys.keyring, config.limits, backends.records_of
+        )
         gate = Gate(rules, config.policy.always, steps, time.now)
-        records = RoutedRecords(backends.records_of)
         library = GitRepositories(
             home.packs,
-            records,
             master_keys.keyring,
             repository_bytes=config.knowledge.repository_bytes,
             cache_bytes=config.knowledge.cache_bytes,
         )
-        yield Parts(home, backends, records, library, master_keys, rules, indexer, trail, gate)
+        yield Parts(home, backends, library, master_keys, rules, indexer, trail, gate)
 
 
 async def _sweep_all(backends: Backends, until: values.Micros) -> None:

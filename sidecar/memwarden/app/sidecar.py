@@ -19,7 +19,6 @@ from memwarden.core import background_tasks, values
 from memwarden.core.erasure import ErasureJobs
 from memwarden.core.placement import Placement
 from memwarden.core.ranking import Ranking
-from memwarden.core.records import RecordStore
 from memwarden.erasure.erase import Erase
 from memwarden.erasure.grpc import ErasureService
 from memwarden.gate.audit_log import AuditLog
@@ -36,6 +35,7 @@ from memwarden.learning.health import CheckHealth
 from memwarden.learning.memorize.memorize import Memorize, Memorizing
 from memwarden.learning.merge_items import ItemMerger
 from memwarden.learning.sharing import Sharing
+from memwarden.memory.batch import StoreBatch
 from memwarden.memory.cards import Cards
 from memwarden.memory.changes import Delete, Update
 from memwarden.memory.grpc import MemoryService
@@ -109,7 +109,6 @@ class UseCases:
     def __init__(
         self,
         gate: Gate,
-        records: RecordStore,
         placement: Placement,
         erasure_jobs: ErasureJobs,
         library: Repositories,
@@ -123,38 +122,35 @@ class UseCases:
         most_streams: int,
     ) -> None:
         attempts = WriteRetries(gate)
-        cards = Cards(records, indexer, vocabulary, gate.limits)
-        merger = ItemMerger(gate, records, indexer)
+        cards = Cards(indexer, vocabulary, gate.limits)
+        merger = ItemMerger(gate, indexer)
         self.gate = gate
-        self.store = Store(gate, records, indexer, attempts, cards)
-        self.update = Update(gate, records, indexer, attempts, cards)
-        self.delete = Delete(gate, records, attempts)
-        self.search = Search(gate, records, indexer, ranking, rerank)
-        self.get = Get(gate, records)
-        self.listing = Listing(gate, records)
-        self.watch = Watch(gate, records, watch_interval, most_streams)
-        index = SectionIndex(records, indexer)
-        self.knowledge = Knowledge(
-            gate, library, records, placement, indexer, index, attempts, ranking
-        )
-        self.erase = Erase(
-            gate, placement, erasure_jobs, Rewriter(records, indexer), self.knowledge
-        )
+        self.store = Store(gate, indexer, attempts, cards)
+        self.batch = StoreBatch(gate, indexer, attempts, cards)
+        self.update = Update(gate, indexer, attempts, cards)
+        self.delete = Delete(gate, attempts)
+        self.search = Search(gate, indexer, ranking, rerank)
+        self.get = Get(gate)
+        self.listing = Listing(gate)
+        self.watch = Watch(gate, watch_interval, most_streams)
+        index = SectionIndex(indexer)
+        self.knowledge = Knowledge(gate, library, placement, indexer, index, attempts, ranking)
+        self.erase = Erase(gate, placement, erasure_jobs, Rewriter(indexer), self.knowledge)
         self.audit = Audit(gate, trail)
         self.explain = Explain(gate, vocabulary)
-        self.status = GetStatus(gate, records, placement, indexer)
-        self.sharing = Sharing(gate, records, cards, merger, attempts)
-        self.confirm = Confirm(gate, records, indexer, attempts)
-        self.health = CheckHealth(gate, records, vocabulary)
-        self.tidy_up = ApplyRecommendation(gate, records, vocabulary, merger, attempts)
-        self.memorize = Memorize(gate, records, indexer, self.store, memorizing)
+        self.status = GetStatus(gate, placement, indexer)
+        self.sharing = Sharing(gate, cards, merger, attempts)
+        self.confirm = Confirm(gate, indexer, attempts)
+        self.health = CheckHealth(gate, vocabulary)
+        self.tidy_up = ApplyRecommendation(gate, vocabulary, merger, attempts)
+        self.memorize = Memorize(gate, indexer, self.batch, memorizing)
 
     def servicers(self) -> list[object]:
         gate = self.gate
         reads = self.search, self.get, self.listing, self.watch, self.status
         learning = self.sharing, self.confirm, self.health, self.tidy_up, self.memorize
         return [
-            MemoryService(gate, self.store, self.update, self.delete, *reads),
+            MemoryService(gate, self.store, self.batch, self.update, self.delete, *reads),
             ErasureService(gate, self.erase),
             LearningService(gate, *learning),
             KnowledgeService(self.knowledge),
@@ -265,7 +261,6 @@ async def running(
         parts = await stack.enter_async_context(assembled(config, environ, clock))
         cases = UseCases(
             parts.gate,
-            parts.records,
             parts.backends,
             parts.home.erasure_jobs,
             parts.library,

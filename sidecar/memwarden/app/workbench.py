@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from memwarden.app.guardians import build_scanner, open_chain
 from memwarden.config.config import Config, load_config
@@ -13,6 +14,7 @@ from memwarden.config.types import PolicyEntry, policy_places, policy_refs
 from memwarden.core.decision import AuditRecord
 from memwarden.core.errors import SetupError
 from memwarden.core.keys import Keys
+from memwarden.core.memory import Memory
 from memwarden.gate.audit_log import AuditLog
 from memwarden.gate.gate import Gate, Rules
 from memwarden.gate.pii import PiiGuardian
@@ -45,6 +47,9 @@ class _NoDatabase:
 
     async def root(self, org: str) -> bytes:
         return _KEY
+
+    async def store(self, memory: Memory, org: str) -> NoReturn:
+        raise AssertionError("a dry run has a store of its own")
 
     async def append_audit(self, records: Sequence[AuditRecord]) -> None:
         raise AssertionError("a dry run is never audited")
@@ -89,7 +94,7 @@ async def open_gates(
         absent = _NoDatabase()
         pii = PiiGuardian(scanner, absent, config.pii.timeout)
         audit = AuditLog(absent, flush_interval=0, max_backlog=0)
-        steps = Steps(pii, guardians, audit, Keys(_KEY), absent, config.limits)
+        steps = Steps(pii, guardians, audit, Keys(_KEY), absent, config.limits, absent.store)
         yield [
             Gate(
                 _Fixed(Rules(catalogs[tuple(setup.memories)], policies.current)),

@@ -1,8 +1,8 @@
 """The port to a record store. It takes only what the gate issues: a Permit or a Change."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from memwarden.core.analysis import Statistics
 from memwarden.core.decision import AuditRecord
@@ -25,6 +25,8 @@ class Permit:
     context: Context
     now: Micros
     proof: GateProof
+    store: Callable[[], Awaitable["RecordStore"]]
+    """The Memory's store. It raises the Refusal of a Memory that isn't ready."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +104,7 @@ class PackWrite:
 @dataclass(frozen=True, slots=True)
 class Transaction:
     changes: Sequence[tuple[Change, IndexEntry | None]]
-    """Applied in order. Without an Index, an item stays findable as it was."""
+    """Applied in order. Without an IndexEntry, an item stays findable as it was."""
     audit: Sequence[AuditRecord]
     receipt: RequestReceipt | None = None
     pack: PackWrite | None = None
@@ -152,18 +154,34 @@ REMOVALS_KEPT: Micros = 25 * 3600 * SECOND
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    """Where a search leg looks, and how many matches it wants from each tier."""
+    """Where a search looks, and how many matches it wants from each tier."""
 
     scopes: Sequence[Scope]
     depth: int
     filter: Filter = field(default_factory=Filter)
-    notes: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
-    """What a store learns in one leg that saves it work in the other. A Probe serves one call."""
 
 
 class Match(NamedTuple):
     item: Item
     score: float
+
+
+class Matches(NamedTuple):
+    """Each leg has each tier's best, best first within the tier."""
+
+    by_vector: list[Match]
+    by_keyword: list[Match]
+
+
+class QueryVector(NamedTuple):
+    values: Vectors
+    model: EmbeddingModel
+    floor: float = -1.0
+    """The least cosine similarity of a match."""
+
+
+Embedding = Awaitable[QueryVector | None]
+"""A task that may still be running, so that the keyword leg needn't wait for the embedder."""
 
 
 class Holder(NamedTuple):
@@ -208,26 +226,23 @@ class RecordStore(Protocol):
 
     async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]: ...
 
-    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
-        """Each tier's best by BM25, best first within the tier."""
+    async def search(
+        self, permit: Permit, probe: Probe, keywords: Keywords | None, embedding: Embedding | None
+    ) -> Matches:
+        """By BM25 if there are `keywords`, and by cosine similarity if there is a vector.
+
+        Raises Incapable if the stored vectors are another model's, and IndexDown.
+        """
 
     async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
         """Of each term's holders, as many as its weight: those with the lowest draws, if live."""
-
-    async def by_vector(
-        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
-    ) -> list[Match]:
-        """Each tier's best by cosine similarity, none below `floor`, best first within the tier.
-
-        Raises Incapable if the stored vectors are another model's.
-        """
 
     async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None: ...
 
     async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
         """Writes all of it durably, or none. Returns each change's new version.
 
-        Raises Conflict if a version isn't as expected, or a key, fingerprint or receipt is taken.
+        Raises WriteConflict if a version is unexpected, or a key, fingerprint or receipt is taken.
 
         If new items take a scope past the Memory's `max_items`, expired items go first. Then,
         where the type evicts, the oldest by position go, but no more than the commit adds. Where
@@ -247,6 +262,10 @@ class RecordStore(Protocol):
 
         Expired items are among them until they're swept.
         """
+
+
+Stores = Callable[[Memory, str], Awaitable[RecordStore]]
+"""Gives a Memory's store, for one org."""
 
 
 class AuditSink(Protocol):

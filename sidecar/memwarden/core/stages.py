@@ -1,11 +1,17 @@
 """The stages of a call, timed for whoever follows it. With no follower they cost a lookup."""
 
 import contextlib
+import functools
 import time
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_Async = Coroutine[Any, Any, T]
 
 
 class Stage(StrEnum):
@@ -67,6 +73,18 @@ def timed(stage: Stage, guardian: str = "") -> contextlib.AbstractContextManager
     if timeline is None or timeline.ended:
         return _UNFOLLOWED
     return _Stopwatch(timeline, stage, guardian)
+
+
+def timed_as(stage: Stage) -> Callable[[Callable[P, _Async[T]]], Callable[P, _Async[T]]]:
+    def decorate(function: Callable[P, _Async[T]]) -> Callable[P, _Async[T]]:
+        @functools.wraps(function)
+        async def run(*arguments: P.args, **options: P.kwargs) -> T:
+            with timed(stage):
+                return await function(*arguments, **options)
+
+        return run
+
+    return decorate
 
 
 class _Stopwatch:

@@ -14,10 +14,24 @@ from memwarden.core.policy import Answer, NoAnswer, PolicySet
 from memwarden.core.principal import Context, Principal
 from memwarden.core.proof import GateProof
 from memwarden.core.reach import Reach
-from memwarden.core.records import Permit
+from memwarden.core.records import Permit, RecordStore, Stores
 from memwarden.core.scopes import Scope
 from memwarden.core.values import Fields, Json, Micros
 from memwarden.gate.guardian import Review, Ruling
+
+
+@dataclass(slots=True)
+class StoreChoice:
+    """Chooses a call's store at its first use, so that a call that needs none works without one."""
+
+    stores: Stores
+    memory: Memory
+    org: str
+    _chosen: RecordStore | None = None
+
+    async def __call__(self) -> RecordStore:
+        self._chosen = self._chosen or await self.stores(self.memory, self.org)
+        return self._chosen
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +45,9 @@ class Call:
     now: Micros
     policy_set: PolicySet
     policies: tuple[PolicyRef, ...]
+    store: StoreChoice
     tracer: "Tracer | None" = None
-    """Set in a dry run. Every docket of the call inherits it."""
+    """Set in a dry run. Every decision of the call inherits it."""
 
     @property
     def reach(self) -> Reach:
@@ -45,14 +60,15 @@ class Call:
 
 
 def permit_for(call: Call) -> Permit:
-    return Permit(call.principal, call.memory, call.context, call.now, GateProof.GATE)
+    return Permit(call.principal, call.memory, call.context, call.now, GateProof.GATE, call.store)
 
 
 def permit_within(call: Call, scope: Scope) -> Permit:
     """For an erasure or an operator's scan, which go where their caller doesn't reach."""
     holder = Principal(scope.org, scope.user, scope.agent, scope.client, scope.name, (scope.name,))
     memory = replace(call.memory, owner_agent="")
-    return Permit(holder, memory, Context(scope.name), call.now, GateProof.GATE)
+    store = StoreChoice(call.store.stores, memory, scope.org)
+    return Permit(holder, memory, Context(scope.name), call.now, GateProof.GATE, store)
 
 
 class Tracer(Protocol):

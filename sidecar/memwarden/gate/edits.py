@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import orjson
 
 from memwarden.core.decision import Path, Reason, Redaction
-from memwarden.core.errors import Invalid
+from memwarden.core.errors import Incapable, Invalid
 from memwarden.core.items import Item
 from memwarden.core.memory import PiiHandling
 from memwarden.core.validation import Limits, check_fields, check_text
@@ -52,6 +52,11 @@ class Editor:
 
     async def stored(self, call: Call, item: Item) -> GatedItem:
         """A stored item as a policy may see it. It may date from when the Memory allowed PII."""
+        if item.encrypted:  # by a sidecar with another manifest; ciphertext is never an answer
+            raise Incapable(
+                "this Memory holds encrypted items, but its manifest has no `encryption: required`",
+                reason="UNDECRYPTABLE",
+            )
         gated = GatedItem(item, item)
         if item.pii and call.memory.pii_handling is not PiiHandling.ALLOW:
             await self.scan(call, gated)

@@ -13,7 +13,7 @@ from memwarden.core.policy import BASELINE, PolicySet, PolicyStatus
 from memwarden.core.principal import Context, Principal
 from memwarden.core.stages import followed
 from memwarden.core.validation import NAME_BYTES, check_context, check_text
-from memwarden.gate.call import Call, DecisionBuilder
+from memwarden.gate.call import Call, DecisionBuilder, StoreChoice
 from memwarden.gate.maintenance import ErasureGate
 from memwarden.gate.policy_input import ReadRequest
 from memwarden.gate.reading import GatedRead
@@ -64,7 +64,8 @@ class Gate:
             self.check_context(context)
         policies = merged((*self.always, *memory.policies))
         policy_set = self._rules.current.policies
-        return Call(caller, memory, context, operation, self.clock(), policy_set, policies)
+        store = StoreChoice(self.steps.stores, memory, caller.org)
+        return Call(caller, memory, context, operation, self.clock(), policy_set, policies, store)
 
     def check_context(self, context: Context) -> None:
         check_context(context)
@@ -80,7 +81,7 @@ class Gate:
 
     @contextlib.asynccontextmanager
     async def deciding(self, call: Call) -> AsyncIterator[DecisionBuilder]:
-        """A docket that is audited even if the call is refused."""
+        """A decision that is audited even if the call is refused."""
         builder = DecisionBuilder(call)
         try:
             yield builder

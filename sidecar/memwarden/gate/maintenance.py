@@ -14,7 +14,7 @@ from memwarden.core.proof import GateProof
 from memwarden.core.records import Change, Permit
 from memwarden.core.scopes import Tier
 from memwarden.core.values import Micros
-from memwarden.gate.call import Call, DecisionBuilder
+from memwarden.gate.call import Call, DecisionBuilder, StoreChoice
 from memwarden.gate.edits import GatedItem
 from memwarden.gate.policy_input import ReadRequest, for_read, for_write
 from memwarden.gate.rego import Effects, EvaluationTarget
@@ -104,7 +104,8 @@ class ScanGate:
 
     def permit(self, memory: Memory, now: Micros, org: str) -> Permit:
         """For counting an org's items."""
-        return Permit(Principal(org), memory, Context(), now, GateProof.GATE)
+        store = StoreChoice(self._steps.stores, memory, org)
+        return Permit(Principal(org), memory, Context(), now, GateProof.GATE, store)
 
     async def examine(self, call: Call, item: Item) -> ScanFinding | None:
         """Had the candidate been in force when the item was last written, and read back."""

@@ -49,6 +49,7 @@ class GatedRead:
         """With PII redacted."""
         self.filter = Filter(request.filter)
         self.permit = permit_for(call)
+        self.store = call.store
         self.can_hide = effects.can_hide or any(
             link.covers(call.memory.id, Hook.RETRIEVAL) for link in steps.chain.links
         )
@@ -93,7 +94,7 @@ class GatedRead:
             self._evaluated = True
             gated = []
             for item in fresh.values():
-                if not item.pii:
+                if not item.pii and not item.encrypted:
                     gated.append(GatedItem(item, item))
                     continue
                 gated.append(await self._steps.editor.stored(self.call, item))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from memwarden.core.keys import Keyring, Keys
+from memwarden.core.records import Stores
 from memwarden.core.validation import Limits
 from memwarden.gate.audit_log import AuditLog
 from memwarden.gate.chain import Chain, ChainedGuardian
@@ -20,6 +21,7 @@ class Steps:
         keys: Keys,
         keyring: Keyring,
         limits: Limits,
+        stores: Stores,
     ) -> None:
         self.pii = pii
         self.rego = Rego(pii)
@@ -29,3 +31,4 @@ class Steps:
         self.keys = keys
         self.keyring = keyring
         self.limits = limits
+        self.stores = stores

@@ -30,6 +30,7 @@ class GatedWrite:
         self._steps = steps
         self.call = call
         self.permit = permit_for(call)
+        self.store = call.store
         self._last_shown: Item | None = None
 
     async def secret(self) -> str:

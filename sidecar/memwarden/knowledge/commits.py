@@ -172,7 +172,8 @@ async def committing(
         permit = writing.permit
         async with gate.deciding(writing.call) as builder:
             digest = await retry.digest_of(writing, options, text) if retry else ""
-            earlier = await knowledge.records.receipt(permit, retry.id) if retry else None
+            store = await permit.store()
+            earlier = await store.receipt(permit, retry.id) if retry else None
             [snapshot] = await knowledge.library.open(permit, [scope])
             work = CommitAttempt(writing, builder, snapshot)
             if earlier:
@@ -185,7 +186,7 @@ async def committing(
             heads = [snapshot.head, after.head]
             receipt = retry.receipt(digest, heads, writing.call.now) if retry else None
             if proposal is None or after.head == snapshot.head:
-                await knowledge.records.commit(permit, Transaction([], [builder.record()], receipt))
+                await store.commit(permit, Transaction([], [builder.record()], receipt))
                 return Committed(scope, snapshot.head, [], builder.decision())
             changed = _changed_paths(snapshot, after)
             changes: Changes
@@ -211,7 +212,8 @@ async def _repeat(
     paths = [each.path for each in commit.differences] if commit else []
     work.builder.reasons.append(ALREADY_DONE)
     work.builder.note("revision", after)
-    await knowledge.records.commit(work.writing.permit, Transaction([], [work.builder.record()]))
+    store = await work.writing.store()
+    await store.commit(work.writing.permit, Transaction([], [work.builder.record()]))
     return Committed(work.snapshot.scope, after, paths, work.builder.decision(), is_repeat=True)
 
 

@@ -12,7 +12,7 @@ from uuid import uuid4
 import orjson
 
 from memwarden.core.items import Author, Item
-from memwarden.core.records import Change, IndexEntry, Permit, RecordStore, Span
+from memwarden.core.records import Change, IndexEntry, Permit, Span
 from memwarden.core.scopes import Scope
 from memwarden.gate.writing import section_change
 from memwarden.knowledge.files import ALWAYS, content_of
@@ -124,8 +124,7 @@ Changes = list[tuple[Change, IndexEntry | None]]
 class SectionIndex:
     """A section's key is a hash of its path and text, so an edit embeds only what it changed."""
 
-    def __init__(self, records: RecordStore, indexer: Indexer) -> None:
-        self._records = records
+    def __init__(self, indexer: Indexer) -> None:
         self._indexer = indexer
 
     async def changes(
@@ -139,7 +138,8 @@ class SectionIndex:
         """`made` lasts from one attempt at a write to the next, so nothing is embedded twice."""
         old, new = await asyncio.to_thread(lambda: (_items(before, paths), _items(after, paths)))
         slots = [(before.scope, key) for key in old if key not in new]
-        gone = await self._records.by_key(permit, slots) if slots else []
+        store = await permit.store()
+        gone = await store.by_key(permit, slots) if slots else []
         added = [item for key, item in new.items() if key not in old]
         unmade = [item for item in added if item.key not in made]
         indexes = await self._indexer.index(permit.memory, [_in_context(each) for each in unmade])
@@ -159,7 +159,8 @@ class SectionIndex:
         In the sections that stay, each of `authors` gives way to its value.
         """
         span, changes = Span([scope]), Changes()
-        while items := await self._records.page(permit, span, _PAGE):
+        store = await permit.store()
+        while items := await store.page(permit, span, _PAGE):
             for item in filter(path_of, items):
                 if paths is None or path_of(item) in paths:
                     changes.append((section_change(item, remove=True), None))

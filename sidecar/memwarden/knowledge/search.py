@@ -21,8 +21,9 @@ from memwarden.knowledge.files import (
 )
 from memwarden.knowledge.index import Outline, path_of
 from memwarden.knowledge.tree import Knowledge, Resolved, Tree
+from memwarden.memory.candidates import Candidates
 from memwarden.memory.replies import ITEM_BUDGET
-from memwarden.memory.retrievers import Candidates, Retrievers, SearchOptions, checked
+from memwarden.memory.retrievers import Retrievers, SearchOptions, checked
 
 _BESIDES_TEXT = 8192  # the most that a hit's path and headings take
 _TRIES = 3
@@ -51,13 +52,11 @@ async def search(
     request, limit = checked(request, options, knowledge.gate.limits)
     async with knowledge.gate.deciding(call) as builder:
         reading = await knowledge.gate.reading(builder, request)
-        files = _Files(knowledge, reading, await _mounts(knowledge, reading))
-        scopes = [scope for scope in files.mounts if _is_asked_for(scope, request)]
+        mounts, tree = await _mounts(knowledge, reading), None
         for _ in range(_TRIES):
-            files.outdated = False
-            legs = Retrievers(knowledge.records, knowledge.indexer, reading, options)
-            candidates = Candidates(files.shown, knowledge.indexer)
-            hits = await legs.ranked(scopes, knowledge.ranking, limit, candidates)
+            files = _Sections(knowledge, reading, mounts, tree)
+            retrievers = Retrievers(files, knowledge.indexer, options)
+            hits, tree = await retrievers.ranked(knowledge.ranking, limit), files.earlier
             if not files.outdated:
                 break
         passages, shown, room = [], list[tuple[Path, GatedItem]](), ITEM_BUDGET
@@ -70,39 +69,46 @@ async def search(
         return SectionHits(passages, await reading.release(shown), truncated=room < 0)
 
 
-class _Files:
+class _Sections(Candidates):
     """A section stands only where its text is, line for line, in a file that a read would show.
 
     So one that is masked, or lies under a masked heading, isn't found: a hit would confirm a guess.
     """
 
-    def __init__(self, knowledge: Knowledge, reading: GatedRead, mounts: Sequence[Mount]) -> None:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        reading: GatedRead,
+        mounts: Sequence[Mount],
+        earlier: Tree | None,
+    ) -> None:
         self._library = knowledge.library
-        self._reading = reading
         self.mounts: dict[Scope, Mount] = {each.scope: each for each in mounts}
+        scopes = [scope for scope in self.mounts if _is_asked_for(scope, reading.request)]
+        super().__init__(reading, scopes, knowledge.indexer)
         self.places: Places = {}
         self.outdated = False
         """A file was written after the index gave one of its sections."""
-        self._earlier: Tree | None = None
+        self.earlier = earlier
 
-    async def shown(self, sections: Sequence[Item]) -> dict[Revision, GatedItem]:
+    async def _visible(self, sections: Sequence[Item]) -> dict[Revision, GatedItem]:
         items = {each.id: each for each in sections if path_of(each)}
         paths = {n: self.mounts[i.scope].prefix + path_of(i) for n, i in items.items()}
-        reach = self._reading.call.reach
+        reach = self.reading.call.reach
         clients = filter(None, (client_mount_of(reach, path) for path in paths.values()))
         mounts = list(dict.fromkeys([*root_mounts(reach), *clients]))
-        tree = await Tree.open(self._library, self._reading, mounts)
+        tree = await Tree.open(self._library, self.reading, mounts)
         files = await tree.resolve(paths.values())
         places = await asyncio.to_thread(_places, items, paths, files)
         moved = {
             n: i for n, i in items.items() if n not in places and _shows(files.get(paths[n]), i)
         }
-        if moved and self._earlier:
-            files = await self._earlier.resolve(paths[name] for name in moved)
+        if moved and self.earlier:
+            files = await self.earlier.resolve(paths[name] for name in moved)
             places |= await asyncio.to_thread(_places, moved, paths, files)
         self.outdated |= not moved.keys() <= places.keys()
         self.places |= places
-        self._earlier = tree
+        self.earlier = tree
         return {revision_of(items[name]): GatedItem(items[name], items[name]) for name in places}
 
 

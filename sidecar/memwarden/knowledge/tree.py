@@ -10,7 +10,6 @@ from memwarden.core.placement import Placement
 from memwarden.core.principal import Context, Principal
 from memwarden.core.ranking import Ranking
 from memwarden.core.reach import Reach
-from memwarden.core.records import RecordStore
 from memwarden.core.scopes import BREADTH, Scope, Tier
 from memwarden.core.validation import NAME_BYTES, check_text
 from memwarden.gate.call import Call
@@ -30,7 +29,6 @@ from memwarden.memory.retries import WriteRetries
 class Knowledge:
     gate: Gate
     library: Repositories
-    records: RecordStore
     placement: Placement
     indexer: Indexer
     index: SectionIndex

@@ -16,7 +16,7 @@ from memwarden.core.errors import Incapable, Invalid, Stale
 from memwarden.core.fairness import HeavyWork, stop_if_cancelled
 from memwarden.core.items import Item
 from memwarden.core.reach import Reach
-from memwarden.core.records import RecordStore, Transaction
+from memwarden.core.records import Transaction
 from memwarden.core.scopes import BREADTH, Scope, Tier
 from memwarden.core.values import Fields, Json
 from memwarden.gate.call import Call, DecisionBuilder
@@ -61,13 +61,11 @@ class ApplyRecommendation:
     def __init__(
         self,
         gate: Gate,
-        records: RecordStore,
         vocabulary: Vocabulary,
         merger: ItemMerger,
         attempts: WriteRetries,
     ) -> None:
         self._gate = gate
-        self._records = records
         self._vocabulary = vocabulary
         self._merger = merger
         self._attempts = attempts
@@ -91,7 +89,8 @@ class ApplyRecommendation:
             if tidy.request_id and not tidy.preview:
                 retry = Retry(self._gate.keys, call, tidy.request_id)
                 digest = await retry.digest_of(writing, _asked(tidy), {})
-                if earlier := await self._records.receipt(writing.permit, retry.id):
+                store = await writing.store()
+                if earlier := await store.receipt(writing.permit, retry.id):
                     made, *deleted = map(str, outcomes_of(earlier, digest))
                     return await self._replay(writing, builder, tidy, made, deleted)
             plan = await self._plan(writing, builder, tidy)
@@ -130,9 +129,10 @@ class ApplyRecommendation:
     ) -> MergeEffect:
         await writing.admit_request(builder)
         builder.items = ids = validation.item_ids(made)
-        found = await self._records.get(writing.permit, ids)
+        store = await writing.store()
+        found = await store.get(writing.permit, ids)
         shown = await writing.reveal(builder, next(iter(found), None), ("item",))
-        await self._records.commit(writing.permit, Transaction([], [builder.record()]))
+        await store.commit(writing.permit, Transaction([], [builder.record()]))
         saved = MergeAction.MERGED if made in dict(tidy.versions) else MergeAction.CREATED
         action = saved if made else MergeAction.DELETED
         return MergeEffect(action, made, shown, deleted, builder.decision(), already_done=True)
@@ -142,7 +142,8 @@ class ApplyRecommendation:
     ) -> list[Item]:
         """One that is gone, hidden or out of reach can't be told from one that has changed."""
         ids = [known for item_id, _ in versions for known in validation.item_ids(item_id)]
-        found = {item.id: item for item in await self._records.get(writing.permit, ids)}
+        store = await writing.store()
+        found = {item.id: item for item in await store.get(writing.permit, ids)}
         shown = await writing.readable(list(found.values()))
         if any(name not in shown or found[name].version != version for name, version in versions):
             await writing.admit_request(builder)
@@ -157,7 +158,8 @@ class ApplyRecommendation:
         notes = sorted(notes, key=lambda note: note.position)
         versions: Json = [[note.id, note.version] for note in notes]
         mark = self._gate.keys.hash("made", [str(target.id), versions, *sorted(set(picks))])
-        if made := await self._records.by_fingerprint(writing.permit, [(target, mark)]):
+        store = await writing.store()
+        if made := await store.by_fingerprint(writing.permit, [(target, mark)]):
             return MergePlan(MergeAction.CREATED, notes, [], made[0], made[0])
         card = await self._heavy.run(
             writing.call.principal.org, self._making, writing.call, notes, target

@@ -9,7 +9,6 @@ from memwarden.cards.merge import as_card, card_of, confirmed
 from memwarden.core import validation
 from memwarden.core.errors import Incapable
 from memwarden.core.items import Author
-from memwarden.core.records import RecordStore
 from memwarden.core.values import Fields
 from memwarden.gate.call import Call, DecisionBuilder
 from memwarden.gate.gate import Gate
@@ -37,13 +36,10 @@ class RunReport:
 
 
 class Confirm:
-    def __init__(
-        self, gate: Gate, records: RecordStore, indexer: Indexer, attempts: WriteRetries
-    ) -> None:
+    def __init__(self, gate: Gate, indexer: Indexer, attempts: WriteRetries) -> None:
         self._gate = gate
-        self._records = records
         self._indexer = indexer
-        self._changing = ChangeRunner(gate, records, attempts)
+        self._changing = ChangeRunner(gate, attempts)
 
     async def run(self, call: Call, run: RunReport) -> Stored:
         validation.check_item_id(run.id)
@@ -57,7 +53,7 @@ class Confirm:
         self, run: RunReport, writing: GatedWrite, builder: DecisionBuilder
     ) -> Admitted:
         call = writing.call
-        existing = await readable_item(writing, builder, self._records, run.id)
+        existing = await readable_item(writing, builder, run.id)
         if (card := card_of(existing)) is None:
             raise Incapable("the item isn't a card", reason="NOT_A_CARD")
         gated = await writing.screen(existing, "")

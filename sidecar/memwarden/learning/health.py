@@ -14,7 +14,7 @@ from memwarden.core.decision import Decision
 from memwarden.core.errors import Refusal
 from memwarden.core.fairness import HeavyWork, stop_if_cancelled
 from memwarden.core.items import Item
-from memwarden.core.records import RecordStore, Span
+from memwarden.core.records import Span
 from memwarden.core.scopes import Scope
 from memwarden.gate.call import Call
 from memwarden.gate.edits import GatedItem
@@ -51,9 +51,8 @@ class HealthReport:
 
 
 class CheckHealth:
-    def __init__(self, gate: Gate, records: RecordStore, vocabulary: Vocabulary) -> None:
+    def __init__(self, gate: Gate, vocabulary: Vocabulary) -> None:
         self._gate = gate
-        self._records = records
         self._vocabulary = vocabulary
         self._heavy = HeavyWork("health", _AT_ONCE)
         self._turns = asyncio.Semaphore(_AT_ONCE)
@@ -98,7 +97,8 @@ class CheckHealth:
         span, gated = Span(reading.scopes()), dict[str, GatedItem]()
         count = size = 0
         while count < EXAMINED and size < EXAMINED_BYTES:
-            items = await self._records.page(reading.permit, span, _PAGE) if span.scopes else []
+            store = await reading.store()
+            items = await store.page(reading.permit, span, _PAGE) if span.scopes else []
             gated |= {each.item.id: each for each in await reading.sift(items)}
             if len(items) < _PAGE:
                 return gated, False

@@ -25,7 +25,6 @@ from memwarden.core.records import (
     Change,
     Full,
     IndexEntry,
-    RecordStore,
     RequestReceipt,
     Transaction,
     WriteConflict,
@@ -99,9 +98,8 @@ def carried(call: Call, source: Item, scope: Scope) -> Item:
 
 
 class ItemMerger:
-    def __init__(self, gate: Gate, records: RecordStore, indexer: Indexer) -> None:
+    def __init__(self, gate: Gate, indexer: Indexer) -> None:
         self._gate = gate
-        self._records = records
         self._indexer = indexer
 
     async def carry_out(
@@ -133,7 +131,8 @@ class ItemMerger:
         item_id = plan.product.id if plan.product else ""
         if preview:
             builder.note("preview", True)
-            await self._records.commit(writing.permit, Transaction([], [builder.record()]))
+            store = await writing.store()
+            await store.commit(writing.permit, Transaction([], [builder.record()]))
             item_id = plan.replaced.id if plan.replaced else ""
             shown = shown and replace(shown, id=item_id)
         else:
@@ -173,7 +172,8 @@ class ItemMerger:
     async def _taken(self, writing: GatedWrite, plan: MergePlan, scope: Scope) -> set[str]:
         """Those of the parts' keys that other items will hold in the scope."""
         slots = [(scope, key) for key in {each.key for each in plan.parts} if key]
-        holders = await self._records.by_key(writing.permit, slots) if slots else []
+        store = await writing.store()
+        holders = await store.by_key(writing.permit, slots) if slots else []
         going = {each.id for each in (*plan.removed, plan.replaced) if each}
         return {each.key for each in holders if each.id not in going}
 
@@ -196,7 +196,8 @@ class ItemMerger:
             )
         builder.items = [each.id for each in plan.parts]
         builder.note("preview", True)
-        await self._records.commit(writing.permit, Transaction([], [builder.record()]))
+        store = await writing.store()
+        await store.commit(writing.permit, Transaction([], [builder.record()]))
         decision = builder.decision()
         return MergeEffect(
             MergeAction.NEEDS_PICKS, "", None, [], decision, plan.resolution, False, found
@@ -207,7 +208,8 @@ class ItemMerger:
         kept = [
             each for each in (*plan.sources, plan.absorber) if each and each not in plan.removed
         ]
-        found = await self._records.get(writing.permit, [each.id for each in kept]) if kept else []
+        store = await writing.store()
+        found = await store.get(writing.permit, [each.id for each in kept]) if kept else []
         if {(each.id, each.version) for each in kept} - {(each.id, each.version) for each in found}:
             raise WriteConflict
 
@@ -238,7 +240,8 @@ class ItemMerger:
 
     async def _commit(self, writing: GatedWrite, commit: Transaction) -> list[int]:
         try:
-            return await self._records.commit(writing.permit, commit)
+            store = await writing.store()
+            return await store.commit(writing.permit, commit)
         except Full as full:
             raise at_max_items(writing.call.memory, full.scope) from None
 

@@ -10,7 +10,7 @@ from memwarden.core import validation
 from memwarden.core.card import Card
 from memwarden.core.errors import Forbidden, Incapable, Invalid, NotFound
 from memwarden.core.items import Item
-from memwarden.core.records import RecordStore, RequestReceipt, Transaction
+from memwarden.core.records import RequestReceipt, Transaction
 from memwarden.core.scopes import Scope, Tier
 from memwarden.core.values import SECOND, Json
 from memwarden.gate.call import Call, DecisionBuilder
@@ -44,13 +44,11 @@ class Sharing:
     def __init__(
         self,
         gate: Gate,
-        records: RecordStore,
         cards: Cards,
         merger: ItemMerger,
         attempts: WriteRetries,
     ) -> None:
         self._gate = gate
-        self._records = records
         self._cards = cards
         self._merger = merger
         self._attempts = attempts
@@ -113,7 +111,7 @@ class Sharing:
         async def attempt(writing: GatedWrite) -> MergeEffect:
             async with self._gate.deciding(writing.call) as builder:
                 try:
-                    source = await readable_item(writing, builder, self._records, move.id)
+                    source = await readable_item(writing, builder, move.id)
                 except NotFound:
                     if done := await self._done(writing, builder, name, move.id):
                         return done
@@ -130,23 +128,25 @@ class Sharing:
     async def _done(
         self, writing: GatedWrite, builder: DecisionBuilder, name: str, gone: str
     ) -> MergeEffect | None:
-        if (receipt := await self._records.receipt(writing.permit, name)) is None:
+        store = await writing.store()
+        if (receipt := await store.receipt(writing.permit, name)) is None:
             return None
         [kept] = receipt.outcomes
         if kept["team"] and not writing.call.principal.administers(str(kept["team"])):
             return None
         await writing.admit_request(builder)
         builder.items = ids = validation.item_ids(str(kept["id"]))
-        found = await self._records.get(writing.permit, ids)
+        found = await store.get(writing.permit, ids)
         shown = await writing.reveal(builder, next(iter(found), None), ("item",))
-        await self._records.commit(writing.permit, Transaction([], [builder.record()]))
+        await store.commit(writing.permit, Transaction([], [builder.record()]))
         action, decision = MergeAction(str(kept["action"])), builder.decision()
         return MergeEffect(action, str(kept["id"]), shown, [gone], decision, already_done=True)
 
     async def _published(self, writing: GatedWrite, source: Item, target: Scope) -> MergePlan:
         mark = self._gate.keys.hash("published", [str(target.id), source.id])
         item = replace(carried(writing.call, source, target), fingerprint=mark)
-        found = await self._records.by_fingerprint(writing.permit, [(target, mark)])
+        store = await writing.store()
+        found = await store.by_fingerprint(writing.permit, [(target, mark)])
         if found or source.key or not source.is_card:
             return await self._as_is(writing, source, item, next(iter(found), None))
         return await self._as_card(writing, source, item, "")
@@ -192,7 +192,8 @@ class Sharing:
     async def _chosen(
         self, writing: GatedWrite, item: Item, chosen: str
     ) -> tuple[Item, Resolution]:
-        found = await self._records.get(writing.permit, validation.item_ids(chosen))
+        store = await writing.store()
+        found = await store.get(writing.permit, validation.item_ids(chosen))
         shown = (await writing.readable(found)).get(chosen)
         if shown is None or shown.scope != item.scope or not (card := card_of(shown)):
             raise Invalid("merge_into", "names no card in the org tier")
@@ -203,7 +204,8 @@ class Sharing:
 
     async def _holder(self, writing: GatedWrite, item: Item) -> Item | None:
         slots = [(item.scope, item.key)]
-        found = await self._records.by_key(writing.permit, slots) if item.key else []
+        store = await writing.store()
+        found = await store.by_key(writing.permit, slots) if item.key else []
         return next(iter(found), None)
 
 

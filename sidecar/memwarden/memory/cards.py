@@ -30,7 +30,7 @@ from memwarden.core.fairness import HeavyWork
 from memwarden.core.filters import Condition, Filter, Operator
 from memwarden.core.items import Draft, Item, Origin
 from memwarden.core.memory import Memory, MemoryType
-from memwarden.core.records import Keywords, Probe, RecordStore
+from memwarden.core.records import Keywords, Probe
 from memwarden.core.scopes import Scope
 from memwarden.core.validation import Limits
 from memwarden.gate.call import Call
@@ -94,10 +94,7 @@ class CardMatch:
 
 
 class Cards:
-    def __init__(
-        self, records: RecordStore, indexer: Indexer, vocabulary: Vocabulary, limits: Limits
-    ) -> None:
-        self._records = records
+    def __init__(self, indexer: Indexer, vocabulary: Vocabulary, limits: Limits) -> None:
         self._indexer = indexer
         self._limits = limits
         self._heavy = HeavyWork("cards")
@@ -162,9 +159,10 @@ class Cards:
         `alone` gives the item as the gate would store it apart.
         """
         permit, terms = writing.permit, self.terms(item)
-        since = await self._records.clock(permit, item.scope)
+        store = await writing.store()
+        since = await store.clock(permit, item.scope)
         probe = Probe([item.scope], _CANDIDATES, _CARDS)
-        found = await self._records.by_keyword(permit, probe, Keywords(terms)) if terms else []
+        _, found = await store.search(permit, probe, Keywords(terms) if terms else None, None)
         stored = {each.id: each for each in overlay([match.item for match in found])}
         # Judged as the caller would read them, so that no signal tells of what is hidden.
         shown = await writing.readable(list(stored.values()))

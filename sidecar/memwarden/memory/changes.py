@@ -21,7 +21,7 @@ from memwarden.core.errors import (
 )
 from memwarden.core.items import Author, Item, Origin, earliest
 from memwarden.core.memory import Memory, MemoryType
-from memwarden.core.records import Change, IndexEntry, RecordStore, Transaction, WriteConflict
+from memwarden.core.records import Change, IndexEntry, Transaction, WriteConflict
 from memwarden.core.scopes import Scope, Tier
 from memwarden.core.validation import NAME_BYTES, Limits, check_item_id, check_text, item_ids
 from memwarden.core.values import Fields, Micros
@@ -66,11 +66,10 @@ async def visible(writing: GatedWrite, builder: DecisionBuilder, found: list[Ite
     raise no_such_item()
 
 
-async def readable_item(
-    writing: GatedWrite, builder: DecisionBuilder, records: RecordStore, item_id: str
-) -> Item:
+async def readable_item(writing: GatedWrite, builder: DecisionBuilder, item_id: str) -> Item:
     """As stored, for a call that takes its text elsewhere. To copy an item is to read it."""
-    item = await visible(writing, builder, await records.get(writing.permit, item_ids(item_id)))
+    store = await writing.store()
+    item = await visible(writing, builder, await store.get(writing.permit, item_ids(item_id)))
     if not await writing.readable([item]):
         await writing.admit_request(builder, item)  # where that is denied, the denial says more
         raise no_such_item()
@@ -152,9 +151,8 @@ Admit = Callable[[GatedWrite, DecisionBuilder], Awaitable[Admitted]]
 
 
 class ChangeRunner:
-    def __init__(self, gate: Gate, records: RecordStore, attempts: WriteRetries) -> None:
+    def __init__(self, gate: Gate, attempts: WriteRetries) -> None:
         self._gate = gate
-        self._records = records
         self._attempts = attempts
 
     async def run(self, call: Call, asked: ChangeRequest, admit: Admit) -> Stored:
@@ -174,7 +172,8 @@ class ChangeRunner:
                 except Unavailable:
                     raise
                 except (WriteConflict, Refusal):
-                    if not (receipt := await self._records.receipt(writing.permit, retry.id)):
+                    store = await writing.store()
+                    if not (receipt := await store.receipt(writing.permit, retry.id)):
                         raise
             async with self._gate.deciding(writing.call) as builder:
                 [item_id] = outcomes_of(receipt, digest)
@@ -194,15 +193,17 @@ class ChangeRunner:
         item_id, shown = admitted.change.item.id, admitted.shown
         receipt = retry.receipt(digest, [item_id], writing.call.now) if retry else None
         commit = Transaction([(admitted.change, admitted.index)], [builder.record()], receipt)
-        [version] = await self._records.commit(writing.permit, commit)
+        store = await writing.store()
+        [version] = await store.commit(writing.permit, commit)
         return Stored(item_id, shown and replace(shown, version=version), builder.decision())
 
     async def _replay(self, writing: GatedWrite, builder: DecisionBuilder, item_id: str) -> Stored:
         """Answers with the item as a read would show it now."""
         builder.items, builder.reasons = [item_id], [ALREADY_DONE]
-        stored = await self._records.get(writing.permit, [item_id])
+        store = await writing.store()
+        stored = await store.get(writing.permit, [item_id])
         shown = await writing.reveal(builder, next(iter(stored), None), ("item",))
-        await self._records.commit(writing.permit, Transaction([], [builder.record()]))
+        await store.commit(writing.permit, Transaction([], [builder.record()]))
         return Stored(item_id, shown, builder.decision())
 
 
@@ -226,16 +227,14 @@ class Update:
     def __init__(
         self,
         gate: Gate,
-        records: RecordStore,
         indexer: Indexer,
         attempts: WriteRetries,
         cards: Cards,
     ) -> None:
         self._cards = cards
         self._gate = gate
-        self._records = records
         self._indexer = indexer
-        self._changing = ChangeRunner(gate, records, attempts)
+        self._changing = ChangeRunner(gate, attempts)
 
     async def run(self, call: Call, revision: UpdateRequest) -> Stored:
         revision = _checked(revision, self._gate.limits)
@@ -251,7 +250,8 @@ class Update:
         self, revision: UpdateRequest, writing: GatedWrite, builder: DecisionBuilder
     ) -> Admitted:
         call = writing.call
-        found = await self._records.get(writing.permit, validation.item_ids(revision.id))
+        store = await writing.store()
+        found = await store.get(writing.permit, validation.item_ids(revision.id))
         existing = await visible(writing, builder, found)
         gated = await writing.screen(_revised(call, existing, revision), "")
         await self._keep_card(writing, gated, existing)
@@ -347,10 +347,9 @@ def _expiry(call: Call, existing: Item, revision: UpdateRequest) -> Micros | Non
 
 
 class Delete:
-    def __init__(self, gate: Gate, records: RecordStore, attempts: WriteRetries) -> None:
+    def __init__(self, gate: Gate, attempts: WriteRetries) -> None:
         self._gate = gate
-        self._records = records
-        self._changing = ChangeRunner(gate, records, attempts)
+        self._changing = ChangeRunner(gate, attempts)
 
     async def run(
         self, call: Call, name: ItemName, if_version: int | None, request_id: str = ""
@@ -369,9 +368,11 @@ class Delete:
         if name.key:
             scope = call.reach.target(name.tier, name.owner)
             await self._gate.refuse_pii_in_key(call, name.key)
-            found = await self._records.by_key(writing.permit, [(scope, name.key)])
+            store = await writing.store()
+            found = await store.by_key(writing.permit, [(scope, name.key)])
         else:
-            found = await self._records.get(writing.permit, validation.item_ids(name.id))
+            store = await writing.store()
+            found = await store.get(writing.permit, validation.item_ids(name.id))
         existing = await visible(writing, builder, found)
         change = await writing.admit_removal(builder, existing)
         check_version(existing, if_version)

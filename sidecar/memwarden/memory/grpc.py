@@ -9,6 +9,7 @@ from memwarden.core.principal import Principal
 from memwarden.gate.call import Call
 from memwarden.gate.gate import Gate
 from memwarden.memory import requests, responses
+from memwarden.memory.batch import StoreBatch
 from memwarden.memory.changes import Delete, Update
 from memwarden.memory.reads import Get, Listing
 from memwarden.memory.search import Search
@@ -23,6 +24,7 @@ from memwarden.v1 import memory_pb2 as pb
 class MemoryService:
     gate: Gate
     store: Store
+    batch: StoreBatch
     update: Update
     delete: Delete
     search: Search
@@ -40,7 +42,7 @@ class MemoryService:
         call = self._call(caller, request, "store")
         draft = requests.draft(request.draft, "draft.", self.gate.limits)
         reply = pb.MemoryStoreResponse()
-        responses.written(await self.store.one(call, draft, request.request_id), reply)
+        responses.written(await self.store.run(call, draft, request.request_id), reply)
         return reply
 
     async def BatchMemoryStore(
@@ -48,7 +50,7 @@ class MemoryService:
     ) -> pb.BatchMemoryStoreResponse:
         call = self._call(caller, request, "store")
         drafts = requests.drafts(request, self.gate.limits)
-        return responses.batch(await self.store.batch(call, drafts, request.request_id))
+        return responses.batch(await self.batch.run(call, drafts, request.request_id))
 
     async def MemoryContextRetrieval(
         self, caller: Principal, request: pb.MemoryContextRetrievalRequest

@@ -11,7 +11,7 @@ from memwarden.core.embedding import NO_MODEL, Embedder, Vectors
 from memwarden.core.fairness import give_way, in_steps
 from memwarden.core.items import Item
 from memwarden.core.memory import Memory
-from memwarden.core.records import Change, IndexEntry, RecordStore, Transaction
+from memwarden.core.records import Change, IndexEntry, Transaction
 from memwarden.core.stages import Stage, timed
 from memwarden.gate.call import Call, permit_within
 
@@ -121,8 +121,7 @@ def _pieces(text: str) -> Iterator[str]:
 
 
 class Rewriter:
-    def __init__(self, records: RecordStore, indexer: Indexer) -> None:
-        self._records = records
+    def __init__(self, indexer: Indexer) -> None:
         self._indexer = indexer
 
     async def commit(self, call: Call, changes: Sequence[Change], record: AuditRecord) -> None:
@@ -130,6 +129,6 @@ class Rewriter:
         kept = [change.item for change in changes if not change.remove]
         indexes = iter(await self._indexer.index(call.memory, kept))
         indexed = [(change, None if change.remove else next(indexes)) for change in changes]
-        await self._records.commit(
-            permit_within(call, changes[0].item.scope), Transaction(indexed, [record])
-        )
+        permit = permit_within(call, changes[0].item.scope)
+        store = await permit.store()
+        await store.commit(permit, Transaction(indexed, [record]))

@@ -7,7 +7,7 @@ from memwarden.core import validation
 from memwarden.core.decision import Decision, Path, Reason
 from memwarden.core.errors import Invalid
 from memwarden.core.items import Item
-from memwarden.core.records import RecordStore, Span
+from memwarden.core.records import Span
 from memwarden.core.scopes import BREADTH, Scope
 from memwarden.core.values import Json, Micros
 from memwarden.gate.call import Call
@@ -25,13 +25,14 @@ REFILL = 500
 
 
 async def walk(
-    records: RecordStore, reading: GatedRead, span: Span, count: int
+    reading: GatedRead, span: Span, count: int
 ) -> tuple[list[GatedItem], tuple[Micros, str] | None]:
     """Up to `count` items; and where to go on, if the walk gave up before it had that many."""
     shown: list[GatedItem] = []
     allowance, step = count + REFILL, count
     while True:
-        items = await records.page(reading.permit, span, step) if span.scopes else []
+        store = await reading.store()
+        items = await store.page(reading.permit, span, step) if span.scopes else []
         shown += await reading.review(await reading.sift(items))
         if len(shown) >= count or len(items) < step:
             return shown[:count], None
@@ -57,9 +58,8 @@ class Found:
 
 
 class Get:
-    def __init__(self, gate: Gate, records: RecordStore) -> None:
+    def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._records = records
 
     async def run(self, call: Call, name: ItemName, neighbors: int) -> Found:
         name.check(self._gate.limits)
@@ -95,9 +95,11 @@ class Get:
         if name.key:
             scopes = reach.readable(reading.request.tiers, reading.request.owners)
             slots = [(scope, name.key) for scope in scopes if name.owner in ("", scope.owner)]
-            items = await self._records.by_key(reading.permit, slots)
+            store = await reading.store()
+            items = await store.by_key(reading.permit, slots)
         else:
-            items = await self._records.get(reading.permit, validation.item_ids(name.id))
+            store = await reading.store()
+            items = await store.get(reading.permit, validation.item_ids(name.id))
             items = [item for item in items if reach.may_read(item.scope)]
         status = await reading.sift(sorted(items, key=_precedence))
         tiers = [list(each) for _, each in groupby(status, lambda e: _precedence(e.item))]
@@ -117,7 +119,7 @@ class Get:
         span = Span(
             [item.scope], oldest_first=later, after=item.position, session_id=item.session_id
         )
-        return (await walk(self._records, reading, span, count))[0]
+        return (await walk(reading, span, count))[0]
 
 
 def _precedence(item: Item) -> tuple[bool, int]:
@@ -138,9 +140,8 @@ class Page:
 
 
 class Listing:
-    def __init__(self, gate: Gate, records: RecordStore) -> None:
+    def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._records = records
 
     async def run(
         self, call: Call, request: ReadRequest, size: int, token: str, *, oldest_first: bool
@@ -160,7 +161,7 @@ class Listing:
                 builder.reasons.insert(0, Reason("memwarden", "out_of_reach", missing))
             span = Span(scopes, reading.filter, oldest_first, after)
             # One more than the page, so that a token follows only if there's more to be seen.
-            walked, resume = await walk(self._records, reading, span, size + 1)
+            walked, resume = await walk(reading, span, size + 1)
             shown = walked[: fitting(walked[:size])]
             if len(shown) < len(walked):
                 resume = shown[-1].item.position

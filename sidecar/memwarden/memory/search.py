@@ -2,35 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
+from memwarden.cards.merge import absorbed_by
 from memwarden.core.decision import Decision
 from memwarden.core.fairness import give_way_if_heavy
 from memwarden.core.items import Item
 from memwarden.core.ranking import Hit, Ranking, Reranker, lifted, reranked
-from memwarden.core.records import RecordStore
-from memwarden.core.scopes import BREADTH, Scope, Tier
+from memwarden.core.scopes import BREADTH, Tier
 from memwarden.core.stages import Stage, timed
 from memwarden.gate.call import Call
 from memwarden.gate.edits import GatedItem
 from memwarden.gate.gate import Gate
 from memwarden.gate.policy_input import ReadRequest
-from memwarden.gate.reading import GatedRead, Revision
+from memwarden.gate.reading import Revision
+from memwarden.memory.candidates import Candidates
 from memwarden.memory.indexer import Indexer
 from memwarden.memory.replies import fitting
-from memwarden.memory.retrievers import (
-    Candidates,
-    Retrievers,
-    SearchOptions,
-    checked,
-    without_leftovers,
-)
-
-# Lets a cross-encoder reorder a search's best hits.
+from memwarden.memory.retrievers import Retrievers, SearchOptions, checked
 
 
 @dataclass(frozen=True, slots=True)
 class Rerank:
+    """Lets a cross-encoder reorder a search's best hits."""
+
     model: Reranker
     depth: int
 
@@ -52,56 +46,48 @@ class Hits:
     degraded: bool
 
 
+@dataclass(frozen=True, slots=True)
 class Search:
-    def __init__(
-        self,
-        gate: Gate,
-        records: RecordStore,
-        indexer: Indexer,
-        ranking: Ranking,
-        rerank: Rerank | None,
-    ) -> None:
-        self._gate = gate
-        self._records = records
-        self._indexer = indexer
-        self._ranking = ranking
-        self._rerank = rerank
+    gate: Gate
+    indexer: Indexer
+    ranking: Ranking
+    rerank: Rerank | None
 
     async def run(self, call: Call, request: ReadRequest, options: SearchOptions) -> Hits:
-        request, limit = checked(request, options, self._gate.limits)
-        async with self._gate.deciding(call) as builder:
-            reading = await self._gate.reading(builder, request)
-            legs = Retrievers(self._records, self._indexer, reading, options)
-            ranking = replace(self._ranking, explains=True) if options.explain else self._ranking
-            scopes, query = reading.scopes(), reading.request.query
-            candidates = Candidates(partial(self._shown, reading, scopes), self._indexer)
-            hits = lifted(await legs.ranked(scopes, ranking, limit, candidates))
+        request, limit = checked(request, options, self.gate.limits)
+        async with self.gate.deciding(call) as builder:
+            reading = await self.gate.reading(builder, request)
+            candidates = _Items(reading, reading.scopes(), self.indexer)
+            retrievers = Retrievers(candidates, self.indexer, options)
+            ranking = replace(self.ranking, explains=True) if options.explain else self.ranking
+            hits, query = lifted(await retrievers.ranked(ranking, limit)), reading.request.query
             # A query of nothing but PII has no terms, and its placeholder is like everyone else's.
-            if self._rerank and await self._indexer.terms_of_query(query):
-                hits = await self._rerank.reordered(query, hits, self._ranking)
+            if self.rerank and await self.indexer.terms_of_query(query):
+                hits = await self.rerank.reordered(query, hits, self.ranking)
             ranked = [each for hit in hits if (each := candidates.gated(hit.item))]
-            shown = without_leftovers(ranked, limit)[:limit]
+            shown = _without_leftovers(ranked, limit)[:limit]
             await give_way_if_heavy()
             count, by_id = fitting(shown), {hit.item.id: hit for hit in hits}
             return Hits(
                 [by_id[each.item.id] for each in shown[:count]],
                 await reading.release((("hits", i, "item"), shown[i]) for i in range(count)),
                 truncated=count < len(shown),
-                degraded=legs.degraded,
+                degraded=retrievers.degraded,
             )
 
-    async def _shown(
-        self, reading: GatedRead, scopes: Sequence[Scope], items: Sequence[Item]
-    ) -> dict[Revision, GatedItem]:
+
+class _Items(Candidates):
+    async def _visible(self, items: Sequence[Item]) -> dict[Revision, GatedItem]:
         """Those that the gate lets through, and that no narrower, trusted item's key hides."""
         slots = {
             (scope, item.key): None
             for item in items
             if item.key
-            for scope in scopes
+            for scope in self.scopes
             if BREADTH[scope.tier] < BREADTH[item.scope.tier]
         }
-        rivals = await self._records.by_key(reading.permit, list(slots)) if slots else []
+        reading, store = self.reading, await self.reading.store()
+        rivals = await store.by_key(reading.permit, list(slots)) if slots else []
         shown = await reading.shown([*items, *rivals])
         narrowest: dict[str, int] = {}
         for item in (each.item for each in shown.values()):
@@ -113,3 +99,23 @@ class Search:
             for revision, each in shown.items()
             if BREADTH[each.item.scope.tier] <= narrowest.get(each.item.key, len(Tier))
         }
+
+
+def _without_leftovers(ranked: list[GatedItem], limit: int) -> list[GatedItem]:
+    """Without the sources of the cards among the first `limit`.
+
+    A card that is masked or untrusted stands for none.
+    """
+    hidden: set[tuple[str, int]] = set()
+    while True:
+        absorbed = {
+            source
+            for each in ranked[:limit]
+            if each.item.lineage and each.item.content == each.original.content
+            if not each.item.origin.is_untrusted
+            for source in absorbed_by(each.original)
+        }
+        if absorbed <= hidden:
+            return ranked
+        hidden |= absorbed
+        ranked = [each for each in ranked if (each.item.id, each.item.version) not in hidden]

@@ -8,7 +8,6 @@ from memwarden.core.errors import Incapable, Unavailable
 from memwarden.core.memory import Declared
 from memwarden.core.placement import MemoryStatus, Phase, Placement, Stranded
 from memwarden.core.principal import Context, Principal
-from memwarden.core.records import RecordStore
 from memwarden.core.validation import NAME_BYTES, check_text
 from memwarden.gate.gate import Gate
 from memwarden.gate.policy_input import ReadRequest
@@ -26,11 +25,8 @@ class MemoryReport:
 
 
 class GetStatus:
-    def __init__(
-        self, gate: Gate, records: RecordStore, placement: Placement, indexer: Indexer
-    ) -> None:
+    def __init__(self, gate: Gate, placement: Placement, indexer: Indexer) -> None:
         self._gate = gate
-        self._records = records
         self._placement = placement
         self._indexer = indexer
 
@@ -83,7 +79,8 @@ class GetStatus:
             status = failed if declared.failure else self._placement.status(memory)
             try:
                 if status.serves:
-                    count = await self._records.count(reading.permit)
+                    store = await reading.store()
+                    count = await store.count(reading.permit)
                     stranded = await self._placement.stranded(caller.org, memory.id)
             except Unavailable as outage:
                 status = MemoryStatus(Phase.DEGRADED, outage.message)

@@ -1,127 +1,140 @@
-"""Stores one draft, or several."""
+"""Stores one draft."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from uuid import uuid4
 
-from memwarden.cards.distil import check_calls, check_card
-from memwarden.core.decision import Verdict
-from memwarden.core.errors import Invalid, Refusal
+from memwarden.core.errors import Exhausted
 from memwarden.core.fairness import give_way_if_heavy
 from memwarden.core.items import Draft
-from memwarden.core.memory import MemoryType
-from memwarden.core.records import RecordStore
-from memwarden.core.validation import NAME_BYTES, check_draft, check_text
+from memwarden.core.records import (
+    Full,
+    IndexEntry,
+    RequestReceipt,
+    Transaction,
+    WriteConflict,
+)
+from memwarden.core.scopes import Scope
+from memwarden.core.validation import NAME_BYTES, check_text
+from memwarden.core.values import Micros
 from memwarden.gate.call import Call, DecisionBuilder
 from memwarden.gate.gate import Gate
 from memwarden.gate.writing import GatedWrite
-from memwarden.memory.batch import BatchEntry, PlacedDraft, WriteBatch
-from memwarden.memory.cards import Cards, brings_card, cards_in
+from memwarden.memory.cards import Cards
+from memwarden.memory.changes import at_max_items
+from memwarden.memory.drafts import (
+    DRAFT_REFUSALS,
+    DraftJudge,
+    DraftOutcome,
+    DraftPaths,
+    checked_draft,
+    lock_name,
+)
 from memwarden.memory.indexer import Indexer
-from memwarden.memory.replies import Refused, Stored
-from memwarden.memory.retries import Retry, WriteRetries
+from memwarden.memory.replies import Stored
+from memwarden.memory.retries import Retry, WriteRetries, outcomes_of
+
+_PATHS = DraftPaths()
 
 
+@dataclass(frozen=True, slots=True)
 class Store:
-    def __init__(
-        self,
-        gate: Gate,
-        records: RecordStore,
-        indexer: Indexer,
-        attempts: WriteRetries,
-        cards: Cards,
-    ) -> None:
-        self._cards = cards
-        self._gate = gate
-        self._records = records
-        self._indexer = indexer
-        self._attempts = attempts
+    gate: Gate
+    indexer: Indexer
+    retries: WriteRetries
+    cards: Cards
 
-    async def one(self, call: Call, draft: Draft, request_id: str) -> Stored:
-        [outcome] = await self._write(call, [draft], request_id, batch=False)
-        if isinstance(outcome, Refused):
-            raise outcome.refusal
-        return outcome
-
-    async def batch(
-        self, call: Call, drafts: Sequence[Draft | Invalid], request_id: str
-    ) -> list[Stored | Refused]:
-        """An Invalid stands for a draft that couldn't even be read."""
-        return await self._write(call, drafts, request_id, batch=True)
-
-    async def _write(
-        self, call: Call, drafts: Sequence[Draft | Invalid], request_id: str, *, batch: bool
-    ) -> list[Stored | Refused]:
+    async def run(self, call: Call, draft: Draft, request_id: str = "") -> Stored:
         check_text("request_id", request_id, NAME_BYTES)
-        gate = self._gate
-        prefixes = [f"drafts[{i}]." if batch else "draft." for i in range(len(drafts))]
-        await give_way_if_heavy()
-        placed = [self._place(call, d, prefix) for d, prefix in zip(drafts, prefixes, strict=True)]
-        retry = Retry(gate.keys, call, request_id) if request_id else None
-        subjects = [_subject(call, each) for each in placed if isinstance(each, PlacedDraft)]
+        async with self.gate.deciding(call):
+            draft, scope = checked_draft(call, draft, _PATHS.prefix, self.gate.limits)
+        retry = Retry(self.gate.keys, call, request_id) if request_id else None
+        locks = [lock_name(call, draft, scope), *([retry.id] if retry else [])]
+        return await self.retries.run(call, locks, partial(self._attempt, draft, scope, retry))
 
-        # One new draft is the usual case. One that names its source often isn't new.
-        hopeful = not batch and not any(
-            isinstance(each, Draft) and each.import_id for each in drafts
-        )
-
-        async def attempt(writing: GatedWrite) -> list[Stored | Refused]:
-            nonlocal hopeful
-            await give_way_if_heavy()
-            entries = [
-                BatchEntry(
-                    each,
-                    DecisionBuilder(writing.call),
-                    prefix,
-                    ("drafts", i),
-                    ("results", i, "item"),
-                )
-                if batch
-                else BatchEntry(each, DecisionBuilder(writing.call), prefix, ("draft",), ("item",))
-                for i, (each, prefix) in enumerate(zip(placed, prefixes, strict=True))
-            ]
-            work = WriteBatch(
-                writing,
-                self._records,
-                self._indexer,
-                self._cards,
-                gate.keys,
-                entries,
-                retry,
-                hopeful,
-            )
-            hopeful = False
+    async def _attempt(
+        self, draft: Draft, scope: Scope, retry: Retry | None, writing: GatedWrite
+    ) -> Stored:
+        """The usual draft is new, so a repeat or a retry is looked for only when it fails."""
+        judge = DraftJudge(writing, self.cards, self.gate.keys)
+        async with self.gate.deciding(writing.call) as builder:
+            gated = await judge.screen(draft, scope, str(uuid4()), _PATHS.prefix)
+            digest = retry.digest([(draft, gated.item)], await writing.secret()) if retry else ""
+            receipt = partial(_receipt, retry, digest, writing.call.now)
             try:
-                committed = await work.run()
-            except Refusal as outage:
-                await gate.record_refusals([(e.builder, e.refusal or outage) for e in entries])
-                raise
-            if not committed:
-                await gate.record_refusals([(e.builder, e.refusal) for e in entries if e.refusal])
-            await give_way_if_heavy()
-            return [
-                Refused(e.refusal, e.builder.decision(Verdict.DENY))
-                if e.refusal
-                else Stored(e.item_id, e.shown, e.builder.decision(), e.resolution)
-                for e in entries
-            ]
+                await judge.look_up_keys([gated.item])
+                outcome = await judge.admit(builder, draft, gated, _PATHS)
+                # One that names its source often isn't new, and then needn't be embedded.
+                if draft.import_id and (repeat := await _repeat(writing, judge, builder, outcome)):
+                    return await _commit(writing, builder, repeat, None, receipt(repeat))
+                try:
+                    index = await self._index(writing, outcome)
+                    return await _commit(writing, builder, outcome, index, receipt(outcome))
+                except WriteConflict:
+                    if not (repeat := await _repeat(writing, judge, builder, outcome)):
+                        raise
+                return await _commit(writing, builder, repeat, None, receipt(repeat))
+            except (WriteConflict, Exhausted, *DRAFT_REFUSALS):
+                if not (earlier := await _earlier(writing, retry)):
+                    raise
+        async with self.gate.deciding(writing.call) as builder:
+            [item_id] = map(str, outcomes_of(earlier, digest))
+            gated = await judge.screen(draft, scope, item_id, _PATHS.prefix)
+            gated.report(builder, _PATHS.request)
+            store = await writing.store()
+            found = await store.get(writing.permit, [item_id])
+            outcome = await judge.already_stored(builder, item_id, next(iter(found), None), _PATHS)
+            return await _commit(writing, builder, outcome, None, None)
 
-        return await self._attempts.run(call, [*subjects, retry.id] if retry else subjects, attempt)
-
-    def _place(self, call: Call, draft: Draft | Invalid, prefix: str) -> PlacedDraft | Refusal:
-        if isinstance(draft, Invalid):
-            return draft
-        try:
-            draft = check_draft(prefix, draft, self._gate.limits)
-            if draft.card:
-                check_card(f"{prefix}card", draft.card, self._gate.limits)
-            check_calls(f"{prefix}evidence", draft.evidence, self._gate.limits)
-            if call.memory.type is MemoryType.PREFERENCE and not draft.key:
-                raise Invalid(f"{prefix}key", "is needed in a preference Memory")
-            return PlacedDraft(draft, call.reach.target(draft.tier, draft.owner, prefix))
-        except Refusal as refusal:
-            return refusal
+    async def _index(self, writing: GatedWrite, outcome: DraftOutcome) -> IndexEntry | None:
+        if outcome.change is None:
+            return None
+        [index] = await self.indexer.index(writing.call.memory, [outcome.change.item])
+        return index
 
 
-def _subject(call: Call, placed: PlacedDraft) -> str:
-    if brings_card(call.memory, placed.draft) and not placed.draft.key:
-        return cards_in(placed.scope)
-    return f"{placed.scope.id} {placed.draft.key or hash(placed.draft.content)}"
+async def _commit(
+    writing: GatedWrite,
+    builder: DecisionBuilder,
+    outcome: DraftOutcome,
+    index: IndexEntry | None,
+    receipt: RequestReceipt | None,
+) -> Stored:
+    changes, shown = [(outcome.change, index)] if outcome.change else [], outcome.shown
+    await give_way_if_heavy()
+    store = await writing.store()
+    try:
+        versions = await store.commit(
+            writing.permit, Transaction(changes, [builder.record()], receipt)
+        )
+    except Full as full:
+        builder.items = []
+        raise at_max_items(writing.call.memory, full.scope) from None
+    if shown and versions:
+        shown = replace(shown, version=versions[0])
+    return Stored(outcome.item_id, shown, builder.decision(), outcome.resolution)
+
+
+async def _repeat(
+    writing: GatedWrite, judge: DraftJudge, builder: DecisionBuilder, outcome: DraftOutcome
+) -> DraftOutcome | None:
+    """The outcome that takes its place if a stored item says the same."""
+    if outcome.change and outcome.fingerprint:
+        store = await writing.store()
+        for twin in await store.by_fingerprint(writing.permit, [outcome.fingerprint]):
+            return await judge.as_repeat(builder, outcome.change, twin, _PATHS)
+    return None
+
+
+def _receipt(
+    retry: Retry | None, digest: str, now: Micros, outcome: DraftOutcome
+) -> RequestReceipt | None:
+    return retry.receipt(digest, [outcome.item_id], now) if retry else None
+
+
+async def _earlier(writing: GatedWrite, retry: Retry | None) -> RequestReceipt | None:
+    """Of the same request's first try, which stands whatever the gate says of it now."""
+    if retry is None:
+        return None
+    store = await writing.store()
+    return await store.receipt(writing.permit, retry.id)

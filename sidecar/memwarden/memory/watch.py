@@ -11,7 +11,7 @@ from memwarden.core.decision import Decision
 from memwarden.core.errors import Incapable, Invalid
 from memwarden.core.fairness import Slots
 from memwarden.core.items import Item
-from memwarden.core.records import Permit, RecordStore, Tombstone
+from memwarden.core.records import Permit, Tombstone
 from memwarden.core.scopes import Scope
 from memwarden.core.values import SECOND, Json, Micros
 from memwarden.gate.call import Call
@@ -45,8 +45,7 @@ class WatchUpdate:
 class _Clocks:
     """The scopes' clocks, each read once an interval however many streams follow it."""
 
-    def __init__(self, records: RecordStore, interval: float) -> None:
-        self._records = records
+    def __init__(self, interval: float) -> None:
         self._interval = interval
         self._read: dict[UUID, asyncio.Task[int]] = {}
         self._since = 0.0
@@ -56,7 +55,8 @@ class _Clocks:
             self._read = {key: task for key, task in self._read.items() if not task.done()}
             self._since = time.monotonic()
         if scope.id not in self._read:
-            task = self._read[scope.id] = asyncio.create_task(self._records.clock(permit, scope))
+            store = await permit.store()
+            task = self._read[scope.id] = asyncio.create_task(store.clock(permit, scope))
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(self._read[scope.id])
 
@@ -100,10 +100,9 @@ class _Position:
 
 
 class Watch:
-    def __init__(self, gate: Gate, records: RecordStore, interval: float, most: int) -> None:
+    def __init__(self, gate: Gate, interval: float, most: int) -> None:
         self._gate = gate
-        self._records = records
-        self._clocks = _Clocks(records, interval)
+        self._clocks = _Clocks(interval)
         self._interval = interval
         self._places = Slots(most)
 
@@ -168,7 +167,8 @@ class Watch:
     ) -> bool:
         """Adds a scope's next events, as many as fit. Says whether that was all."""
         after = position.versions.get(scope.id.hex, 0)
-        changes = await self._records.changes(reading.permit, scope, after, _BATCH)
+        store = await reading.store()
+        changes = await store.changes(reading.permit, scope, after, _BATCH)
         live = [c for c in changes if isinstance(c, Item) and c.live_at(reading.call.now)]
         passed = await reading.review(await reading.sift(live))
         earlier = [each for each in events if isinstance(each, GatedItem)]
@@ -183,7 +183,8 @@ class Watch:
         return len(events) < 10 * _BATCH
 
     async def _backlog(self, reading: GatedRead, scope: Scope, position: _Position) -> int:
-        clock = await self._records.clock(reading.permit, scope)
+        store = await reading.store()
+        clock = await store.clock(reading.permit, scope)
         backlog = clock - position.versions.get(scope.id.hex, 0)
         if clock and backlog < 0:
             message = "the store was replaced or restored; watch again without a cursor"

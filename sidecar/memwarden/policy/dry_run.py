@@ -17,7 +17,17 @@ from memwarden.core.errors import Forbidden, Invalid, Refusal
 from memwarden.core.items import Author, Draft, Item, Origin, earliest
 from memwarden.core.principal import Context, Principal
 from memwarden.core.reach import Reach
-from memwarden.core.records import Change, Keywords, Match, Permit, Probe, RecordStore, Transaction
+from memwarden.core.records import (
+    Change,
+    Embedding,
+    Keywords,
+    Match,
+    Matches,
+    Permit,
+    Probe,
+    RecordStore,
+    Transaction,
+)
 from memwarden.core.scopes import Scope, Tier
 from memwarden.core.validation import MIB, NAME_BYTES, Limits, check_draft, check_fields, check_text
 from memwarden.core.values import SECOND, Fields, Micros
@@ -218,8 +228,10 @@ class _Scratch:
     async def by_fingerprint(self, permit: Permit, _: Sequence[tuple[Scope, str]]) -> list[Item]:
         return []
 
-    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
-        return [Match(item, 1) for item in self._items if probe.filter.holds(item)]
+    async def search(
+        self, permit: Permit, probe: Probe, keywords: Keywords | None, embedding: Embedding | None
+    ) -> Matches:
+        return Matches([], [Match(item, 1) for item in self._items if probe.filter.holds(item)])
 
     async def clock(self, permit: Permit, scope: Scope) -> int:
         return 0
@@ -240,24 +252,25 @@ async def write(
     """The decision, and the item as it would be stored."""
     live = existing if existing and existing.live_at(call.now) else None
     scratch = _Scratch(live)
-    records, attempts = cast("RecordStore", scratch), WriteRetries(gate)
+    call = replace(call, store=replace(call.store, _chosen=cast("RecordStore", scratch)))
+    attempts = WriteRetries(gate)
     indexer = Indexer(Analyser(frozenset()), None)
-    cards = Cards(records, indexer, vocabulary, gate.limits)
+    cards = Cards(indexer, vocabulary, gate.limits)
     if call.operation == "store" and draft:
-        store = Store(gate, records, indexer, attempts, cards)
-        written = await store.one(call, replace(draft, import_id=""), "")
+        store = Store(gate, indexer, attempts, cards)
+        written = await store.run(call, replace(draft, import_id=""), "")
         return written.decision, scratch.written
     if call.operation == "update" and draft and existing:
         content, fields = draft.content or None, draft.fields or None
         revision = UpdateRequest(
             existing.id, content, fields, draft.ttl, draft.origin, draft.if_version
         )
-        written = await Update(gate, records, indexer, attempts, cards).run(call, revision)
+        written = await Update(gate, indexer, attempts, cards).run(call, revision)
         return written.decision, scratch.written
     if call.operation == "delete" and existing:
-        return await Delete(gate, records, attempts).run(call, ItemName(existing.id), None), []
+        return await Delete(gate, attempts).run(call, ItemName(existing.id), None), []
     if existing and not draft and _moves(call, existing):
-        sharing = Sharing(gate, records, cards, ItemMerger(gate, records, indexer), attempts)
+        sharing = Sharing(gate, cards, ItemMerger(gate, indexer), attempts)
         if call.operation == "publish":
             done = await sharing.publish(call, ShareRequest(existing.id), "", keep=False)
         else:

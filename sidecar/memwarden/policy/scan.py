@@ -14,7 +14,7 @@ from memwarden.core.items import Item
 from memwarden.core.memory import Declared, Memory, MemoryType
 from memwarden.core.placement import Phase, Placement
 from memwarden.core.principal import Context, Principal
-from memwarden.core.records import RecordStore, WriteConflict
+from memwarden.core.records import WriteConflict
 from memwarden.gate.call import Call, DecisionBuilder, permit_within
 from memwarden.gate.gate import Gate
 from memwarden.gate.maintenance import ScanEffect, ScanFinding, ScanGate, as_its_editor
@@ -66,17 +66,15 @@ class Scan:
         self,
         gate: Gate,
         scanning: ScanGate,
-        records: RecordStore,
         library: Repositories,
         placement: Placement,
         indexer: Indexer,
     ) -> None:
         self._gate = gate
         self._scanning = scanning
-        self._records = records
         self._library = library
         self._placement = placement
-        self._rewriter = Rewriter(records, indexer)
+        self._rewriter = Rewriter(indexer)
 
     async def survey(
         self, memories: Sequence[Declared], orgs: Sequence[str], progress: Progress
@@ -142,7 +140,8 @@ class Scan:
             ]
 
         async def count(org: str) -> int:
-            return await self._records.count(self._scanning.permit(memory, self._gate.clock(), org))
+            permit = self._scanning.permit(memory, self._gate.clock(), org)
+            return await (await permit.store()).count(permit)
 
         system = await count("")  # which every org's count includes
         return [
@@ -178,7 +177,9 @@ class Scan:
             with contextlib.suppress(WriteConflict):
                 await self._rewriter.commit(call, [found.remedy], self._record(call, item, found))
                 return "deleted" if found.remedy.remove else "rewritten"
-            if not (current := await self._records.get(permit_within(call, item.scope), [item.id])):
+            permit = permit_within(call, item.scope)
+            store = await permit.store()
+            if not (current := await store.get(permit, [item.id])):
                 return "gone"
             [item] = current
         return "changed"

@@ -15,7 +15,7 @@ from memwarden.core.items import Item
 from memwarden.core.keys import derived
 from memwarden.core.memory import Backend, BackendType, Declared, Memory
 from memwarden.core.placement import ErasureTarget, MemoryStatus, Phase, Stranded
-from memwarden.core.records import Permit, RecordStore
+from memwarden.core.records import RecordStore
 from memwarden.core.values import Micros
 from memwarden.memory.indexer import Indexer
 from memwarden.memory.manifests.catalog import LoadedCatalog
@@ -186,8 +186,7 @@ class Backends:
             return PENDING
         return self.indexes.status(memory)
 
-    async def records_of(self, permit: Permit) -> RecordStore:
-        memory = permit.memory
+    async def records_of(self, memory: Memory, org: str) -> RecordStore:
         self.status(memory).require_ready()
         store = self.connections[memory.store].store
         assert store is not None
@@ -198,9 +197,8 @@ class Backends:
             else memory.encrypted
         )
         if (encrypted or memory.needs_keys) and memory.store:
-            await self._check_same_keys(store, memory, permit.principal.org)
-        records = self.indexes.records_of(memory) if memory.index else store.records
-        return EncryptedRecords(records, self._cipher) if encrypted else records
+            await self._check_same_keys(store, memory, org)
+        return EncryptedRecords(store.records, self._cipher) if encrypted else store.records
 
     async def _check_same_keys(self, store: OpenBackend, memory: Memory, org: str) -> None:
         """Root keys are at home. Under another home's, this backend's items would be nonsense."""

@@ -3,19 +3,20 @@
 Nothing of an item's fields stays comparable, so a filter on them is applied here.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from memwarden.core.embedding import EmbeddingModel, Vectors
 from memwarden.core.fairness import give_way
 from memwarden.core.filters import ID, Condition, Filter, Operator
 from memwarden.core.items import Item
 from memwarden.core.keys import Keyring, ScopeKey
 from memwarden.core.records import (
+    Embedding,
     IndexEntry,
     Keywords,
     Match,
+    Matches,
     Permit,
     Probe,
     RecordStore,
@@ -25,7 +26,7 @@ from memwarden.core.records import (
     Tombstone,
     Transaction,
 )
-from memwarden.core.scopes import Scope, Tier
+from memwarden.core.scopes import Scope
 
 _PAGE = 200
 
@@ -85,11 +86,37 @@ class EncryptedRecords:
                 return
             below, step = replace(below, after=found[-1].position), _PAGE
 
-    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
-        hashed = await self._spelt(keywords, probe.scopes)
-        return await self._best(
-            permit, probe, lambda each: self._inner.by_keyword(permit, each, hashed)
-        )
+    async def search(
+        self, permit: Permit, probe: Probe, keywords: Keywords | None, embedding: Embedding | None
+    ) -> Matches:
+        """Tries the filter on the best few. Where too few pass, it's tried on the whole tier."""
+        keywords = keywords and await self._spelt(keywords, probe.scopes)
+        below = replace(probe, filter=_on_attributes(probe.filter))
+        if below.filter.conditions == probe.filter.conditions:
+            return await self._search(permit, probe, keywords, embedding)
+        below = replace(below, depth=max(probe.depth, min(probe.depth * 5, _PAGE)))
+        offered, best = await self._search(permit, below, keywords, embedding), Matches([], [])
+        for tier in dict.fromkeys(scope.tier for scope in probe.scopes):
+            legs = [[m for m in leg if m.item.scope.tier is tier] for leg in offered]
+            passing = [[m for m in leg if probe.filter.holds(m.item)] for leg in legs]
+            if any(
+                len(kept) < probe.depth and len(leg) >= below.depth
+                for leg, kept in zip(legs, passing, strict=True)
+            ):
+                span = Span([scope for scope in probe.scopes if scope.tier is tier], probe.filter)
+                ids = [i.id async for items in self._pages(permit, span, _PAGE) for i in items]
+                # All the scopes again, since BM25 counts over them.
+                named = replace(probe, filter=Filter([Condition(ID, Operator.IN, ids)]))
+                passing = [*await self._search(permit, named, keywords, embedding)] if ids else []
+            for leg, kept in zip(best, passing, strict=False):
+                leg.extend(kept[: probe.depth])
+        return best
+
+    async def _search(
+        self, permit: Permit, probe: Probe, keywords: Keywords | None, embedding: Embedding | None
+    ) -> Matches:
+        found = await self._inner.search(permit, probe, keywords, embedding)
+        return Matches(await self._opened(found.by_vector), await self._opened(found.by_keyword))
 
     async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
         sample = await self._inner.sample(permit, scopes, await self._spelt(counts, scopes))
@@ -104,13 +131,6 @@ class EncryptedRecords:
             for term, holders in sample.holders.items()
         }
         return replace(sample, holders=opened)
-
-    async def by_vector(
-        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
-    ) -> list[Match]:
-        return await self._best(
-            permit, probe, lambda each: self._inner.by_vector(permit, each, vector, model, floor)
-        )
 
     async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None:
         return await self._inner.receipt(permit, receipt_id)
@@ -144,29 +164,6 @@ class EncryptedRecords:
     async def _hashed(self, names: Sequence[tuple[Scope, str]]) -> list[tuple[Scope, str]]:
         keys = await self._cipher.keys(scope for scope, _ in names)
         return [(scope, keys[scope].name(name)) for scope, name in names]
-
-    async def _best(
-        self, permit: Permit, probe: Probe, leg: Callable[[Probe], Awaitable[list[Match]]]
-    ) -> list[Match]:
-        """Tries the filter on the best few. Where too few pass, it's tried on the whole tier."""
-        below = replace(probe, filter=_on_attributes(probe.filter))
-        if below.filter.conditions == probe.filter.conditions:
-            return await self._opened(await leg(probe))
-        below = replace(below, depth=max(probe.depth, min(probe.depth * 5, _PAGE)))
-        offered: dict[Tier, list[Match]] = {}
-        for match in await self._opened(await leg(below)):
-            offered.setdefault(match.item.scope.tier, []).append(match)
-        best = []
-        for tier, matches in offered.items():
-            passing = [match for match in matches if probe.filter.holds(match.item)]
-            if len(passing) < probe.depth and len(matches) >= below.depth:
-                span = Span([scope for scope in probe.scopes if scope.tier is tier], probe.filter)
-                ids = [i.id async for items in self._pages(permit, span, _PAGE) for i in items]
-                # All the scopes again, since BM25 counts over them.
-                named = replace(probe, filter=Filter([Condition(ID, Operator.IN, ids)]))
-                passing = await self._opened(await leg(named)) if ids else []
-            best += passing[: probe.depth]
-        return best
 
     async def _opened(self, matches: Sequence[Match]) -> list[Match]:
         items = await self._cipher.opened([match.item for match in matches])

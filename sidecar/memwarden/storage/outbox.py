@@ -147,7 +147,7 @@ class Outbox(Protocol):
         model: EmbeddingModel,
         floor: float,
     ) -> list[Match]:
-        """As `by_vector`, among the items that were offered and those that have an entry.
+        """As the vector leg, among the items that were offered and those that have an entry.
 
         An offer is a scope's place in the probe, and an item's sequence number there. Raises
         Conflict if the feed is no longer filled.

@@ -10,7 +10,16 @@ from memwarden.core.erasure import Eraser, ErasureJobs, ErasurePermit
 from memwarden.core.errors import Incapable
 from memwarden.core.items import Item
 from memwarden.core.keys import RootKeys
-from memwarden.core.records import AuditSink, RecordStore, Transaction
+from memwarden.core.memory import Memory
+from memwarden.core.records import (
+    AuditSink,
+    Match,
+    Permit,
+    Probe,
+    QueryVector,
+    RecordStore,
+    Transaction,
+)
 from memwarden.core.values import Micros
 from memwarden.knowledge.repository import GitPacks
 from memwarden.storage.diagnostics import Diagnostic
@@ -87,6 +96,17 @@ class Upkeep(Sweeper, Protocol):
 # A store that is ready for use, by the ports that it serves.
 
 
+class IndexLeg(Protocol):
+    async def nearest(
+        self, permit: Permit, probe: Probe, query: QueryVector
+    ) -> tuple[list[Match], Probe]: ...
+
+
+class SqlRecords(RecordStore, Protocol):
+    index_of: Callable[[Memory], IndexLeg | None]
+    """The vector index that a Memory is searched through. Only a home database has any."""
+
+
 @dataclass(frozen=True, slots=True)
 class OpenBackend:
     name: str
@@ -102,6 +122,7 @@ class OpenBackend:
 class OpenStore(OpenBackend):
     """A SQL store, which can also be the home database."""
 
+    records: SqlRecords
     upkeep: Upkeep
     audit: AuditSink
     trail: AuditStore

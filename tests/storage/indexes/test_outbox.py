@@ -172,7 +172,7 @@ async def test_a_narrow_filter_asks_the_index_for_more_before_any_scan(indexed, 
     await indexed.drained()
     options = {"mode": "vector", "filter": {"n": 7}, "limit": LIMIT, "tiers": "personal"}
     expected = await plain.search("word1 word2", **options)
-    monkeypatch.setattr(served.sidecar.home.records, "by_vector", None)
+    monkeypatch.setattr(served.sidecar.home.records, "_by_vector", None)
     hits = await caller.search("word1 word2", **options)
     assert [hit.item.content for hit in hits] == [hit.item.content for hit in expected]
     assert len(hits) == LIMIT

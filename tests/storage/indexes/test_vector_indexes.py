@@ -37,7 +37,7 @@ def shown(hits):
 
 def without_scans(served, monkeypatch):
     """So that only the index can have answered."""
-    monkeypatch.setattr(served.sidecar.home.records, "by_vector", None)
+    monkeypatch.setattr(served.sidecar.home.records, "_by_vector", None)
 
 
 async def test_it_answers_as_a_memory_without_an_index_does(indexed, monkeypatch):

@@ -106,9 +106,7 @@ async def scanner_for(
                 )
             log.warning("%s", problem)
         scanning = ScanGate(parts.gate.steps, PolicyRef(name))
-        scan = Scan(
-            parts.gate, scanning, parts.records, parts.library, parts.backends, parts.indexer
-        )
+        scan = Scan(parts.gate, scanning, parts.library, parts.backends, parts.indexer)
         yield PolicyScanJob(parts, scan, name, _chosen(parts, config.namespace, memories))
 
 

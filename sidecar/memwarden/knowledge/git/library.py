@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from memwarden.core.erasure import ErasurePermit
 from memwarden.core.errors import Exhausted, Incapable, Unavailable
 from memwarden.core.keys import Keyring, derived
-from memwarden.core.records import PackHead, PackWrite, Permit, RecordStore, Transaction
+from memwarden.core.records import PackHead, PackWrite, Permit, Transaction
 from memwarden.core.scopes import Scope
 from memwarden.knowledge.git.packs import Bundle
 from memwarden.knowledge.git.repository import Advance, Repository
@@ -33,14 +33,12 @@ class GitRepositories:
     def __init__(
         self,
         store: GitPacks,
-        records: RecordStore,
         keyring: Keyring,
         *,
         repository_bytes: int,
         cache_bytes: int,
     ) -> None:
         self._store = store
-        self._records = records
         self._keyring = keyring
         self._most = repository_bytes
         self._room = cache_bytes
@@ -84,7 +82,8 @@ class GitRepositories:
             key, nonce = await self._key(permit, before.scope), os.urandom(_NONCE_BYTES)
             data = nonce + AESGCM(key).encrypt(nonce, data, f"{after.epoch} {after.packs}".encode())
         write = PackWrite(before.scope, before.pack_head, after, data)
-        await self._records.commit(permit, replace(commit, pack=write))
+        store = await permit.store()
+        await store.commit(permit, replace(commit, pack=write))
         self._remember(start.extended([bundle], after))
 
     async def scopes(self, erasure_permit: ErasurePermit) -> list[Scope]:
@@ -97,7 +96,8 @@ class GitRepositories:
     ) -> None:
         assert isinstance(snapshot, Repository)
         write = PackWrite(snapshot.scope, snapshot.pack_head, None)
-        await self._records.commit(permit, replace(commit, pack=write))
+        store = await permit.store()
+        await store.commit(permit, replace(commit, pack=write))
         self._forget(snapshot.scope)
 
     async def tend(self) -> None:

@@ -13,7 +13,7 @@ from memwarden.core.fairness import HeavyWork
 from memwarden.core.items import Author, Draft, Item, Origin
 from memwarden.core.memory import MemoryType, Schema
 from memwarden.core.pii import DEFAULT
-from memwarden.core.records import Keywords, Probe, RecordStore
+from memwarden.core.records import Keywords, Probe
 from memwarden.core.scopes import Scope, Tier
 from memwarden.gate import pii
 from memwarden.gate.call import Call, DecisionBuilder
@@ -33,9 +33,9 @@ from memwarden.learning.memorize.transcript import (
     Turn,
     check_transcript,
 )
+from memwarden.memory.batch import StoreBatch
 from memwarden.memory.indexer import Indexer
 from memwarden.memory.replies import Refused, Stored
-from memwarden.memory.store import Store
 
 # The gate's side of a transcript: what a model may be sent, and how a draft would be stored.
 
@@ -201,10 +201,9 @@ class _Screened:
 
 class Memorize:
     def __init__(
-        self, gate: Gate, records: RecordStore, indexer: Indexer, store: Store, settings: Memorizing
+        self, gate: Gate, indexer: Indexer, store: StoreBatch, settings: Memorizing
     ) -> None:
         self._gate = gate
-        self._records = records
         self._indexer = indexer
         self._store = store
         self._settings = settings
@@ -280,7 +279,8 @@ class Memorize:
         twins: dict[str, Item] = {}
         for each in screened if call.reach.may_read(scope) else ():
             if terms := self._indexer.query_terms(each.card.title if each.card else each.text):
-                matches = await self._records.by_keyword(writing.permit, probe, Keywords(terms))
+                store = await writing.store()
+                _, matches = await store.search(writing.permit, probe, Keywords(terms), None)
                 items = [match.item for match in matches]
                 twins |= await self._heavy.run(scope.org, _holding, each, items)
         shown = list((await writing.readable(list(twins.values()))).values())
@@ -293,7 +293,7 @@ class Memorize:
         storing = replace(call, operation="store")
         outcomes: list[Stored | Refused] = []
         for start in range(0, len(drafts), size):
-            outcomes += await self._store.batch(storing, drafts[start : start + size], "")
+            outcomes += await self._store.run(storing, drafts[start : start + size])
         return outcomes
 
     def _draft(self, call: Call, screened: _Screened) -> Draft:

@@ -6,16 +6,15 @@ import os
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 from uuid import UUID, uuid4
 
 from memwarden.config.secrets import Secrets
 from memwarden.core import background_tasks
-from memwarden.core.embedding import MOST_HITS, EmbeddingModel, Neighbour, Vectors
+from memwarden.core.embedding import MOST_HITS, Neighbour, Vectors
 from memwarden.core.errors import SetupError
 from memwarden.core.memory import Backend, Memory
 from memwarden.core.placement import MemoryStatus, Phase
-from memwarden.core.records import Match, Permit, Probe, RecordStore, WriteConflict
+from memwarden.core.records import Match, Permit, Probe, QueryVector, WriteConflict
 from memwarden.core.scopes import Scope, Tier
 from memwarden.core.values import Micros
 from memwarden.memory.indexer import Indexer
@@ -32,20 +31,16 @@ from memwarden.storage.ports import OpenStore
 _ROUNDING = 0.002  # between the index's similarities and ours
 
 
-class IndexedRecords:
-    """The home database's records, but for `by_vector`."""
-
-    def __init__(self, home: RecordStore, outbox: Outbox, sync: IndexSync) -> None:
-        self._home = home
+class IndexSearch:
+    def __init__(self, outbox: Outbox, sync: IndexSync) -> None:
         self._outbox = outbox
         self._sync = sync
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._home, name)
-
-    async def by_vector(
-        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
-    ) -> list[Match]:
+    async def nearest(
+        self, permit: Permit, probe: Probe, query: QueryVector
+    ) -> tuple[list[Match], Probe]:
+        """The matches of the tiers that it settles, and the rest, for the database to scan."""
+        vector, model, floor = query
         feed, labels, best = self._sync.feed, self._sync.labels, list[Match]()
         scopes = list(probe.scopes)
         searchable = feed.stage is FeedStage.FILLED or not self._sync.answers
@@ -74,12 +69,7 @@ class IndexedRecords:
                     scopes = [scope for scope in scopes if scope.tier is not tier]
                 else:
                     asking.append(tier)
-        if not scopes:
-            return best
-        rest = (
-            probe if len(scopes) == len(probe.scopes) else replace(probe, scopes=scopes, notes={})
-        )
-        return best + await self._home.by_vector(permit, rest, vector, model, floor)
+        return best, replace(probe, scopes=scopes)
 
     async def _offers(
         self, tiers: Sequence[Tier], scopes: Sequence[Scope], vector: Vectors, limit: int
@@ -138,6 +128,7 @@ class Indexes:
         self._looking = asyncio.Lock()
         self._tending: asyncio.Task[None] | None = None
         self._wake = asyncio.Event()
+        home.records.index_of = self._search_of
 
     def want(self, memories: Iterable[Memory]) -> None:
         self._wanted = {
@@ -183,10 +174,9 @@ class Indexes:
         """Oldest first."""
         return self._by_memory.get(memory, [])
 
-    def records_of(self, memory: Memory) -> RecordStore:
+    def _search_of(self, memory: Memory) -> IndexSearch | None:
         sync = self._searched(memory)
-        home = self._home
-        return IndexedRecords(home.records, home.outbox, sync) if sync else home.records
+        return IndexSearch(self._home.outbox, sync) if sync else None
 
     def status(self, memory: Memory) -> MemoryStatus:
         """Calls are served whatever it is."""

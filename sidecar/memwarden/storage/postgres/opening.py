@@ -37,7 +37,7 @@ async def open_postgres(
     keys_and_jobs = PostgresKeysAndJobs(database)
 
     async def close() -> None:
-        records.searches.snapshots.vector_cache.close()
+        records.snapshots.vector_cache.close()
         await database.close()
 
     return OpenStore(

@@ -10,25 +10,21 @@ import orjson
 
 from memwarden.audit.chain import AuditSigner
 from memwarden.core.decision import AuditRecord
-from memwarden.core.embedding import EmbeddingModel, Vectors
 from memwarden.core.fairness import large_write
 from memwarden.core.items import Item
 from memwarden.core.records import (
     Full,
-    Keywords,
-    Match,
     Permit,
-    Probe,
     RequestReceipt,
-    Sample,
     Span,
     Tombstone,
     Transaction,
 )
 from memwarden.core.scopes import Scope
+from memwarden.core.stages import Stage, timed_as
 from memwarden.storage.postgres import write_params
 from memwarden.storage.postgres.database import NeedsTransaction, PostgresDatabase, ScopeFull
-from memwarden.storage.postgres.search import Searches
+from memwarden.storage.postgres.search import PostgresSearch
 from memwarden.storage.postgres.write_params import (
     APPEND_AUDIT,
     WriteParams,
@@ -128,15 +124,15 @@ _PLACED = f"(item).*, {', '.join(f'(home).{column}' for column in SCOPE_COLUMNS)
 _FIRST, _LAST = (-(2**63), UUID(int=0)), (2**63 - 1, UUID(int=0))
 
 
-class PostgresRecords:
+class PostgresRecords(PostgresSearch):
     def __init__(self, database: PostgresDatabase, signer: AuditSigner, vector_cache: int) -> None:
+        super().__init__(database, vector_cache)
         self.signer = signer
-        self._database = database
         self._writer = PostgresWriter(database, signer)
-        self.searches = Searches(database, vector_cache)
         self.wrote_vectors = True
         """Whether a scope may have grown since somebody last reset this."""
 
+    @timed_as(Stage.LOOKUP)
     async def get(self, permit: Permit, ids: Sequence[str]) -> list[Item]:
         if not ids:
             return []
@@ -144,9 +140,11 @@ class PostgresRecords:
         found = await self._database.fetch(sql, rls_claims(permit), permit.now, ids)
         return [placed_item_of(row) for row in found]
 
+    @timed_as(Stage.LOOKUP)
     async def by_key(self, permit: Permit, keys: Sequence[tuple[Scope, str]]) -> list[Item]:
         return await self._by_name(permit, keys, fingerprints=False)
 
+    @timed_as(Stage.LOOKUP)
     async def by_fingerprint(
         self, permit: Permit, fingerprints: Sequence[tuple[Scope, str]]
     ) -> list[Item]:
@@ -166,6 +164,7 @@ class PostgresRecords:
         )
         return [item_of(row, scopes[row[_PLACE]]) for row in found]
 
+    @timed_as(Stage.LOOKUP)
     async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]:
         direction = "ASC" if span.oldest_first else "DESC"
         found = await self._database.fetch(
@@ -180,17 +179,7 @@ class PostgresRecords:
         )
         return [item_of(row, span.scopes[row[_PLACE]]) for row in found]
 
-    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
-        return await self.searches.by_keyword(permit, probe, keywords)
-
-    async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
-        return await self.searches.sample(permit, scopes, counts)
-
-    async def by_vector(
-        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
-    ) -> list[Match]:
-        return await self.searches.by_vector(permit, probe, vector, model, floor)
-
+    @timed_as(Stage.LOOKUP)
     async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None:
         sql = "SELECT digest, outcomes, expire_time FROM memwarden.receipt_of($1, $2, $3)"
         found = await self._database.fetch(sql, rls_claims(permit), permit.now, receipt_id)
@@ -198,6 +187,7 @@ class PostgresRecords:
             (RequestReceipt(receipt_id, r[0], orjson.loads(r[1]), r[2]) for r in found), None
         )
 
+    @timed_as(Stage.LOOKUP)
     async def count(self, permit: Permit) -> int:
         sql = "SELECT memwarden.live_count($1, $2)"
         return int((await self._database.fetch(sql, rls_claims(permit), permit.now))[0][0])
@@ -215,6 +205,7 @@ class PostgresRecords:
             for row in await self._database.fetch(sql, rls_claims(permit), [scope.id], after, limit)
         ]
 
+    @timed_as(Stage.COMMIT)
     async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
         versions = await self._writer.commit(permit, commit)
         self.wrote_vectors |= any(i and i.vectors is not None for _, i in commit.changes)

@@ -1,4 +1,4 @@
-"""A search's first round trip: how its scopes stand, and the postings of its terms."""
+"""A search's first round trip: its scopes' counters, and the postings of its terms."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ FROM memwarden.scopes JOIN unnest($1::text[], $2::uuid[]) w (org, id) USING (org
 
 _NOTHING = (-1, b"")
 _AT_ONCE = 1000
+_NO_TERMS = Keywords({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,7 @@ class ScopeSnapshot:
     item_cache: ItemCache
     vector_cache: VectorCache
     prunings: int
-    """The mirror's, from before the look."""
+    """The vector cache's, from before the snapshot."""
 
     def churns(self) -> dict[int, int]:
         return {place: stats.churn for place, stats in self.all_stats.items()}
@@ -48,7 +49,11 @@ class SnapshotReader:
         self.vector_cache = VectorCache(database, vector_cache_bytes)
 
     async def snapshot(
-        self, permit: Permit, probe: Probe, keywords: Keywords, transaction: Queryable | None = None
+        self,
+        permit: Permit,
+        probe: Probe,
+        keywords: Keywords = _NO_TERMS,
+        transaction: Queryable | None = None,
     ) -> ScopeSnapshot:
         caller, scopes, prunings = rls_claims(permit), probe.scopes, self.vector_cache.prunings
         spellings = [keywords.stored_in(scope) for scope in scopes]
@@ -85,10 +90,8 @@ class SnapshotReader:
 
     async def forget_changed(self) -> None:
         """So that what was deleted leaves this process's memory, though nobody searches again."""
-        item_cache, vector_cache = (
-            self.item_cache,
-            self.vector_cache,
-        )  # of one era, though another may begin meanwhile
+        # Of one era, though another may begin meanwhile.
+        item_cache, vector_cache = self.item_cache, self.vector_cache
         items, vectors = item_cache.churns(), vector_cache.churns()
         kept = list({**items, **vectors})
         for start in range(0, len(kept), _AT_ONCE):

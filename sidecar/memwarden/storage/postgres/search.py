@@ -1,7 +1,7 @@
 """The two legs of a search. Each ranks sequence numbers first, and then loads the best.
 
 An item that is replaced between the two steps has a new number. So a leg that passed over a number
-while its scopes changed is run once more, in a snapshot.
+while its scopes changed is run once more, in one transaction.
 """
 
 import asyncio
@@ -13,14 +13,24 @@ from typing import Any, TypeVar
 
 import orjson
 
-from memwarden.core.embedding import EmbeddingModel, Vectors
 from memwarden.core.fairness import give_way_if_heavy, in_steps
 from memwarden.core.items import Item
-from memwarden.core.records import Keywords, Match, Permit, Probe, Sample
+from memwarden.core.memory import Memory
+from memwarden.core.records import (
+    Embedding,
+    Keywords,
+    Match,
+    Matches,
+    Permit,
+    Probe,
+    QueryVector,
+    Sample,
+)
 from memwarden.core.scopes import Scope, Tier
+from memwarden.core.stages import Stage, timed, timed_as
 from memwarden.storage import postings
 from memwarden.storage.matrix import EXACT_PASSAGES, Matrix, Query, with_margin
-from memwarden.storage.ports import ModelChanged
+from memwarden.storage.ports import IndexLeg, ModelChanged
 from memwarden.storage.postgres import write_params
 from memwarden.storage.postgres.database import PostgresDatabase, Queryable, snapshot_of
 from memwarden.storage.postgres.scope_snapshot import ScopeSnapshot, SnapshotReader
@@ -56,7 +66,12 @@ class ItemLoader:
         estimated: Collection[Tier] = (),
     ) -> None:
         """The `estimated` tiers give some more matches, each with its stored vectors."""
-        self._database, self._permit, self._probe, self._look = database, permit, probe, snapshot
+        self._database, self._permit, self._probe, self._snapshot = (
+            database,
+            permit,
+            probe,
+            snapshot,
+        )
         self._estimated = estimated
         self.vectors: dict[str, bytes] = {}
         self.missed = False
@@ -88,7 +103,7 @@ class ItemLoader:
 
     async def _all(self, slots: _Run, scored: Sequence[Scored]) -> _Loaded:
         """Those that are live."""
-        snapshot, scopes, now = self._look, self._probe.scopes, self._permit.now
+        snapshot, scopes, now = self._snapshot, self._probe.scopes, self._permit.now
         held = {
             place: {} if scopes[place].tier in self._estimated else cached.items
             for place, cached in snapshot.cached_scopes.items()
@@ -118,7 +133,7 @@ class ItemLoader:
 
     def _likely_later(self, lacking: _Run, scored: Sequence[Scored]) -> _Run:
         """The rest of a tiny scope that is searched again, so that its next search needs none."""
-        snapshot, asked = self._look, {slot[:2] for slot in lacking}
+        snapshot, asked = self._snapshot, {slot[:2] for slot in lacking}
         whole = {
             each.place
             for each in snapshot.posted
@@ -140,7 +155,7 @@ class ItemLoader:
         """Of each run, the first that are live and pass the filter, as many as it needs."""
         scopes = self._probe.scopes
         arguments = (
-            self._look.caller,
+            self._snapshot.caller,
             self._permit.now,
             [scope.id for scope in scopes],
             [scope.org for scope in scopes],
@@ -166,21 +181,35 @@ _Ranked = tuple[list[Match], bool]
 """The matches, and whether one of the best was gone when it came to be loaded."""
 
 
-class Searches:
+class PostgresSearch:
     def __init__(self, database: PostgresDatabase, vector_cache_bytes: int) -> None:
         self._database = database
         self.snapshots = SnapshotReader(database, vector_cache_bytes)
+        self.index_of: Callable[[Memory], IndexLeg | None] = lambda _: None
 
-    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
-        # The vector leg needs the same look at the scopes, once its query is embedded.
-        shared = probe.notes[self] = asyncio.get_running_loop().create_future()
-        snapshot = None
-        try:
-            snapshot = await self.snapshots.snapshot(permit, probe, keywords)
-        finally:
-            if not shared.done():
-                shared.set_result(snapshot)
+    async def search(
+        self, permit: Permit, probe: Probe, keywords: Keywords | None, embedding: Embedding | None
+    ) -> Matches:
+        found, snapshot = Matches([], []), None
+        if keywords:
+            with timed(Stage.KEYWORD):
+                snapshot = await self.snapshots.snapshot(permit, probe, keywords)
+                found.by_keyword.extend(await self._by_keyword(permit, probe, snapshot, keywords))
+        if embedding and (vector := await embedding):
+            with timed(Stage.VECTOR):
+                if index := self.index_of(permit.memory):
+                    matches, rest = await index.nearest(permit, probe, vector)
+                    found.by_vector.extend(matches)
+                    if rest.scopes != list(probe.scopes):
+                        probe, snapshot = rest, None
+                if probe.scopes:
+                    snapshot = snapshot or await self.snapshots.snapshot(permit, probe)
+                    found.by_vector.extend(await self._by_vector(permit, probe, snapshot, vector))
+        return found
 
+    async def _by_keyword(
+        self, permit: Permit, probe: Probe, snapshot: ScopeSnapshot, keywords: Keywords
+    ) -> list[Match]:
         async def rank(source: Queryable, snapshot: ScopeSnapshot) -> _Ranked:
             scored = await _scoring(
                 _posted(snapshot), lambda: postings.bm25(snapshot.posted, keywords)
@@ -195,6 +224,7 @@ class Searches:
                 matches, _ = await rank(transaction, snapshot)
         return matches
 
+    @timed_as(Stage.KEYWORD)
     async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
         snapshot = await self.snapshots.snapshot(permit, Probe(scopes, 0), counts)
         picked, posted = postings.Picked(), _posted(snapshot)
@@ -204,13 +234,10 @@ class Searches:
         loader = ItemLoader(self._database, permit, Probe(scopes, drawn.size), snapshot)
         return drawn.sample(await loader.best(drawn.scored))
 
-    async def by_vector(
-        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
+    async def _by_vector(
+        self, permit: Permit, probe: Probe, snapshot: ScopeSnapshot, asked: QueryVector
     ) -> list[Match]:
-        shared = probe.notes.get(self)
-        snapshot = (shared and await shared) or await self.snapshots.snapshot(
-            permit, probe, Keywords({})
-        )
+        vector, model, floor = asked
         if not snapshot.all_stats:
             return []
         if snapshot.model != str(model):
@@ -221,7 +248,7 @@ class Searches:
         )
         if held is None:
             return await self._nearest(permit, probe, query, snapshot.model, floor)
-        # Pruning may have taken out an item that was replaced after the look.
+        # Pruning may have taken out an item that was replaced after the snapshot.
         pruned = snapshot.vector_cache.prunings != snapshot.prunings
         matches, missed = await self._scan(
             self._database, permit, probe, snapshot, held, query, floor
@@ -229,18 +256,15 @@ class Searches:
         if not (missed or pruned) or not await self._has_changed(permit, probe, snapshot):
             return matches
         async with snapshot_of(self._database) as transaction:
-            later = await self.snapshots.snapshot(permit, probe, Keywords({}), transaction)
-            if (
-                later.vector_cache is snapshot.vector_cache
-            ):  # otherwise the numbers mean other items now
+            later = await self.snapshots.snapshot(permit, probe, transaction=transaction)
+            # With another cache, the numbers mean other items now.
+            if later.vector_cache is snapshot.vector_cache:
                 held = await _caught_up(transaction, probe.scopes, later, held)
                 return (await self._scan(transaction, permit, probe, later, held, query, floor))[0]
         return await self._nearest(permit, probe, query, snapshot.model, floor)
 
     async def _has_changed(self, permit: Permit, probe: Probe, snapshot: ScopeSnapshot) -> bool:
-        return (
-            await self.snapshots.snapshot(permit, probe, Keywords({}))
-        ).churns() != snapshot.churns()
+        return (await self.snapshots.snapshot(permit, probe)).churns() != snapshot.churns()
 
     async def _scan(
         self,
@@ -279,9 +303,7 @@ class Searches:
             [scope.id for scope in probe.scopes],
             *write_params.compiled(probe.filter),
             model,
-            orjson.dumps(
-                query.halves[0].tolist()
-            ).decode(),  # unrounded, as the vector cache has it
+            orjson.dumps(query.halves[0].tolist()).decode(),  # unrounded, as the cache has it
             -2.0 if floor <= -1 else floor,  # rounding can take a cosine just past -1
             probe.depth,
         )
@@ -301,7 +323,7 @@ async def _caught_up(
     snapshot: ScopeSnapshot,
     held: Mapping[int, Matrix],
 ) -> dict[int, Matrix]:
-    """With the vectors that were written up to the look."""
+    """With the vectors that were written up to the snapshot."""
     matrices = {}
     for place, stats in snapshot.all_stats.items():
         scope, matrix = scopes[place], held.get(place, Matrix(exact=True))

@@ -217,7 +217,7 @@ class PostgresUpkeep:
         [(others,)] = await self._database.fetch(
             sql, now, now - REMOVALS_KEPT, limit, patience=_SWEEP_PATIENCE
         )
-        await self._records.searches.snapshots.forget_changed()
+        await self._records.snapshots.forget_changed()
         return swept + int(others)
 
     async def _expire(self, now: Micros, scope: Scope, seqs: Sequence[int]) -> int:

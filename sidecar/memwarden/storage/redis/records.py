@@ -12,7 +12,6 @@ import orjson
 from numpy.typing import NDArray
 
 from memwarden.core.decision import AuditRecord
-from memwarden.core.embedding import EmbeddingModel, Vectors
 from memwarden.core.errors import Incapable, Unavailable
 from memwarden.core.items import Item
 from memwarden.core.memory import Memory
@@ -20,10 +19,12 @@ from memwarden.core.records import (
     REMOVALS_KEPT,
     AuditSink,
     Change,
+    Embedding,
     Full,
     IndexEntry,
     Keywords,
     Match,
+    Matches,
     Permit,
     Probe,
     RequestReceipt,
@@ -34,6 +35,7 @@ from memwarden.core.records import (
     WriteConflict,
 )
 from memwarden.core.scopes import Scope
+from memwarden.core.stages import Stage, timed, timed_as
 from memwarden.core.values import Micros
 from memwarden.storage import postings
 from memwarden.storage.postings import Ranked, Scored, by_tier
@@ -362,6 +364,7 @@ class RedisRecords:
         self._server = server
         self._writer = writer
 
+    @timed_as(Stage.LOOKUP)
     async def get(self, permit: Permit, ids: Sequence[str]) -> list[Item]:
         answers = await self._server.read(
             "placed_items", shelves=_shelves(permit), ids=list(dict.fromkeys(ids))
@@ -369,28 +372,34 @@ class RedisRecords:
         found = (item_of(answer, scope_of(where)) for where, answer in answers)
         return [item for item in found if item.live_at(permit.now)]
 
+    @timed_as(Stage.LOOKUP)
     async def by_key(self, permit: Permit, keys: Sequence[tuple[Scope, str]]) -> list[Item]:
         return await self._named(permit, "key", keys)
 
+    @timed_as(Stage.LOOKUP)
     async def by_fingerprint(
         self, permit: Permit, fingerprints: Sequence[tuple[Scope, str]]
     ) -> list[Item]:
         return await self._named(permit, "fingerprint", fingerprints)
 
+    @timed_as(Stage.LOOKUP)
     async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]:
         return await page(self._server, permit.now, span, limit)
 
-    async def by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
-        return await by_keyword(self._server, permit.now, probe, keywords)
+    async def search(
+        self, permit: Permit, probe: Probe, keywords: Keywords | None, embedding: Embedding | None
+    ) -> Matches:
+        if embedding:
+            raise Incapable("a Memory on Redis has no vectors; search it by keyword")
+        with timed(Stage.KEYWORD):
+            found = await by_keyword(self._server, permit.now, probe, keywords) if keywords else []
+        return Matches([], found)
 
+    @timed_as(Stage.KEYWORD)
     async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
         return await sample(self._server, permit.now, scopes, counts)
 
-    async def by_vector(
-        self, permit: Permit, probe: Probe, vector: Vectors, model: EmbeddingModel, floor: float
-    ) -> list[Match]:
-        raise Incapable("a Memory on Redis has no vectors; search it by keyword")
-
+    @timed_as(Stage.LOOKUP)
     async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None:
         if (answer := await self._server.read("receipt", id=receipt_id)) is None:
             return None
@@ -399,9 +408,11 @@ class RedisRecords:
             return None
         return RequestReceipt(receipt_id, kept["digest"], orjson.loads(kept["outcomes"]), expiry)
 
+    @timed_as(Stage.COMMIT)
     async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
         return await self._writer.commit(permit.now, commit, permit.memory)
 
+    @timed_as(Stage.LOOKUP)
     async def count(self, permit: Permit) -> int:
         return int(await self._server.read("count", now=str(permit.now), shelves=_shelves(permit)))
 
