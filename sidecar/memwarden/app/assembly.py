@@ -18,8 +18,9 @@ from memwarden.audit.sealer import Sealer
 from memwarden.audit.spool import AuditSpool
 from memwarden.config.config import Config, MemoryConfig
 from memwarden.config.secrets import Secrets
-from memwarden.core import background_tasks, values
+from memwarden.core import values
 from memwarden.core.analysis import Analyser
+from memwarden.core.background_tasks import attempt, repeat, start
 from memwarden.core.embedding import Embedder
 from memwarden.core.errors import Refusal
 from memwarden.core.keys import Keys
@@ -31,7 +32,6 @@ from memwarden.gate.pii import PiiGuardian
 from memwarden.gate.steps import Steps
 from memwarden.knowledge.git.library import GitRepositories
 from memwarden.memory.indexer import Indexer
-from memwarden.memory.search import Rerank
 from memwarden.policy.reloading import LiveRules, list_resources
 from memwarden.storage import sweeping
 from memwarden.storage.backends import Backends
@@ -42,10 +42,12 @@ from memwarden.storage.ports import OpenStore
 
 log = logging.getLogger(__name__)
 
-# The models that the configuration names. Each kind's libraries load only if it's used.
+_LAST_LINK_SECONDS = 5.0
+_SINK_BACKLOG = 50_000
 
 
 async def build_embedder(config: MemoryConfig, secrets: Secrets) -> Embedder | None:
+    """Each kind's libraries load only if it's used."""
     if (model := config.embedding_model) is None:
         return None
     if config.embedding_endpoint:
@@ -65,28 +67,8 @@ async def build_embedder(config: MemoryConfig, secrets: Secrets) -> Embedder | N
     return await asyncio.to_thread(OnnxEmbedder.load, model, threads=config.embedding_threads)
 
 
-@contextlib.asynccontextmanager
-async def open_rerank(config: MemoryConfig) -> AsyncIterator[Rerank | None]:
-    if not (model := config.rerank_model):
-        yield None
-        return
-    from memwarden.inference.reranker import OnnxReranker
-
-    reranker = await asyncio.to_thread(OnnxReranker.load, model, threads=config.embedding_threads)
-    try:
-        yield Rerank(reranker, config.rerank_depth)
-    finally:
-        await reranker.close()
-
-
-# Puts the audit log's parts together, and runs the background tasks that go with it.
-
-_LAST_LINK_SECONDS = 5.0
-_SINK_BACKLOG = 50_000
-
-
-@contextlib.asynccontextmanager
-async def audit_trail(
+async def _start_audit(
+    stack: contextlib.AsyncExitStack,
     config: Config,
     secrets: Secrets,
     home: OpenStore,
@@ -94,7 +76,7 @@ async def audit_trail(
     clock: Callable[[], Micros],
     *,
     serving: bool,
-) -> AsyncIterator[tuple[AuditLog, Trail]]:
+) -> tuple[AuditLog, Trail]:
     settings, signer = config.audit, home.signer
     keys = AuditKeys(config, secrets, home)
     await keys.load()
@@ -106,55 +88,40 @@ async def audit_trail(
         )
     retention = None if settings.retention is None else round(settings.retention * SECOND)
     sealer = Sealer(backends.audit_databases, signer, clock, retention)
-    async with contextlib.AsyncExitStack() as stack:
-        spool = await stack.enter_async_context(_spooling(config, home)) if serving else None
-        audit = AuditLog(
-            home.audit,
-            flush_interval=settings.flush_interval,
-            max_backlog=settings.max_backlog,
-            spool=spool,
-        )
-        # A command's standard output is its report.
-        if settings.sink is not None and (serving or settings.sink != "stdout"):
-            labels = {"app": "memwarden", "id": str(uuid4()), "version": version("memwarden")}
-            file = None if settings.sink == "stdout" else settings.sink
-            sink = DecisionLog(file, labels, _SINK_BACKLOG)
-            stack.push_async_callback(asyncio.to_thread, sink.close)
-            # A replayed record comes with its spool's seal, and may have had its line already.
-            signer.on_stored = lambda records: sink.offer([r for r in records if not r.seal])
-        if serving:
-            stack.push_async_callback(_link_the_rest, sealer)
-        stack.push_async_callback(audit.close)
-        interval = config.background_interval
-        retiring = max(interval, min(60 * interval, settings.retention or math.inf))
-        tasks = [
-            audit.run(),
-            background_tasks.every(interval, "reading the audit log's key", keys.follow),
-        ]
-        if serving:
-            tasks.append(sealer.run(interval))
-            tasks.append(
-                background_tasks.every(retiring, "retiring audit records", sealer.retire_all)
-            )
-        for work in tasks:
-            stack.push_async_callback(background_tasks.stop, asyncio.create_task(work))
-        yield audit, Trail(backends.audit_databases, signer, sealer, audit.flush, keys.load)
-
-
-@contextlib.asynccontextmanager
-async def _spooling(config: Config, home: OpenStore) -> AsyncIterator[AuditSpool]:
-    database_id = await home.upkeep.claim("database id", uuid4().hex)
-    with contextlib.closing(AuditSpool(config.state_dir, database_id, home.signer)) as spool:
+    interval, spool = config.background_interval, None
+    if serving:
+        database_id = await home.upkeep.claim("database id", uuid4().hex)
+        spool = AuditSpool(config.state_dir, database_id, signer)
+        stack.callback(spool.close)
         name, replay = "replaying audit records", partial(spool.replay, home.audit)
-        await background_tasks.attempt(name, replay)
+        await attempt(name, replay)
         # Again and again, for a sidecar that dies beside this one and isn't started again.
-        replaying = asyncio.create_task(
-            background_tasks.every(2 * config.background_interval, name, replay)
+        repeat(stack, 2 * interval, name, replay)
+    audit = AuditLog(
+        home.audit,
+        flush_interval=settings.flush_interval,
+        max_backlog=settings.max_backlog,
+        spool=spool,
+    )
+    # A command's standard output is its report.
+    if settings.sink is not None and (serving or settings.sink != "stdout"):
+        labels = {"app": "memwarden", "id": str(uuid4()), "version": version("memwarden")}
+        sink = DecisionLog(
+            None if settings.sink == "stdout" else settings.sink, labels, _SINK_BACKLOG
         )
-        try:
-            yield spool
-        finally:
-            await background_tasks.stop(replaying)
+        stack.push_async_callback(asyncio.to_thread, sink.close)
+        # A replayed record comes with its spool's seal, and may have had its line already.
+        signer.on_stored = lambda records: sink.offer([r for r in records if not r.seal])
+    if serving:
+        stack.push_async_callback(_link_the_rest, sealer)
+    stack.push_async_callback(audit.close)
+    start(stack, audit.run())
+    repeat(stack, interval, "reading the audit log's key", keys.follow)
+    if serving:
+        start(stack, sealer.run(interval))
+        retiring = max(interval, min(60 * interval, settings.retention or math.inf))
+        repeat(stack, retiring, "retiring audit records", sealer.retire_all)
+    return audit, Trail(backends.audit_databases, signer, sealer, audit.flush, keys.load)
 
 
 async def _link_the_rest(sealer: Sealer) -> None:
@@ -216,9 +183,7 @@ async def assembled(
         )
         stack.push_async_callback(backends.close)
         following = partial(time.follow, partial(_sweep_all, backends))
-        interval = config.background_interval
-        task = asyncio.create_task(background_tasks.every(interval, "reading the clock", following))
-        stack.push_async_callback(background_tasks.stop, task)
+        repeat(stack, config.background_interval, "reading the clock", following)
         resources = await list_resources(config, environ)
         rules = LiveRules(config, secrets, scanner.known_entities, backends, resources)
         stack.push_async_callback(rules.close)
@@ -227,8 +192,9 @@ async def assembled(
         if serving and any(entities and entities & MODELLED for entities in sought):
             scanner.load_model()  # in the background, so that the first call needn't wait for it
 
-        auditing = audit_trail(config, secrets, home, backends, time.last_read, serving=serving)
-        audit, trail = await stack.enter_async_context(auditing)
+        audit, trail = await _start_audit(
+            stack, config, secrets, home, backends, time.last_read, serving=serving
+        )
         pii = PiiGuardian(scanner, master_keys.keyring, config.pii.timeout)
         keys = Keys(bytes.fromhex(await home.upkeep.claim("hash_key", os.urandom(32).hex())))
         steps = Steps(

@@ -12,7 +12,7 @@ from memwarden.config.config import Config
 from memwarden.config.gate import GuardianConfig
 from memwarden.config.secrets import Secrets
 from memwarden.config.tls import Tls
-from memwarden.core import background_tasks
+from memwarden.core.background_tasks import repeat
 from memwarden.core.errors import SetupError
 from memwarden.core.pii import Scanner
 from memwarden.gate.breaker import Breaker
@@ -23,8 +23,6 @@ from memwarden.memory.manifests.catalog import load_catalog
 from memwarden.pii.scanner import CustomRecognizer, PresidioScanner
 
 log = logging.getLogger(__name__)
-
-# The guardian chain that the configuration asks for.
 
 
 @contextlib.asynccontextmanager
@@ -68,13 +66,9 @@ async def _remote(
     async with contextlib.aclosing(JsonRpcEndpoint(url, token, tls)) as endpoint:
         guardian = AosGuardian(endpoint, version("memwarden"))
         ping = partial(_ping, guardian.ping, entry.timeout, breaker)
-        pinging = asyncio.create_task(
-            background_tasks.every(entry.ping_interval, f"pinging guardian {entry.name}", ping)
-        )
-        try:
+        async with contextlib.AsyncExitStack() as stack:
+            repeat(stack, entry.ping_interval, f"pinging guardian {entry.name}", ping)
             yield guardian
-        finally:
-            await background_tasks.stop(pinging)
 
 
 def _token(secrets: Secrets, name: str, key: str) -> str:
@@ -111,9 +105,6 @@ def _warn_of_unknown_memories(config: Config, links: list[ChainedGuardian]) -> N
     for link in links:
         for name in sorted((link.memories or frozenset()) - known):
             log.warning("guardian %s is to guard %s, but %s", link.name, name, nowhere)
-
-
-# The PII scanner that the configuration asks for.
 
 
 def build_scanner(config: Config) -> Scanner:

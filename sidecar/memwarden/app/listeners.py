@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# The gRPC listeners that the configuration asks for.
-
 
 def grpc_listeners(config: Config, verifier: Verifier) -> list[Listener]:
     """Their addresses, in order, are `config.grpc_addresses`. Raises SetupError."""
@@ -96,9 +94,6 @@ def _configuration(pem: Pem) -> grpc.ServerCertificateConfiguration:
     return grpc.ssl_server_certificate_configuration([(pem.key, pem.chain)], pem.cas or None)
 
 
-# Opens an HTTP side listener, as its section of the configuration says.
-
-
 def side_listener(
     config: Config, name: str, section: ListenerConfig, handle: "Handler"
 ) -> AbstractAsyncContextManager[str]:
@@ -117,12 +112,9 @@ def side_listener(
     return http.listening(handle, address, tls, key=key, grace=config.shutdown_grace)
 
 
-# Starts the listener on which the sidecar is an AOS guardian, if one is configured.
-
-
 @contextlib.asynccontextmanager
 async def aos_listener(config: Config, gate: Gate, verifier: Verifier) -> AsyncIterator[str | None]:
-    """Yields the URL of the default Memory."""
+    """Where the sidecar is an AOS guardian. Yields the URL of the default Memory."""
     if config.aos.listen is None:
         yield None
         return
@@ -134,9 +126,6 @@ async def aos_listener(config: Config, gate: Gate, verifier: Verifier) -> AsyncI
         yield base + aos.PATH
 
 
-# Starts the listener for git's smart HTTP, if one is configured.
-
-
 @contextlib.asynccontextmanager
 async def git_listener(
     config: Config, knowledge: Knowledge, verifier: Verifier
@@ -145,10 +134,7 @@ async def git_listener(
     if config.knowledge.listen is None:
         yield None
         return
-    from memwarden.knowledge.git.http import (
-        PATH,
-        GitService,
-    )  # aiohttp is slow to import, and most sidecars don't need it
+    from memwarden.knowledge.git.http import PATH, GitService  # aiohttp is slow to import
 
     service = GitService(knowledge, verifier)
     async with side_listener(config, "knowledge", config.knowledge, service.handle) as base:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from memwarden.app.assembly import Parts
 from memwarden.app.readiness import Readiness
 from memwarden.config.config import Config
-from memwarden.core import background_tasks
+from memwarden.core.background_tasks import start
 from memwarden.core.decision import AuditRecord
 from memwarden.core.placement import Phase
 from memwarden.server.admission import Admission
@@ -23,13 +23,13 @@ from memwarden.server.grpc_server import GrpcHealth
 from memwarden.server.metrics import Meter, scraped
 from memwarden.server.worker import Worker
 
-# The metrics that are read off the sidecar's parts at each scrape.
-
 _TICK_SECONDS = 0.25
 
 
 @dataclass(eq=False)
 class Gauges(Collector):
+    """The metrics that are read off the sidecar's parts at each scrape."""
+
     config: Config
     parts: Parts
     admission: Admission
@@ -103,11 +103,10 @@ def _by_guardian(name: str, meaning: str, values: Mapping[str, int]) -> Metric:
     return family
 
 
-@contextlib.asynccontextmanager
-async def metering(
-    address: str, gauges: Gauges, worker: Worker
-) -> AsyncIterator[tuple[Meter, str | None]]:
-    """Yields the URL too, on the worker that has one."""
+async def start_metrics(
+    stack: contextlib.AsyncExitStack, address: str, gauges: Gauges, worker: Worker
+) -> tuple[Meter, str | None]:
+    """Gives the URL too, on the worker that has one."""
     registry = CollectorRegistry()
     registry.register(gauges)
     ProcessCollector(registry=registry)
@@ -120,8 +119,5 @@ async def metering(
         meter.audited(records)
 
     signer.on_stored = on_stored
-    async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(
-            background_tasks.stop, asyncio.create_task(gauges.time_the_loop())
-        )
-        yield meter, await stack.enter_async_context(scraped(registry, address, worker))
+    start(stack, gauges.time_the_loop())
+    return meter, await stack.enter_async_context(scraped(registry, address, worker))

@@ -38,12 +38,12 @@ class Readiness:
         try:
             while True:
                 await asyncio.sleep(self._config.health.interval)
-                await self._look()
+                await self.check()
         finally:
             for task in self._asking:
                 task.cancel()
 
-    async def _look(self) -> None:
+    async def check(self) -> None:
         # In tasks that nobody waits for afterwards: a stalled connection is slow even to cancel.
         tasks = {name: asyncio.create_task(_asked(probe)) for name, probe in self._probes.items()}
         for task in tasks.values():

@@ -16,7 +16,7 @@ from memwarden.storage.backends import Backends
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 _RELEASE_SECONDS = 1.0
 _WRITE_PAUSE = 0.05  # each write goes out to every sidecar's watch
 _OVERTAKEN = (404, 409)
@@ -63,7 +63,7 @@ class StatusWriter:
                     await self._write(resource, status)
                     if time.monotonic() > until:
                         return
-            await asyncio.sleep(min(_LOOK_SECONDS, self._interval))
+            await asyncio.sleep(min(_POLL_SECONDS, self._interval))
             if time.monotonic() > until:
                 return
 
@@ -115,5 +115,5 @@ class StatusWriter:
             if error.status not in _OVERTAKEN:
                 raise
             # If the watch has stalled, the next try would be just as stale.
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         await asyncio.sleep(_WRITE_PAUSE)

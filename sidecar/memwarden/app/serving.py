@@ -19,19 +19,19 @@ from memwarden.server.worker import ALONE, Worker
 
 log = logging.getLogger(__name__)
 
-# Keeps a long-running process's memory small, and its garbage collections short.
-
 _M_ARENA_MAX = -8
+_THREADS = 8
+_SWITCH_SECONDS = 0.001
 
 
-def prepare() -> None:
+def _tune_allocator() -> None:
     """Before any thread starts. glibc would give each its own arena, and keep what it frees."""
     gc.set_threshold(50_000, 10, 20)  # imports make no garbage
     if libc := _glibc():
         libc.mallopt(_M_ARENA_MAX, 1)
 
 
-def settle() -> None:
+def _tune_gc() -> None:
     """Once everything is loaded."""
     # One search makes more objects than the default threshold, and frees them all by itself.
     gc.set_threshold(20_000, 10, 20)
@@ -42,10 +42,6 @@ def settle() -> None:
 
 def _glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-
-
-_THREADS = 8
-_SWITCH_SECONDS = 0.001
 
 
 class _Stop:
@@ -107,7 +103,7 @@ def report(supervisor: socket.socket, outcome: str) -> None:
 
 @contextlib.asynccontextmanager
 async def _sidecar(config: Config, worker: Worker) -> AsyncIterator[tuple[list[str], str]]:
-    prepare()
+    _tune_allocator()
     from memwarden.app.sidecar import running
 
     # What `asyncio.to_thread` runs on, so that no org's calls can fill that either.
@@ -115,5 +111,5 @@ async def _sidecar(config: Config, worker: Worker) -> AsyncIterator[tuple[list[s
     # Beside a busy thread, the event loop waits this long for the GIL after each system call.
     sys.setswitchinterval(_SWITCH_SECONDS)
     async with running(config, os.environ, worker=worker) as sidecar:
-        settle()
+        _tune_gc()
         yield sidecar.addresses, sidecar.home.name

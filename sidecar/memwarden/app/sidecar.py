@@ -3,19 +3,20 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 
-from memwarden.app.assembly import Parts, assembled, open_rerank
+from memwarden.app.assembly import Parts, assembled
 from memwarden.app.listeners import aos_listener, git_listener, grpc_listeners
 from memwarden.app.readiness import Readiness
 from memwarden.audit.grpc import AuditService
 from memwarden.audit.reads import Audit, Trail
 from memwarden.cards.vocabulary import Vocabulary
-from memwarden.config.config import Config
+from memwarden.config.config import Config, MemoryConfig
 from memwarden.config.secrets import Secrets
 from memwarden.config.sections import OverloadConfig
-from memwarden.core import background_tasks, values
+from memwarden.core import values
+from memwarden.core.background_tasks import attempt, repeat, start
 from memwarden.core.erasure import ErasureJobs
 from memwarden.core.placement import Placement
 from memwarden.core.ranking import Ranking
@@ -59,8 +60,6 @@ from memwarden.storage.ports import OpenStore
 
 log = logging.getLogger(__name__)
 
-# Metrics, traces and readiness, as the configuration asks for them.
-
 
 @dataclass(frozen=True, slots=True)
 class Observability:
@@ -70,39 +69,38 @@ class Observability:
     metrics_url: str | None
 
 
-@contextlib.asynccontextmanager
-async def observability(
-    config: Config, secrets: Secrets, parts: Parts, admission: Admission, worker: Worker
-) -> AsyncIterator[Observability]:
+async def _observe(
+    stack: contextlib.AsyncExitStack,
+    config: Config,
+    secrets: Secrets,
+    parts: Parts,
+    admission: Admission,
+    worker: Worker,
+) -> Observability:
     """Each library is imported only if it's asked for, as each is slow to load."""
     health = GrpcHealth()
     readiness = Readiness(config, parts, health)
     recorders: list[Recorder] = []
     address = url = export = None
-    async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(background_tasks.stop, asyncio.create_task(readiness.run()))
-        if config.health.listen and worker.leads:
-            address = await stack.enter_async_context(health.listening(config.health.listen))
-            log.info("health checks are at %s", address)
-        if config.tracing.endpoint:
-            from memwarden.server.tracing import tracing
+    start(stack, readiness.run())
+    if config.health.listen and worker.leads:
+        address = await stack.enter_async_context(health.listening(config.health.listen))
+        log.info("health checks are at %s", address)
+    if config.tracing.endpoint:
+        from memwarden.server.tracing import tracing
 
-            spans, export = await stack.enter_async_context(tracing(config.tracing, secrets))
-            recorders.append(spans)
-        if config.metrics.listen:
-            from memwarden.app.metrics import Gauges, metering
+        spans, export = await stack.enter_async_context(tracing(config.tracing, secrets))
+        recorders.append(spans)
+    if config.metrics.listen:
+        from memwarden.app.metrics import Gauges, start_metrics
 
-            gauges = Gauges(
-                config, parts, admission, health, readiness, lambda: export.lost if export else 0
-            )
-            metered = metering(config.metrics.listen, gauges, worker)
-            meter, url = await stack.enter_async_context(metered)
-            recorders.append(meter)
-        wanted = recorders or config.log_format == "json"
-        yield Observability(Following(recorders) if wanted else Unobserved(), health, address, url)
-
-
-# Everything that a caller can ask for, around one gate.
+        gauges = Gauges(
+            config, parts, admission, health, readiness, lambda: export.lost if export else 0
+        )
+        meter, url = await start_metrics(stack, config.metrics.listen, gauges, worker)
+        recorders.append(meter)
+    wanted = recorders or config.log_format == "json"
+    return Observability(Following(recorders) if wanted else Unobserved(), health, address, url)
 
 
 class UseCases:
@@ -159,10 +157,7 @@ class UseCases:
         ]
 
 
-# The admission of calls that the configuration asks for.
-
-
-def build_admission(section: OverloadConfig) -> Admission:
+def _build_admission(section: OverloadConfig) -> Admission:
     def rate(per_second: float | None) -> Rate | None:
         return Rate(per_second, section.burst) if per_second else None
 
@@ -175,58 +170,46 @@ def build_admission(section: OverloadConfig) -> Admission:
     )
 
 
-# What MemorizeSession needs, as the configuration asks for it.
+async def open_rerank(stack: contextlib.AsyncExitStack, config: MemoryConfig) -> Rerank | None:
+    if not (model := config.rerank_model):
+        return None
+    from memwarden.inference.reranker import OnnxReranker
+
+    reranker = await asyncio.to_thread(OnnxReranker.load, model, threads=config.embedding_threads)
+    stack.push_async_callback(reranker.close)
+    return Rerank(reranker, config.rerank_depth)
 
 
-@contextlib.asynccontextmanager
-async def open_memorizing(config: Config, secrets: Secrets) -> AsyncIterator[Memorizing]:
+def open_memorizing(
+    stack: contextlib.AsyncExitStack, config: Config, secrets: Secrets
+) -> Memorizing:
     enabled, section = config.memory.auto_memorize, config.memorize
     if not (enabled and section.endpoint and section.model):
-        yield Memorizing(enabled)
-        return
-
+        return Memorizing(enabled)
     from memwarden.inference.openai import OpenAiChat
 
     key = secrets.read(section.key_secret, "memorize.key_secret") if section.key_secret else None
     model = OpenAiChat(section.model, section.endpoint, key, section.timeout)
-    try:
-        yield Memorizing(enabled, model)
-    finally:
-        await model.close()
+    stack.push_async_callback(model.close)
+    return Memorizing(enabled, model)
 
 
-# Memory resources that live in a Kubernetes API server.
-
-
-@contextlib.asynccontextmanager
-async def following_resources(
-    config: Config, parts: Parts, cases: UseCases, worker: Worker
-) -> AsyncIterator[None]:
-    """Entered before any call is served. The rules have listed the resources by then."""
+def _follow_resources(
+    stack: contextlib.AsyncExitStack, config: Config, parts: Parts, worker: Worker
+) -> None:
+    """The Memory resources in a Kubernetes API server, which the rules have listed by now."""
     if parts.rules.resources is None:
-        yield
         return
     from memwarden.app.resource_status import StatusWriter  # aiohttp is slow to import
 
-    async with contextlib.AsyncExitStack() as stack:
-
-        def repeat(pause: float, name: str, step: Callable[[], Awaitable[None]]) -> None:
-            task = asyncio.create_task(background_tasks.every(pause, name, step))
-            stack.push_async_callback(background_tasks.stop, task)
-
-        repeat(
-            config.background_interval / 5, "loading Memory resources", parts.rules.take_resources
-        )
-        for memories in parts.rules.resources.namespaces:
-            repeat(config.background_interval, "watching Memory resources", memories.follow)
-            if config.kubernetes.write_status and worker.leads:
-                interval = config.kubernetes.status_interval
-                writer = StatusWriter(memories, parts.rules, parts.backends, interval)
-                stack.push_async_callback(writer.close)
-                repeat(
-                    min(interval, config.background_interval), "writing their status", writer.turn
-                )
-        yield
+    interval, status_interval = config.background_interval, config.kubernetes.status_interval
+    repeat(stack, interval / 5, "loading Memory resources", parts.rules.take_resources)
+    for memories in parts.rules.resources.namespaces:
+        repeat(stack, interval, "watching Memory resources", memories.follow)
+        if config.kubernetes.write_status and worker.leads:
+            writer = StatusWriter(memories, parts.rules, parts.backends, status_interval)
+            stack.push_async_callback(writer.close)
+            repeat(stack, min(interval, status_interval), "writing their status", writer.turn)
 
 
 @dataclass(frozen=True, slots=True)
@@ -252,10 +235,6 @@ async def running(
     """Serves for the length of the block, and then lets the calls under way finish."""
     secrets = Secrets(environ, config.secrets_dir)
     async with contextlib.AsyncExitStack() as stack:
-
-        def beside(work: Coroutine[None, None, None]) -> None:
-            stack.push_async_callback(background_tasks.stop, asyncio.create_task(work))
-
         verifier = build_verifier(config, secrets)
         stack.push_async_callback(verifier.close)
         parts = await stack.enter_async_context(assembled(config, environ, clock))
@@ -267,31 +246,27 @@ async def running(
             parts.trail,
             parts.indexer,
             config.ranking(),
-            await stack.enter_async_context(open_rerank(config.memory)),
+            await open_rerank(stack, config.memory),
             config.cards.build_vocabulary(),
-            await stack.enter_async_context(open_memorizing(config, secrets)),
+            open_memorizing(stack, config, secrets),
             config.watch.poll_interval,
             config.watch.max_streams,
         )
-        await stack.enter_async_context(following_resources(config, parts, cases, worker))
-        admission = build_admission(config.overload)
-        seen = await stack.enter_async_context(
-            observability(config, secrets, parts, admission, worker)
-        )
+        _follow_resources(stack, config, parts, worker)
+        admission = _build_admission(config.overload)
+        seen = await _observe(stack, config, secrets, parts, admission, worker)
         dispatcher = Dispatcher(admission, seen.observer, config.limits, config.watch.send_timeout)
         server = GrpcServer(cases.servicers(), dispatcher, seen.health, config.limits)
 
         interval = config.background_interval
-        beside(background_tasks.every(interval / 5, "watching the files", parts.rules.poll_files))
-        beside(background_tasks.every(interval, "watching the bundle", parts.rules.watch_bundle))
-        beside(
-            background_tasks.every(interval, "reading the master key", parts.master_keys.refresh)
-        )
-        beside(background_tasks.every(2 * interval, "resuming erasures", cases.erase.resume))
-        beside(background_tasks.every(interval, "forgetting purged files", parts.library.tend))
+        repeat(stack, interval / 5, "watching the files", parts.rules.poll_files)
+        repeat(stack, interval, "watching the bundle", parts.rules.watch_bundle)
+        repeat(stack, interval, "reading the master key", parts.master_keys.refresh)
+        repeat(stack, 2 * interval, "resuming erasures", cases.erase.resume)
+        repeat(stack, interval, "forgetting purged files", parts.library.tend)
         # Before the first call, or a Memory's status would overlook a former index.
-        await background_tasks.attempt("reading the indexes' feeds", parts.backends.indexes.poll)
-        beside(parts.backends.indexes.run())
+        await attempt("reading the indexes' feeds", parts.backends.indexes.poll)
+        start(stack, parts.backends.indexes.run())
         addresses = await server.start(grpc_listeners(config, verifier), worker.bound_at)
         for_aos, for_git = contextlib.AsyncExitStack(), contextlib.AsyncExitStack()
 

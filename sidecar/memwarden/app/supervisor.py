@@ -104,9 +104,7 @@ async def supervising(config: Config) -> AsyncIterator[tuple[list[str], str]]:
             stack.push_async_callback(background_tasks.stop, task)
         await asyncio.gather(*starting)
         for each in processes:
-            stack.push_async_callback(
-                background_tasks.stop, asyncio.create_task(each.keep_running())
-            )
+            background_tasks.start(stack, each.keep_running())
         relay.begin()
         yield addresses, database
 

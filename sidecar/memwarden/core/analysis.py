@@ -11,8 +11,6 @@ import Stemmer
 
 from memwarden.core.pii import PLACEHOLDER, PSEUDONYM
 
-# What the analyser knows of English beyond the stemmer.
-
 _FUNCTION_WORDS = """
     a an the this that these those there and or but if as of at by for with about to from in on
     be do have can could will would should what which who whom when where why how
@@ -160,8 +158,6 @@ def passages(text: str, size: int) -> list[str]:
         start += end
     return [piece for piece in dict.fromkeys(pieces) if piece]
 
-
-# BM25's constants, and the statistics that it scores by.
 
 K1 = 0.9
 B = 0.4

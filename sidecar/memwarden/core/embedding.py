@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from memwarden.core.errors import Unavailable
 
-# The port to an embedding model.
-
 Vectors: TypeAlias = NDArray[np.float32]
 
 
@@ -47,8 +45,6 @@ class Embedder(Protocol):
     async def close(self) -> None: ...
 
 
-# The port to a vector index. It is given ids, labels and vectors, and is trusted with no more.
-
 MOST_HITS = 1000
 """The largest `limit` that `nearest` is given."""
 
@@ -79,7 +75,9 @@ class IndexDown(Unavailable):
 
 
 class VectorIndex(Protocol):
-    """Points in spaces that never mix. A space is one Memory's, and is empty until it's used.
+    """It is given ids, labels and vectors, and is trusted with no more.
+
+    Points in spaces that never mix. A space is one Memory's, and is empty until it's used.
 
     Every method may be repeated, cancelled, or called beside any other. Each takes any number of
     points, and splits them to fit the service's limits. None retries or waits: it raises
@@ -119,9 +117,6 @@ IndexOpener: TypeAlias = Callable[[str, int], VectorIndex]
 
 Raises Unsuitable for a secret that makes no sense, without quoting it.
 """
-
-
-# The last step of every embedder.
 
 
 def unit_vector(parts: Sequence[Vectors], sizes: Sequence[int]) -> Vectors:

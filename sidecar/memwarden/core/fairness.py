@@ -305,8 +305,6 @@ def _run(future: Future[T], job: Callable[[], T]) -> None:
             future.set_result(result)
 
 
-# A fixed number of places for work under way, of which no tenant can take all.
-
 Holder = tuple[str, str, str, str]
 
 
@@ -316,7 +314,7 @@ def holder(caller: Principal) -> Holder:
 
 
 class Slots:
-    """An org may fill three quarters of them, and a principal half."""
+    """For work under way. An org may fill three quarters of them, and a principal half."""
 
     def __init__(self, most: int) -> None:
         self.most = most
@@ -359,8 +357,6 @@ class Slots:
             self.give_back(who)
 
 
-# Long computations: on threads of their own, shared among orgs, and stopped when cancelled.
-
 _TURN_SECONDS = 0.0005
 
 
@@ -374,7 +370,7 @@ _current = contextvars.ContextVar[_Job | None]("job", default=None)
 
 
 class HeavyWork:
-    """An org may use half of the threads, so its backlog delays no other org."""
+    """Long computations. An org may use half of the threads, so its backlog delays no other."""
 
     def __init__(self, name: str, threads: int = 4) -> None:
         self._pool = ThreadPoolExecutor(threads, name)

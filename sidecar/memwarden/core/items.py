@@ -12,8 +12,6 @@ from memwarden.core.principal import Principal
 from memwarden.core.scopes import Scope, Tier
 from memwarden.core.values import Fields, Micros
 
-# Items, and the drafts that callers ask to store.
-
 EDITORS_KEPT = 1000
 
 
@@ -192,9 +190,6 @@ def earliest(*instants: Micros | None) -> Micros | None:
     return min((instant for instant in instants if instant is not None), default=None)
 
 
-# A lineage as it's stored.
-
-
 def lineage_text(lineage: Lineage | None) -> str:
     if lineage is None:
         return ""
@@ -224,9 +219,6 @@ def lineage_of(text: str) -> Lineage | None:
         tuple(Author(*each) for each in kept.get("editors", ())),
         Author(*kept["editor"]) if kept.get("editor") else None,
     )
-
-
-# Whose words an item holds once it's changed, and which changes its origin rules out.
 
 
 def succeeding(existing: Item, item: Item, editor: Author) -> Item:

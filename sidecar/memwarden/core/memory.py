@@ -10,8 +10,6 @@ from memwarden.core.filters import kind_of
 from memwarden.core.scopes import Tier
 from memwarden.core.values import Fields, Json, Micros, instant_of
 
-# The fields that a Memory declares. Others may be stored beside them.
-
 CONTENT = "content"
 """The name that stands for the item's content itself."""
 EXPIRES_AT = "expiresAt"
@@ -52,6 +50,8 @@ class Declaration:
 
 @dataclass(frozen=True, slots=True)
 class Schema:
+    """The fields that a Memory declares. Others may be stored beside them."""
+
     fields: tuple[Declaration, ...] = ()
 
     def check(self, prefix: str, content: str, fields: Fields) -> None:

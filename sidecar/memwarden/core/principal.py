@@ -7,8 +7,6 @@ from typing import Protocol
 from memwarden.core.errors import Unauthenticated
 from memwarden.core.values import Fields
 
-# Who is calling, and the run that the call belongs to.
-
 ORG_ADMIN = "org-admin"
 TEAM_ADMIN_PREFIX = "team-admin:"
 STAFF = "staff"

@@ -13,8 +13,6 @@ from memwarden.core.items import Item
 from memwarden.core.records import Match
 from memwarden.core.scopes import BREADTH, Scope, Tier
 
-# Weighted reciprocal rank fusion of the search legs and the tiers.
-
 DEFAULT_WEIGHTS: Mapping[Tier, float] = {
     Tier.EXECUTION: 1.4,
     Tier.INSTANCE: 1.3,
@@ -149,8 +147,6 @@ def _ranks(scores: Mapping[str, float]) -> dict[str, int]:
     return {item_id: first[score] for item_id, score in scores.items()}
 
 
-# Reranks hits by their neighbours: in a conversation, the answer often follows the words asked.
-
 # A half gains more on conversations, but loses thrice as much on a session of unrelated notes.
 _SHARE = 0.25
 
@@ -176,8 +172,6 @@ def lifted(hits: Sequence[Hit]) -> Sequence[Hit]:
     )
     return sorted(raised, key=lambda hit: order(hit.item, hit.score))
 
-
-# The port to a model that reads a query and a text together, and what its verdict counts for.
 
 _TIMES_THE_LEGS = 2.0
 _PASSAGE_BYTES = 800

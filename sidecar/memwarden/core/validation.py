@@ -20,8 +20,6 @@ from memwarden.core.items import Draft, Origin
 from memwarden.core.principal import Context
 from memwarden.core.values import SECOND, Fields, Json, Micros, instant_of
 
-# How much one call may carry.
-
 KIB = 1024
 MIB = 1024 * KIB
 

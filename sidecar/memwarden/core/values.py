@@ -8,8 +8,6 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import TypeAlias
 
-# JSON values and instants, as every layer passes them.
-
 Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 Fields: TypeAlias = Mapping[str, Json]
 
@@ -47,8 +45,6 @@ def instant_of(value: Json) -> Micros | None:
     except ValueError:
         return None
 
-
-# Durations as people write them: 200ms, 90s, 1h30m, 7d.
 
 _DAY = 86_400 * SECOND
 _UNITS = {"w": 7 * _DAY, "d": _DAY, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 1000}

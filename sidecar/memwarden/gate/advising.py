@@ -20,8 +20,6 @@ from memwarden.gate.policy_input import ReadRequest
 from memwarden.gate.reading import GatedRead
 from memwarden.gate.writing import GatedWrite
 
-# The gate's judgement of text that an agent keeps in a store of its own.
-
 _TURN = 16  # strings judged before other calls get a turn
 
 
@@ -109,8 +107,6 @@ def _item(call: Call, index: int, text: str) -> Item:
         session_id=call.context.session_id,
     )
 
-
-# Judges a step of an agent that has its own store.
 
 STRINGS = 2000
 

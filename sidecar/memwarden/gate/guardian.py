@@ -11,8 +11,6 @@ from memwarden.core.principal import Context, Principal
 from memwarden.core.scopes import Tier
 from memwarden.core.values import Fields
 
-# The one interface of the guardian chain.
-
 
 @dataclass(frozen=True, slots=True)
 class Entry:
@@ -94,8 +92,6 @@ class GuardianHealth:
     """Decisions that were made without it, under `on_failure: allow`."""
     last_problem: str
 
-
-# What both ends of AOS 0.1, the Agent Observability Standard, agree on.
 
 PING = "ping"
 METHODS: Mapping[Hook, str] = {hook: f"steps/{hook}" for hook in Hook}

@@ -20,8 +20,6 @@ from memwarden.gate.policy_input import ReadRequest, for_read, for_write
 from memwarden.gate.rego import Effects, EvaluationTarget
 from memwarden.gate.steps import Steps
 
-# The gate's side of an erasure. Policies see each item, and the caller sees none.
-
 
 def remainder(subject: DataSubject, item: Item) -> Item | None:
     """What is to be left of an item that the subject `concerns`."""
@@ -57,9 +55,6 @@ class ErasureGate:
     async def record(self, builder: DecisionBuilder) -> None:
         await self._steps.audit.record_read(builder.record())
         await self._steps.audit.flush()
-
-
-# The gate's side of an operator's scan. A candidate policy sees each item, and nobody else.
 
 
 class ScanEffect(StrEnum):

@@ -37,8 +37,6 @@ from memwarden.gate.call import Call
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# Where the PII guardian's scans run, and for how long.
-
 _INLINE_BYTES = 2048  # below this a scan for patterns costs less than the hop to a thread
 _BYTES_PER_TIMEOUT = 4096  # of a scan for names
 _LOADING_SECONDS = 60.0

@@ -18,8 +18,6 @@ from memwarden.gate.pii import PiiGuardian
 
 log = logging.getLogger(__name__)
 
-# Reads policies' answers. Whatever the contract doesn't allow is nonsense, and refuses.
-
 
 class Nonsense(Exception):
     """Says which rule is at fault and how, without any of its value."""
@@ -57,7 +55,9 @@ class Patch:
 
 @dataclass(slots=True)
 class Effects:
-    """Drops and patches are by index into the results. A write's item has the index 0."""
+    """Policies' answers. Whatever the contract doesn't allow is nonsense, and refuses.
+
+    Drops and patches are by index into the results. A write's item has the index 0."""
 
     denials: list[Reason] = field(default_factory=list)
     drops: dict[int, str] = field(default_factory=dict)

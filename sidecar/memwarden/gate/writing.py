@@ -20,8 +20,6 @@ from memwarden.gate.reading import GatedRead
 from memwarden.gate.rego import EvaluationTarget
 from memwarden.gate.steps import Steps
 
-# The gate's side of a write: redact, Rego, guardians, and the `deny` rules once more.
-
 
 class GatedWrite:
     """The steps of one attempt at a write."""
@@ -286,9 +284,6 @@ def _operation(call: Call, source: Scope, target: Scope) -> str:
 def _expiring(call: Call, item: Item) -> Item:
     expiry = earliest(item.expire_time, call.memory.schema.expiry(item.fields))
     return item if expiry == item.expire_time else replace(item, expire_time=expiry)
-
-
-# The gate's leave to index a knowledge file, whose text it has admitted as a whole.
 
 
 def section_change(section: Item, *, remove: bool) -> Change:

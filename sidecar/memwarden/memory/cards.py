@@ -40,8 +40,6 @@ from memwarden.memory.indexer import Indexer
 
 T = TypeVar("T")
 
-# What a step that makes one item of several has to ask a person.
-
 
 def hides_by(call: Call) -> frozenset[str]:
     """The names by which the enforced policies may hide an item from any reader."""

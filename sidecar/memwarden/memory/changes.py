@@ -34,8 +34,6 @@ from memwarden.memory.indexer import Indexer
 from memwarden.memory.replies import Stored, no_such_item
 from memwarden.memory.retries import ALREADY_DONE, Retry, WriteRetries, outcomes_of
 
-# How a request names one item.
-
 
 @dataclass(frozen=True, slots=True)
 class ItemName:
@@ -53,9 +51,6 @@ class ItemName:
             check_item_id(self.id)
         elif not self.key:
             raise Invalid("id", "or key is needed")
-
-
-# What replacing, updating and deleting a stored item have in common.
 
 
 async def visible(writing: GatedWrite, builder: DecisionBuilder, found: list[Item]) -> Item:
@@ -125,9 +120,6 @@ def _unmasks(parent: Item, before: Item | None, item: Item, shown: Item) -> bool
         shown.fields.get(name) == value and before.fields.get(name) != value
         for name, value in parent.fields.items()
     )
-
-
-# Runs an update, a delete or a confirmation, once for each request id.
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,9 +197,6 @@ class ChangeRunner:
         shown = await writing.reveal(builder, next(iter(stored), None), ("item",))
         await store.commit(writing.permit, Transaction([], [builder.record()]))
         return Stored(item_id, shown, builder.decision())
-
-
-# Changes a stored item, which keeps its id.
 
 
 @dataclass(frozen=True, slots=True)
@@ -341,9 +330,6 @@ def _expiry(call: Call, existing: Item, revision: UpdateRequest) -> Micros | Non
     if moved and expiry == memory.schema.expiry(existing.fields):
         return latest  # the field was what limited it
     return expiry
-
-
-# Hard-deletes one item.
 
 
 class Delete:

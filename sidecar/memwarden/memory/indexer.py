@@ -15,8 +15,6 @@ from memwarden.core.records import Change, IndexEntry, Transaction
 from memwarden.core.stages import Stage, timed
 from memwarden.gate.call import Call, permit_within
 
-# Makes the terms and vectors of items and queries.
-
 _PIECE_CHARACTERS = 2048  # about a millisecond's work
 _BETWEEN_TERMS = re.compile(r"[ \t\n,;:!?()\"、。，]")
 _QUERY_PASSAGES = 4
@@ -117,10 +115,9 @@ def _pieces(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-# Commits changes that no caller's reach covers: an erasure's, or an operator's.
-
-
 class Rewriter:
+    """Commits changes that no caller's reach covers: an erasure's, or an operator's."""
+
     def __init__(self, indexer: Indexer) -> None:
         self._indexer = indexer
 

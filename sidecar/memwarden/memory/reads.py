@@ -18,8 +18,6 @@ from memwarden.gate.reading import GatedRead
 from memwarden.memory.changes import ItemName
 from memwarden.memory.replies import fitting, no_such_item
 
-# Walks items in order through the gate, for a page or an item's neighbours.
-
 REFILL = 500
 """How many further items are tried in place of those that the gate keeps back."""
 
@@ -41,8 +39,6 @@ async def walk(
             return shown, items[-1].position
         span, step = replace(span, after=items[-1].position), min(allowance, step * 2, 200)
 
-
-# Reads one item, with its neighbours.
 
 NEIGHBORS = 10
 
@@ -126,8 +122,6 @@ def _precedence(item: Item) -> tuple[bool, int]:
     """The narrowest tier wins a key, but untrusted text hides nothing that is trusted."""
     return item.origin.is_untrusted, BREADTH[item.scope.tier]
 
-
-# Pages through items.
 
 DEFAULT_PAGE_SIZE = 50
 

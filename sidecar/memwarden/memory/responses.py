@@ -21,8 +21,6 @@ from memwarden.server.messages import DECISION_BUDGET, decision, time_of
 from memwarden.v1 import learning_pb2
 from memwarden.v1 import memory_pb2 as pb
 
-# Cards and what goes with them, from protobuf and to it.
-
 
 def fill_card(value: Card, message: pb.Card) -> None:
     message.title, message.key = value.title, value.key
@@ -57,8 +55,6 @@ def signal(value: Signal) -> pb.Signal:
 def _outcome(value: Outcome) -> pb.Resolution.Outcome.ValueType:
     return pb.Resolution.Outcome.Value(f"OUTCOME_{value.name}")
 
-
-# Domain values as protobuf replies. Each is filled in place, which saves protobuf a copy.
 
 TIERS = {each: pb.Tier.Value(f"TIER_{each.name}") for each in Tier}
 _ORIGINS = {each: pb.Origin.Value(f"ORIGIN_{each.name}") for each in Origin}

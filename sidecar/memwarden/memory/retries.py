@@ -29,8 +29,6 @@ from memwarden.gate.writing import GatedWrite
 
 T = TypeVar("T")
 
-# Runs a write until it commits on the state that the gate judged.
-
 _ATTEMPTS = 64
 _LONGEST_PAUSE = 0.05
 # Behind a silent peer, each write in the queue would add its own timeout to the next one's wait.
@@ -70,8 +68,6 @@ class WriteRetries:
                 await held.enter_async_context(self._locks.setdefault(subject, asyncio.Lock()))
         return True
 
-
-# Request ids: what is remembered of a write, so that its retry takes no second effect.
 
 ALREADY_DONE = Reason("memwarden", "already_stored", "nothing new was stored")
 

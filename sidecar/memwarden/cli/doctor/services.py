@@ -1,6 +1,7 @@
 """Checks the policies' sources, the guardians, the models, and where records and spans go."""
 
 import asyncio
+import contextlib
 import os
 import tempfile
 from collections.abc import Sequence
@@ -8,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
-from memwarden.app.assembly import build_embedder, open_rerank
+from memwarden.app.assembly import build_embedder
 from memwarden.app.guardians import open_chain
-from memwarden.app.sidecar import open_memorizing
+from memwarden.app.sidecar import open_memorizing, open_rerank
 from memwarden.cli.admin.validate import known_entities
 from memwarden.cli.doctor.context import DoctorContext, Notes
 from memwarden.core.embedding import NO_MODEL, EmbeddingModel, IndexDown
@@ -195,12 +196,14 @@ def _mismatch(database: DatabaseDiagnostics, model: EmbeddingModel) -> str:
 
 async def other_models(context: DoctorContext) -> Notes:
     config = context.config
-    async with open_rerank(config.memory) as rerank:
+    async with contextlib.AsyncExitStack() as stack:
+        rerank = await open_rerank(stack, config.memory)
         if rerank:
             await rerank.model.score("memwarden", ["doctor"])
             yield ok(f"{config.memory.rerank_model} reranks")
-    async with open_memorizing(config, context.secrets):
-        pass  # its secret has been read. To ask the chat model anything would cost money
+    async with contextlib.AsyncExitStack() as stack:
+        open_memorizing(stack, config, context.secrets)
+        # its secret has been read. To ask the chat model anything would cost money
 
 
 async def decision_log(context: DoctorContext) -> Notes:

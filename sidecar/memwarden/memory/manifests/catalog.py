@@ -28,8 +28,6 @@ from memwarden.memory.manifests.model import Capabilities, Home, Manifest, doubt
 
 logger = logging.getLogger(__name__)
 
-# Finding the Memory manifests in files and folders, and whose a broken one was.
-
 MANIFEST_KEYS = ("apiVersion", "kind", "metadata", "spec")
 LIST_KINDS = ("List", "MemoryList")
 

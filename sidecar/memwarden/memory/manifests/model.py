@@ -42,8 +42,6 @@ from memwarden.core.memory import (
 from memwarden.core.scopes import Tier
 from memwarden.core.values import Fields, parse_duration
 
-# The `Memory` resource of joch.dev/v1alpha1, and the domain value that it stands for.
-
 _AGENT = "Agent"
 _MOST_ITEMS = 2**31 - 1
 # Plain names are kept for our own backends, so another package's has a dot.
@@ -266,8 +264,6 @@ class Manifest(_Part):
             spec=spec.for_policies(),
         )
 
-
-# What a well-formed manifest asks for that can't be honoured, or that it may not have meant.
 
 Home: TypeAlias = Literal["postgres", "sqlite"]
 Finding: TypeAlias = tuple[KeyPath, str]
