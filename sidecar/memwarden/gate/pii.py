@@ -111,7 +111,8 @@ _VAGUE_NAMES = re.compile(
     r"values?|text|data|raw|number|no|old|new|current|previous|default|primary|secondary|main"
     r"|home|work|office|personal|\d+",
     re.IGNORECASE,
-)  # A UUID; or a 64-bit number, of which one in forty would pass for a long card number.
+)
+# A UUID; or a 64-bit number, of which one in forty would pass for a long card number.
 _PLAINLY_AN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{17,20}")
 
 NOTHING: frozenset[str] = frozenset()

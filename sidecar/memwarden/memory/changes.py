@@ -225,38 +225,38 @@ class Update:
         self._indexer = indexer
         self._changing = ChangeRunner(gate, attempts)
 
-    async def run(self, call: Call, revision: UpdateRequest) -> Stored:
-        revision = _checked(revision, self._gate.limits)
+    async def run(self, call: Call, update: UpdateRequest) -> Stored:
+        update = _checked(update, self._gate.limits)
         asked = ChangeRequest(
-            revision.request_id,
-            revision.id,
-            {"ttl": revision.ttl, "origin": revision.origin, "if_version": revision.if_version},
-            {"content": revision.content, "fields": revision.fields},
+            update.request_id,
+            update.id,
+            {"ttl": update.ttl, "origin": update.origin, "if_version": update.if_version},
+            {"content": update.content, "fields": update.fields},
         )
-        return await self._changing.run(call, asked, partial(self._admit, revision))
+        return await self._changing.run(call, asked, partial(self._admit, update))
 
     async def _admit(
-        self, revision: UpdateRequest, writing: GatedWrite, builder: DecisionBuilder
+        self, update: UpdateRequest, writing: GatedWrite, builder: DecisionBuilder
     ) -> Admitted:
         call = writing.call
         store = await writing.store()
-        found = await store.get(writing.permit, validation.item_ids(revision.id))
+        found = await store.get(writing.permit, validation.item_ids(update.id))
         existing = await visible(writing, builder, found)
-        gated = await writing.screen(_revised(call, existing, revision), "")
+        gated = await writing.screen(_revised(call, existing, update), "")
         await self._keep_card(writing, gated, existing)
         change = await writing.admit(builder, gated, existing, (), "")
         item = change.item
         validation.check_not_empty("content", gated.original.content, gated.original.fields)
-        check_replaceable(call.memory, existing, revision.if_version)
+        check_replaceable(call.memory, existing, update.if_version)
         index = None
         if item.content != existing.content:
             [index] = await self._indexer.index(call.memory, [item])
         if index or item.fields != existing.fields:
             change = change.with_fingerprint("")
         shown = await writing.reveal(builder, item, ("item",))
-        if shown and (revision.content is None or revision.fields is None):
+        if shown and (update.content is None or update.fields is None):
             before = await writing.reveal(DecisionBuilder(call), existing, ())
-            _check_nothing_unmasked(revision, existing, before, shown)
+            _check_nothing_unmasked(update, existing, before, shown)
         return Admitted(change, index, shown)
 
     async def _keep_card(self, writing: GatedWrite, gated: GatedItem, existing: Item) -> None:
@@ -274,7 +274,7 @@ class Update:
 
 
 def _check_nothing_unmasked(
-    revision: UpdateRequest, stored: Item, before: Item | None, after: Item
+    update: UpdateRequest, stored: Item, before: Item | None, after: Item
 ) -> None:
     """Changing one part of an item mustn't lift the mask from the part that is kept."""
     content = stored.content == after.content and (not before or before.content != after.content)
@@ -282,8 +282,8 @@ def _check_nothing_unmasked(
         after.fields.get(name) == value and (before is None or before.fields.get(name) != value)
         for name, value in stored.fields.items()
     )
-    if (revision.content is None and stored.content and content) or (
-        revision.fields is None and fields
+    if (update.content is None and stored.content and content) or (
+        update.fields is None and fields
     ):
         raise Forbidden(
             "the update would show what the read policies hide; send both content and fields",
@@ -291,20 +291,20 @@ def _check_nothing_unmasked(
         )
 
 
-def _checked(revision: UpdateRequest, limits: Limits) -> UpdateRequest:
-    validation.check_item_id(revision.id)
-    validation.check_ttl("ttl", revision.ttl)
-    validation.check_version("if_version", revision.if_version)
-    if revision.content is not None:
-        validation.check_text("content", revision.content, limits.content_bytes)
-    if revision.fields is None:
-        return revision
-    return replace(revision, fields=validation.check_fields("fields", revision.fields, limits))
+def _checked(update: UpdateRequest, limits: Limits) -> UpdateRequest:
+    validation.check_item_id(update.id)
+    validation.check_ttl("ttl", update.ttl)
+    validation.check_version("if_version", update.if_version)
+    if update.content is not None:
+        validation.check_text("content", update.content, limits.content_bytes)
+    if update.fields is None:
+        return update
+    return replace(update, fields=validation.check_fields("fields", update.fields, limits))
 
 
-def _revised(call: Call, existing: Item, revision: UpdateRequest) -> Item:
-    content = existing.content if revision.content is None else revision.content
-    fields = existing.fields if revision.fields is None else revision.fields
+def _revised(call: Call, existing: Item, update: UpdateRequest) -> Item:
+    content = existing.content if update.content is None else update.content
+    fields = existing.fields if update.fields is None else update.fields
     remaining = content + orjson.dumps(fields).decode()
     origin = existing.origin
     if content != existing.content or (not content and fields != existing.fields):
@@ -313,20 +313,20 @@ def _revised(call: Call, existing: Item, revision: UpdateRequest) -> Item:
         existing,
         content=content,
         fields=fields,
-        origin=revision.origin or origin,
+        origin=update.origin or origin,
         pii=tuple(entity for entity in existing.pii if f"<{entity}" in remaining),
         update_time=max(call.now, existing.update_time),
-        expire_time=_expiry(call, existing, revision),
+        expire_time=_expiry(call, existing, update),
     )
 
 
-def _expiry(call: Call, existing: Item, revision: UpdateRequest) -> Micros | None:
+def _expiry(call: Call, existing: Item, update: UpdateRequest) -> Micros | None:
     """Before the schema's expiresAt, which the gate applies. Retention never starts anew."""
     memory, expiry = call.memory, existing.expire_time
     latest = memory.ttl and max(existing.create_time + memory.ttl, expiry or 0)
-    if revision.ttl:
-        return earliest(call.now + revision.ttl, latest)
-    moved = memory.schema.expiry(revision.fields or {}) is not None
+    if update.ttl:
+        return earliest(call.now + update.ttl, latest)
+    moved = memory.schema.expiry(update.fields or {}) is not None
     if moved and expiry == memory.schema.expiry(existing.fields):
         return latest  # the field was what limited it
     return expiry
@@ -350,14 +350,12 @@ class Delete:
     async def _admit(
         self, name: ItemName, if_version: int | None, writing: GatedWrite, builder: DecisionBuilder
     ) -> Admitted:
-        call = writing.call
+        call, store = writing.call, await writing.store()
         if name.key:
             scope = call.reach.target(name.tier, name.owner)
             await self._gate.refuse_pii_in_key(call, name.key)
-            store = await writing.store()
             found = await store.by_key(writing.permit, [(scope, name.key)])
         else:
-            store = await writing.store()
             found = await store.get(writing.permit, validation.item_ids(name.id))
         existing = await visible(writing, builder, found)
         change = await writing.admit_removal(builder, existing)

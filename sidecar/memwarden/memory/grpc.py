@@ -79,9 +79,9 @@ class MemoryService:
         self, caller: Principal, request: pb.UpdateItemRequest
     ) -> pb.UpdateItemResponse:
         call = self._call(caller, request, "update")
-        revision = requests.revision(request, self.gate.limits)
+        update = requests.update(request, self.gate.limits)
         reply = pb.UpdateItemResponse()
-        responses.written(await self.update.run(call, revision), reply)
+        responses.written(await self.update.run(call, update), reply)
         return reply
 
     async def DeleteItem(

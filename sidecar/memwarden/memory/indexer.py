@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from memwarden.core.analysis import Analyser, passages
 from memwarden.core.decision import AuditRecord
@@ -115,16 +116,16 @@ def _pieces(text: str) -> Iterator[str]:
     yield text[start:]
 
 
+@dataclass(frozen=True, slots=True)
 class Rewriter:
     """Commits changes that no caller's reach covers: an erasure's, or an operator's."""
 
-    def __init__(self, indexer: Indexer) -> None:
-        self._indexer = indexer
+    indexer: Indexer
 
     async def commit(self, call: Call, changes: Sequence[Change], record: AuditRecord) -> None:
         """They are all of one scope. Raises Conflict."""
         kept = [change.item for change in changes if not change.remove]
-        indexes = iter(await self._indexer.index(call.memory, kept))
+        indexes = iter(await self.indexer.index(call.memory, kept))
         indexed = [(change, None if change.remove else next(indexes)) for change in changes]
         permit = permit_within(call, changes[0].item.scope)
         store = await permit.store()

@@ -20,6 +20,8 @@ from memwarden.memory.replies import fitting, no_such_item
 
 REFILL = 500
 """How many further items are tried in place of those that the gate keeps back."""
+NEIGHBORS = 10
+DEFAULT_PAGE_SIZE = 50
 
 
 async def walk(
@@ -28,8 +30,8 @@ async def walk(
     """Up to `count` items; and where to go on, if the walk gave up before it had that many."""
     shown: list[GatedItem] = []
     allowance, step = count + REFILL, count
+    store = await reading.store()
     while True:
-        store = await reading.store()
         items = await store.page(reading.permit, span, step) if span.scopes else []
         shown += await reading.review(await reading.sift(items))
         if len(shown) >= count or len(items) < step:
@@ -38,9 +40,6 @@ async def walk(
         if allowance <= 0:
             return shown, items[-1].position
         span, step = replace(span, after=items[-1].position), min(allowance, step * 2, 200)
-
-
-NEIGHBORS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,20 +52,20 @@ class Found:
     truncated: bool
 
 
+@dataclass(frozen=True, slots=True)
 class Get:
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    gate: Gate
 
     async def run(self, call: Call, name: ItemName, neighbors: int) -> Found:
-        name.check(self._gate.limits)
+        name.check(self.gate.limits)
         validation.check_range("neighbors", neighbors, 0, NEIGHBORS)
         request = ReadRequest(
             key=name.key,
             tiers=[name.tier] if name.key and name.tier else [],
             owners=[name.owner] if name.key and name.owner else [],
         )
-        async with self._gate.deciding(call) as builder:
-            reading = await self._gate.reading(builder, request)
+        async with self.gate.deciding(call) as builder:
+            reading = await self.gate.reading(builder, request)
             found = await self._find(reading, name)
             earlier = await self._beside(reading, found.original, neighbors, later=False)
             later = await self._beside(reading, found.original, neighbors, later=True)
@@ -87,18 +86,16 @@ class Get:
             )
 
     async def _find(self, reading: GatedRead, name: ItemName) -> GatedItem:
-        reach = reading.call.reach
+        reach, store = reading.call.reach, await reading.store()
         if name.key:
             scopes = reach.readable(reading.request.tiers, reading.request.owners)
             slots = [(scope, name.key) for scope in scopes if name.owner in ("", scope.owner)]
-            store = await reading.store()
             items = await store.by_key(reading.permit, slots)
         else:
-            store = await reading.store()
             items = await store.get(reading.permit, validation.item_ids(name.id))
             items = [item for item in items if reach.may_read(item.scope)]
-        status = await reading.sift(sorted(items, key=_precedence))
-        tiers = [list(each) for _, each in groupby(status, lambda e: _precedence(e.item))]
+        passed = await reading.sift(sorted(items, key=_precedence))
+        tiers = [list(each) for _, each in groupby(passed, lambda e: _precedence(e.item))]
         for tier in tiers or [[]]:
             if len(shown := await reading.review(tier)) > 1:
                 raise Invalid("owner", "is needed, as several teams hold this key")
@@ -123,9 +120,6 @@ def _precedence(item: Item) -> tuple[bool, int]:
     return item.origin.is_untrusted, BREADTH[item.scope.tier]
 
 
-DEFAULT_PAGE_SIZE = 50
-
-
 @dataclass(frozen=True, slots=True)
 class Page:
     items: list[Item]
@@ -133,14 +127,14 @@ class Page:
     decision: Decision
 
 
+@dataclass(frozen=True, slots=True)
 class Listing:
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    gate: Gate
 
     async def run(
         self, call: Call, request: ReadRequest, size: int, token: str, *, oldest_first: bool
     ) -> Page:
-        limits = self._gate.limits
+        limits = self.gate.limits
         validation.check_range("page_size", size, 0, limits.page_size)
         validation.check_owners("owners", request.owners)
         request = replace(request, filter=validation.check_filter(request.filter, limits))
@@ -148,8 +142,8 @@ class Listing:
         listing = _listing(call, request, oldest_first)
         after = self._position(token, listing) if token else None
 
-        async with self._gate.deciding(call) as builder:
-            reading = await self._gate.reading(builder, request)
+        async with self.gate.deciding(call) as builder:
+            reading = await self.gate.reading(builder, request)
             scopes = reading.scopes()
             if missing := _out_of_reach(request, scopes):
                 builder.reasons.insert(0, Reason("memwarden", "out_of_reach", missing))
@@ -159,16 +153,15 @@ class Listing:
             shown = walked[: fitting(walked[:size])]
             if len(shown) < len(walked):
                 resume = shown[-1].item.position
+            more = resume and self.gate.keys.make_token([f"{resume[0]:020}", resume[1]], listing)
             return Page(
                 [each.item for each in shown],
-                self._gate.keys.make_token([f"{resume[0]:020}", resume[1]], listing)
-                if resume
-                else "",
+                more or "",
                 await reading.release((("items", i), each) for i, each in enumerate(shown)),
             )
 
     def _position(self, token: str, listing: Json) -> tuple[Micros, str]:
-        match self._gate.keys.open(token[:256], listing):
+        match self.gate.keys.open(token[:256], listing):
             case [str(time), str(item_id)]:
                 return (int(time), item_id)
         raise Invalid("page_token", "doesn't come from this caller's listing with these options")

@@ -113,7 +113,7 @@ def drafts(request: pb.BatchMemoryStoreRequest, limits: Limits) -> list[Draft | 
     return read
 
 
-def revision(request: pb.UpdateItemRequest, limits: Limits) -> UpdateRequest:
+def update(request: pb.UpdateItemRequest, limits: Limits) -> UpdateRequest:
     return UpdateRequest(
         id=request.id,
         content=request.content if request.HasField("content") else None,

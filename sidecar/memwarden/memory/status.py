@@ -24,14 +24,14 @@ class MemoryReport:
     stranded: Sequence[Stranded]
 
 
+@dataclass(frozen=True, slots=True)
 class GetStatus:
-    def __init__(self, gate: Gate, placement: Placement, indexer: Indexer) -> None:
-        self._gate = gate
-        self._placement = placement
-        self._indexer = indexer
+    gate: Gate
+    placement: Placement
+    indexer: Indexer
 
     async def one(self, caller: Principal, memory: str, context: Context) -> MemoryReport:
-        catalog, reference = self._gate.catalog, check_text("memory", memory, NAME_BYTES)
+        catalog, reference = self.gate.catalog, check_text("memory", memory, NAME_BYTES)
         found = await self._undeclared(caller.org, catalog.id_of(reference))
         declared, stranded = found[0] if found else (catalog.declared(reference, caller.org), ())
         return await self._report(caller, declared, stranded, context, "get_memory")
@@ -40,7 +40,7 @@ class GetStatus:
         """Without those whose policies deny it. If all do, so does this."""
         reports, denials = [], []
         found = await self._undeclared(caller.org, None)
-        found += ((each, ()) for each in self._gate.catalog.all_declared(caller.org))
+        found += ((each, ()) for each in self.gate.catalog.all_declared(caller.org))
         for declared, stranded in sorted(found, key=lambda each: each[0].memory.id.split("/")):
             try:
                 report = await self._report(caller, declared, stranded, context, "list_memories")
@@ -57,9 +57,9 @@ class GetStatus:
         """An org learns of such a Memory only while it may have items there."""
         return [
             (each, stranded)
-            for each in self._placement.undeclared()
+            for each in self.placement.undeclared()
             if memory_id in (None, each.memory.id)
-            and (stranded := await self._placement.stranded(org, each.memory.id))
+            and (stranded := await self.placement.stranded(org, each.memory.id))
         ]
 
     async def _report(
@@ -71,22 +71,22 @@ class GetStatus:
         operation: str,
     ) -> MemoryReport:
         memory, count = declared.memory, 0
-        async with self._gate.deciding(
-            self._gate.call_on(caller, memory, context, operation)
+        async with self.gate.deciding(
+            self.gate.call_on(caller, memory, context, operation)
         ) as builder:
-            reading = await self._gate.reading(builder, ReadRequest())
+            reading = await self.gate.reading(builder, ReadRequest())
             failed = MemoryStatus(Phase.FAILED, declared.failure)
-            status = failed if declared.failure else self._placement.status(memory)
+            status = failed if declared.failure else self.placement.status(memory)
             try:
                 if status.serves:
                     store = await reading.store()
                     count = await store.count(reading.permit)
-                    stranded = await self._placement.stranded(caller.org, memory.id)
+                    stranded = await self.placement.stranded(caller.org, memory.id)
             except Unavailable as outage:
                 status = MemoryStatus(Phase.DEGRADED, outage.message)
             except Incapable as refusal:
                 status = MemoryStatus(Phase.FAILED, refusal.message)
-            vectors = not declared.failure and self._indexer.has_vectors(memory)
+            vectors = not declared.failure and self.indexer.has_vectors(memory)
             return MemoryReport(
                 declared, status, count, vectors, await reading.release([]), stranded
             )

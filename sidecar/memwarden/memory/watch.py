@@ -104,7 +104,7 @@ class Watch:
         self._gate = gate
         self._clocks = _Clocks(interval)
         self._interval = interval
-        self._places = Slots(most)
+        self._slots = Slots(most)
 
     async def run(
         self, renew: Callable[[], Call], request: ReadRequest, cursor: str
@@ -113,7 +113,7 @@ class Watch:
         validation.check_owners("owners", request.owners)
         call = renew()
         position = self._position(call, request, cursor)
-        with self._places.holding(call.principal, "streams", "TOO_MANY_STREAMS"):
+        with self._slots.holding(call.principal, "streams", "TOO_MANY_STREAMS"):
             told_caught_up, told_at = False, call.now
             while True:
                 news, reading = await self._next(call, request, position)

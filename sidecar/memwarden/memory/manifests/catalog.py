@@ -30,6 +30,9 @@ logger = logging.getLogger(__name__)
 
 MANIFEST_KEYS = ("apiVersion", "kind", "metadata", "spec")
 LIST_KINDS = ("List", "MemoryList")
+_DEFAULT = "default"
+_MISTAKES_IN_A_REASON = 10
+_BUILT_IN = {"apiVersion": "joch.dev/v1alpha1", "kind": "Memory"}
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _NOT_MANIFESTS = ("data", "kustomization")
@@ -144,11 +147,6 @@ def _remains(text: str, start: Position) -> tuple[object, ...]:
     return tuple(remains)
 
 
-_DEFAULT = "default"
-_MISTAKES_IN_A_REASON = 10
-_BUILT_IN = {"apiVersion": "joch.dev/v1alpha1", "kind": "Memory"}
-
-
 @dataclass(frozen=True, slots=True)
 class Failure:
     mistakes: tuple[Mistake, ...]
@@ -172,33 +170,27 @@ class _Claim:
     manifest: str = ""
 
 
+@dataclass(eq=False)
 class LoadedCatalog:
-    def __init__(
-        self,
-        namespace: str,
-        outcomes: Mapping[str, Memory | Failure],
-        named_policies: Mapping[str, str],
-        written: frozenset[str],
-        mistakes: tuple[Mistake, ...],
-        has_nameless: bool,
-        manifests: Mapping[str, str],
-    ) -> None:
-        self.manifests = manifests
-        """Each served Memory's, as JSON."""
-        self.has_nameless = has_nameless
-        """Some manifest is so broken that it could be any Memory's."""
-        self._namespace = namespace
-        self._outcomes = outcomes
+    _namespace: str
+    _outcomes: Mapping[str, Memory | Failure]
+    named_policies: Mapping[str, str]
+    """Where each policy that a served Memory uses was first named, as "file:line"."""
+    written: frozenset[str]
+    """The ids that manifests declare."""
+    mistakes: tuple[Mistake, ...]
+    """Of every manifest, even one whose name can't be read."""
+    has_nameless: bool
+    """Some manifest is so broken that it could be any Memory's."""
+    manifests: Mapping[str, str]
+    """Each served Memory's, as JSON."""
+
+    def __post_init__(self) -> None:
+        outcomes = self._outcomes
         ids = sorted(outcomes, key=lambda id: id.split("/"))
         self._declared = {id: _as_declared(id, outcomes[id]) for id in ids}
         self.memories = tuple(found for found in outcomes.values() if isinstance(found, Memory))
         self.failures = {id: found for id, found in outcomes.items() if isinstance(found, Failure)}
-        self.named_policies = named_policies
-        """Where each policy that a served Memory uses was first named, as "file:line"."""
-        self.written = written
-        """The ids that manifests declare."""
-        self.mistakes = mistakes
-        """Of every manifest, even one whose name can't be read."""
 
     def with_policies(
         self, loaded: frozenset[str], inherited: Mapping[str, Sequence[PolicyRef]] | None = None
@@ -213,21 +205,10 @@ class LoadedCatalog:
                 outcomes[memory.id] = replace(memory, policies=merged((*memory.policies, *more)))
             enforced = (each.package for each in memory.policies if not each.shadow)
             if missing := [package for package in enforced if package not in loaded]:
-                place, problem = (
-                    Position(self.named_policies[missing[0]]),
-                    f"{missing[0]} isn't loaded",
-                )
-                mistake = Mistake(place, ("spec", "policies"), problem)
+                place = Position(self.named_policies[missing[0]])
+                mistake = Mistake(place, ("spec", "policies"), f"{missing[0]} isn't loaded")
                 outcomes[memory.id] = Failure((mistake,), memory.orgs)
-        return LoadedCatalog(
-            self._namespace,
-            outcomes,
-            self.named_policies,
-            self.written,
-            self.mistakes,
-            self.has_nameless,
-            self.manifests,
-        )
+        return replace(self, _outcomes=outcomes)
 
     def find(self, reference: str, org: str) -> Memory:
         declared = self.declared(reference, org)
