@@ -23,7 +23,7 @@ RUN /opt/memwarden/bin/pip install --no-cache-dir --no-deps .
 # The model goes into the hub's cache, not a folder, so that it keeps the name that vectors
 # stored by any other install are labelled with.
 ARG HF_ENDPOINT
-RUN HF_HOME=/opt/models /opt/memwarden/bin/python -c \
+RUN HF_HOME=/opt/models ORT_DISABLE_TELEMETRY=1 /opt/memwarden/bin/python -c \
       "from memwarden.inference.embedder import OnnxEmbedder; OnnxEmbedder.load()" \
  && chmod -R a+rX /opt/models /opt/memwarden
 

@@ -14,6 +14,7 @@ from tests.support.redis import Redis
 os.environ["PATH"] = os.pathsep.join([str(TOOLS / "bin"), os.environ.get("PATH", os.defpath)])
 # Else gRPC starts its threads again in a child that is about to run a server, and can crash it.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # as the commands set it
 # A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

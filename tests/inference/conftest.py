@@ -4,11 +4,12 @@ import pytest
 
 from memwarden.inference import hub
 from memwarden.inference.embedder import DEFAULT_MODEL
+from memwarden.inference.kinds import EMBEDDING
 
 
 @pytest.fixture(scope="session")
 def model_files():
-    return hub.fetch(DEFAULT_MODEL)
+    return hub.fetch(DEFAULT_MODEL, EMBEDDING)
 
 
 @pytest.fixture

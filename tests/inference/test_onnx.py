@@ -5,6 +5,7 @@ import sys
 import threading
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from memwarden.core.embedding import EmbeddingModel
@@ -77,8 +78,6 @@ def test_other_weights_under_one_name_are_another_model(folder):
     ],
 )
 async def test_pooling_is_as_the_files_say(folder, settings, pool):
-    import onnxruntime  # Only now, when the embedder has turned its telemetry off.
-
     write(folder / "1_Pooling/config.json", settings)
     ids = np.array([[101, 7592, 2088, 102]])  # [CLS] hello world [SEP]
     feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}

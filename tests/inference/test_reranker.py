@@ -3,7 +3,9 @@ import json
 import pytest
 
 from memwarden.core.errors import SetupError
-from memwarden.inference.reranker import CrossEncoder, OnnxReranker, RerankerFiles
+from memwarden.inference.kinds import RERANK
+from memwarden.inference.model_files import ModelFiles
+from memwarden.inference.reranker import CrossEncoder, OnnxReranker, _as_onnx
 
 MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QUESTION = "How many people live in Berlin?"
@@ -16,7 +18,7 @@ BESIDE = "Berlin is well known for its museums."
 
 @pytest.fixture(scope="module")
 def files():
-    return RerankerFiles.find(MODEL)
+    return ModelFiles.find(MODEL, RERANK)
 
 
 @pytest.fixture(scope="module")
@@ -53,13 +55,13 @@ async def test_empty_and_token_heavy_texts_are_scored(reranker):
 
 
 def test_an_onnx_folder_scores_alike(files, encoder, tmp_path):
-    graph = files.graph()
+    graph = _as_onnx(files)
     if isinstance(graph, bytes):
         (tmp_path / "model.onnx").write_bytes(graph)
     else:
         (tmp_path / "model.onnx").symlink_to(graph)
-    (tmp_path / "tokenizer.json").symlink_to(files.tokenizer)
-    exported = CrossEncoder(RerankerFiles.find(str(tmp_path)))
+    (tmp_path / "tokenizer.json").symlink_to(files.vocabulary)
+    exported = CrossEncoder(ModelFiles.find(str(tmp_path), RERANK))
     assert exported.score(QUESTION, ANSWER) == encoder.score(QUESTION, ANSWER)
 
 
@@ -77,7 +79,7 @@ def test_a_folder_that_cannot_be_used_says_why(files, tmp_path):
     refused(r"has no model\.onnx or model\.safetensors")
     (tmp_path / "model.safetensors").write_text("version https://git-lfs")
     refused(r"has no tokenizer\.json")
-    (tmp_path / "tokenizer.json").symlink_to(files.tokenizer)
+    (tmp_path / "tokenizer.json").symlink_to(files.vocabulary)
     refused("doesn't describe a plain BERT")
     config = {"architectures": ["BertForSequenceClassification"]}
     (tmp_path / "config.json").write_text(json.dumps(config))

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 from memwarden.core.errors import SetupError
 from memwarden.core.pii import ScanJob, pseudonym, redact
 from memwarden.pii.names.finder import cuts
-from memwarden.pii.names.tagger import Tagger, TaggerFiles
+from memwarden.pii.names.tagger import Tagger
 from memwarden.pii.scanner import PresidioScanner
 
 NAMES = frozenset({"DEFAULT", "PERSON", "LOCATION"})
@@ -125,7 +125,7 @@ def tiny(tmp_path, monkeypatch):
 
 
 def tagged(folder, text):
-    return {text[tag.start : tag.end] for tag in Tagger(TaggerFiles.find(str(folder))).words(text)}
+    return {text[tag.start : tag.end] for tag in Tagger(str(folder)).words(text)}
 
 
 def test_a_folder_is_converted_once_and_its_onnx_file_is_preferred(tiny):
@@ -133,7 +133,8 @@ def test_a_folder_is_converted_once_and_its_onnx_file_is_preferred(tiny):
     assert tagged(tiny, text) == {"Zorpius"}
     (kept,) = (tiny.parent / "assets/memwarden").iterdir()
     made = kept.stat().st_ino
-    assert TaggerFiles.find(str(tiny)).graph().stat().st_ino == made
+    assert tagged(tiny, text) == {"Zorpius"}
+    assert [each.stat().st_ino for each in kept.parent.iterdir()] == [made]
     kept.rename(tiny / "model.onnx")
     (tiny / "model.safetensors").write_text("unread")
     assert tagged(tiny, text) == {"Zorpius"}
@@ -172,7 +173,8 @@ def test_a_cache_that_cant_be_written_is_done_without(tiny):
     [
         ("vocab.txt", None, "has no tokenizer.json or vocab.txt"),
         ("model.safetensors", "version 1 of a pointer", "Git LFS"),
-        ("config.json", "{", "config.json is not a JSON object"),
+        ("config.json", None, "has no config.json"),
+        ("config.json", "{", "config.json is not valid JSON"),
         ("config.json", "{}", "doesn't label names"),
         ("config.json", '{"id2label": {"0": "PER"}, "model_type": "t5"}', "Export it to ONNX"),
         ("unused", "", "has no label for LOCATION"),

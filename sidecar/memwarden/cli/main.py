@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
@@ -84,6 +85,7 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime has no other way to turn it all off
     # Imports make no garbage, yet collections during them and at exit take a third of the time.
     gc.set_threshold(50_000, 10, 20)
     atexit.register(gc.freeze)

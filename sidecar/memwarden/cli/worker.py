@@ -1,6 +1,7 @@
 """One process of `serve --workers`. Only its supervisor runs it."""
 
 import contextlib
+import os
 import pickle
 import socket
 import sys
@@ -12,6 +13,7 @@ from memwarden.core.errors import SetupError
 
 
 def main() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime has no other way to turn it all off
     supervisor = socket.socket(fileno=sys.stdin.fileno())
     with supervisor.makefile("rb") as orders:
         config, worker = pickle.load(orders)

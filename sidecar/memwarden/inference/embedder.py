@@ -1,51 +1,45 @@
 """Embeds in this process, with ONNX Runtime."""
 
-import asyncio
-import os
+import hashlib
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Self
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from memwarden.core.embedding import EmbeddingModel, Vectors, unit_vector
 from memwarden.core.errors import SetupError, Unavailable
-from memwarden.core.fairness import FairThreads, give_way_if_heavy
-from memwarden.inference.model_folder import ModelFolder, local_folder
-from memwarden.inference.runtime import default_threads, open_session
-from memwarden.text import decode
+from memwarden.inference.kinds import EMBEDDING, MODULES, POOLING, is_part_of
+from memwarden.inference.model_files import ModelFiles, unreadable
+from memwarden.inference.runtime import ModelThreads, OnnxSession
 
-# Turns one text into one vector: tokenize, run the graph, pool.
-
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _POOLED_OUTPUT = "sentence_embedding"
+_POOLING_FLAGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
+_LAYERS_WE_APPLY = {"Transformer", "Pooling", "Normalize"}
 
 
 class Encoder:
-    """Safe to call from several threads."""
+    """Turns one text into one vector. Safe to call from several threads."""
 
-    def __init__(self, folder: ModelFolder) -> None:
-        self._pooling = folder.pooling
-        reading = folder.tokenizer
+    def __init__(self, files: ModelFiles) -> None:
+        limit, self._pooling, extra_layers = files.token_limit(), _pooling(files), _layers(files)
+        reading = files.vocabulary
         try:
-            self._tokenizer = Tokenizer.from_str(decode(reading.read_bytes()))
-            # Exports often pad and cut every text to 128 tokens.
-            self._tokenizer.no_padding()
-            self._tokenizer.no_truncation()
-            self._window = folder.token_limit - self._tokenizer.num_special_tokens_to_add(False)
-            reading = folder.weights
-            self._session = open_session(folder.weights)
-            self._inputs = [each.name for each in self._session.get_inputs()]
-            outputs = [each.name for each in self._session.get_outputs()]
-            self._output = _POOLED_OUTPUT if _POOLED_OUTPUT in outputs else outputs[0]
+            self._tokenizer = files.tokenizer()
+            self._tokenizer.no_truncation()  # exports often cut every text to 128 tokens
+            self._window = limit - self._tokenizer.num_special_tokens_to_add(False)
+            reading = files.weights
+            self._session = OnnxSession(files.weights)
+            self._output = _POOLED_OUTPUT if _POOLED_OUTPUT in self._session.outputs else ""
             self.dimensions = len(self.encode("Does it run?"))
         except Exception as error:  # Neither library has a base class for its errors.
             raise SetupError(
                 f"Can't use {reading} for embeddings: {' '.join(str(error).split())[:300]}. Copy "
                 "it again (with Git LFS, if cloned), choose another embedding_model, or `none`."
             ) from None
-        if folder.extra_layers and self._output != _POOLED_OUTPUT:
+        if extra_layers and self._output != _POOLED_OUTPUT:
             raise SetupError(
-                f"{folder.weights} leaves out the model's {folder.extra_layers[0]} layer. "
+                f"{files.weights} leaves out the model's {extra_layers[0]} layer. "
                 f"Export it with a {_POOLED_OUTPUT} output, or choose another embedding_model."
             )
 
@@ -57,16 +51,8 @@ class Encoder:
         windows = [window.ids for window in (first, *first.overflowing)]
         return unit_vector([self._run(ids) for ids in windows], [len(ids) for ids in windows])
 
-    def _run(self, tokens: list[int]) -> Vectors:
-        ids = np.array([tokens], dtype=np.int64)
-        offered = {
-            "input_ids": ids,
-            "attention_mask": np.ones_like(ids),
-            "token_type_ids": np.zeros_like(ids),
-            "position_ids": np.arange(len(tokens), dtype=np.int64)[np.newaxis],
-        }
-        feed = {name: offered[name] for name in self._inputs if name in offered}
-        states: Vectors = self._session.run([self._output], feed)[0][0]
+    def _run(self, ids: list[int]) -> Vectors:
+        states: Vectors = self._session.run(ids, [0] * len(ids), self._output)[0]
         match self._pooling:
             case _ if states.ndim == 1:
                 pass  # The graph has pooled them.
@@ -81,70 +67,62 @@ class Encoder:
         return states
 
 
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-
-
 class OnnxEmbedder:
     passage_bytes = 500
 
-    def __init__(self, model: EmbeddingModel, encoder: Encoder, threads: int) -> None:
+    def __init__(self, model: EmbeddingModel, encoder: Encoder, threads: int | None) -> None:
         self.model = model
         self._encoder = encoder
-        self._threads = threads
-        self._pool = FairThreads(threads, "embed", short_jobs=True)
+        self._threads = ModelThreads("embed", threads)
 
     @classmethod
-    def load(
-        cls, name_or_folder: str = DEFAULT_MODEL, *, threads: int | None = None
-    ) -> "OnnxEmbedder":
+    def load(cls, name_or_folder: str = DEFAULT_MODEL, *, threads: int | None = None) -> Self:
         """Blocks. `threads` is how many texts are embedded at once, each on one core."""
-        if threads is None:
-            threads = default_threads()
-        if threads < 1:
+        if threads is not None and threads < 1:
             raise SetupError(f"The embedder needs at least 1 thread, not {threads}.")
         try:
-            name, path = _locate(name_or_folder)
-            folder = ModelFolder.read(path)
-            return cls(EmbeddingModel(name, folder.digest()), Encoder(folder), threads)
+            files = ModelFiles.find(name_or_folder, EMBEDDING)
+            return cls(EmbeddingModel(files.name, _digest(files)), Encoder(files), threads)
         except OSError as error:
-            raise SetupError(
-                f"Can't read {error.filename} of the embedding model: {error.strerror}."
-            ) from None
+            raise unreadable(error, EMBEDDING) from None
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
-        vectors = np.empty((len(texts), self._encoder.dimensions), dtype=np.float32)
-        waiting = enumerate(texts)
-        run = asyncio.get_running_loop().run_in_executor
-
-        # Texts join the pool's queue one by one, so other calls get a turn between any two.
-        # They are never batched, because an int8 vector depends on what shares its batch.
-        async def work() -> None:
-            for row, text in waiting:
-                await give_way_if_heavy()
-                vectors[row] = await run(self._pool, self._encoder.encode, text)
-
         try:
-            if len(texts) == 1:
-                await work()
-            else:
-                async with asyncio.TaskGroup() as lanes:
-                    for _ in range(self._threads):
-                        lanes.create_task(work())
+            vectors = await self._threads.map(self._encoder.encode, texts)
         except Exception:  # The libraries' messages may quote the text or its tokens.
             raise Unavailable(f"the embedding model {self.model.name} failed") from None
-        return vectors
+        return np.array(vectors, np.float32).reshape(len(texts), self._encoder.dimensions)
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._pool.shutdown)
+        await self._threads.close()
 
 
-def _locate(name_or_folder: str) -> tuple[str, Path]:
-    advice = (
-        "Set embedding_model to the folder that holds tokenizer.json, to a name on the hub, "
-        "or to `none`."
-    )
-    if path := local_folder(name_or_folder, "embedding model", advice):
-        return Path(os.path.normpath(path.absolute())).name, path
-    from memwarden.inference import hub  # A folder needs none of the hub's libraries.
+def _digest(files: ModelFiles) -> str:
+    """Covers the pooling too, since the same weights pooled otherwise give other vectors."""
+    digest = hashlib.sha256(_pooling(files).encode())
+    for path in sorted(files.weights.parent.iterdir()):
+        if is_part_of(path.name, files.weights.name):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:12]
 
-    return name_or_folder, hub.fetch(name_or_folder)
+
+def _pooling(files: ModelFiles) -> str:
+    settings = files.settings(POOLING)
+    prefix = "pooling_mode_"
+    flags = [key.removeprefix(prefix) for key, on in settings.items() if prefix in key and on]
+    named = settings.get("pooling_mode") or [_POOLING_FLAGS.get(flag, flag) for flag in flags]
+    mode = "+".join(map(str, named)) if isinstance(named, list) else str(named)
+    if mode not in ("", "mean", "cls", "max", "lasttoken"):
+        raise SetupError(
+            f"{files.folder / POOLING} asks for the pooling {mode!r}. "
+            "Choose a model that pools by one of mean, cls, max and lasttoken."
+        )
+    return mode or "mean"
+
+
+def _layers(files: ModelFiles) -> list[str]:
+    """Steps after the pooling, such as Dense, that only the ONNX graph could apply."""
+    modules = (each for each in files.settings(MODULES, list) if isinstance(each, dict))
+    kinds = (str(module.get("type")).rpartition(".")[2] for module in modules)
+    return [kind for kind in kinds if kind not in _LAYERS_WE_APPLY]

@@ -1,54 +1,25 @@
 """Finds a model in the Hugging Face cache, or downloads it there."""
 
-import os
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from huggingface_hub import HfApi, constants, errors, hf_hub_download, try_to_load_from_cache
 
 from memwarden.core.errors import SetupError
-from memwarden.inference.model_folder import SETTINGS, TOKENIZER, WEIGHTS, is_part_of
+from memwarden.inference.kinds import ModelKind, is_part_of
 
 _PATIENCE_SECONDS = 10
 
 
-@dataclass(frozen=True, slots=True)
-class ModelKind:
-    """What a kind of model consists of, and how to speak of it when it can't be had."""
-
-    noun: str
-    weights: tuple[str, ...]
-    """In order of preference. Only the first that the hub has is downloaded."""
-    formats: str
-    tokenizers: tuple[str, ...]
-    settings: tuple[str, ...]
-    example: str
-    otherwise: str
-
-
-EMBEDDING = ModelKind(
-    noun="embedding model",
-    weights=WEIGHTS,
-    formats="ONNX",
-    tokenizers=(TOKENIZER,),
-    settings=SETTINGS,
-    example="an ONNX export, such as Xenova/all-MiniLM-L6-v2",
-    otherwise="Or set embedding_model to a folder with the model, or use `embedding_model: none`.",
-)
-
-
-def fetch(name: str, kind: ModelKind = EMBEDDING) -> Path:
+def fetch(name: str, kind: ModelKind) -> Path:
     """The model's folder. The network is touched only if the cache lacks it."""
-    # The library has read its variable by now; its native downloader hasn't.
-    constants.HF_HUB_DISABLE_TELEMETRY = True
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # which the library hands on to its native downloader
     try:
         return _cached(name, kind) or _download(name, kind)
-    except SetupError:
-        raise
     except Exception as error:  # The library lets its HTTP client's own errors through.
-        raise SetupError(f"{_explain(name, kind.noun, error)} {kind.otherwise}") from None
+        problem = error if isinstance(error, SetupError) else _explain(name, kind.noun, error)
+        advice = f"Or set {kind.setting} to a folder with the model{kind.otherwise}."
+        raise SetupError(f"{problem} {advice}") from None
 
 
 def _cached(name: str, kind: ModelKind) -> Path | None:
@@ -66,10 +37,10 @@ def _download(name: str, kind: ModelKind) -> Path:
     weights = next((each for each in kind.weights if each in files), None)
     tokenizer = next((each for each in kind.tokenizers if each in files), None)
     if weights is None or tokenizer is None:
-        missing = kind.tokenizers[0] if weights else f"{kind.formats} weights"
+        formats = "ONNX or safetensors" if kind.takes_safetensors else "ONNX"
+        missing = kind.tokenizers[0] if weights else f"{formats} weights"
         raise SetupError(
-            f"The {kind.noun} {name} has no {missing} on the hub. "
-            f"Choose {kind.example}. {kind.otherwise}"
+            f"The {kind.noun} {name} has no {missing} on the hub. Choose {kind.example}."
         )
     for file in sorted(files - {weights}):
         if file == tokenizer or file in kind.settings or is_part_of(file, weights):

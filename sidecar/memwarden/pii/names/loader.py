@@ -67,9 +67,9 @@ class ModelLoader:
         require_extra()
         if not self._problem:
             log.info("loading the names model %s; a first download can take minutes", self._name)
-        from memwarden.pii.names.tagger import Tagger, TaggerFiles
+        from memwarden.pii.names.tagger import Tagger
 
-        return Tagger(TaggerFiles.find(self._name))
+        return Tagger(self._name)
 
 
 def require_extra() -> None:
