@@ -13,7 +13,7 @@ from tests.support.sidecars import manifest
 
 AUDITOR = {"user": "auditor", "roles": ["auditor"]}
 RED = 'deny contains {"code": "red", "message": "no red"} if input.item.content == "red"'
-TABLES = ("scopes", "items", "postings", "receipts")
+TABLES = ("scopes", "items", "postings", "receipts", "repositories", "packs", "erasures")
 
 
 async def explain(served, caller=AUDITOR, **request):
@@ -54,7 +54,7 @@ async def test_only_the_explain_call_is_audited_and_nothing_is_stored(sqlite_sit
         ({"operation": "erase", "existing": red}, "PERMISSION_DENIED"),
         ({"operation": "erase", "existing": {"author_user": "other"}}, "PERMISSION_DENIED"),
         ({"operation": "publish", "draft": red, "existing": held}, "PERMISSION_DENIED"),
-        ({"operation": "promote", "existing": held}, "OK"),
+        ({"operation": "promote", "existing": held}, "NOT_FOUND"),
         ({"operation": "read_file", "results": [held]}, "OK"),
         ({"read": {"query": "q"}, "results": [held]}, "OK"),
         ({"operation": "get"}, "NOT_FOUND"),
@@ -62,7 +62,7 @@ async def test_only_the_explain_call_is_audited_and_nothing_is_stored(sqlite_sit
     replies = [await explain(served, principal={"user": "posed"}, **call) for call, _ in calls]
     assert [reply.status for reply in replies] == [status for _, status in calls]
     assert {reply.outcome.id for reply in replies} == {""}
-    assert [inputs(reply)[0]["hook"] for reply in replies[10:12]] == [
+    assert [inputs(replies[index])[0]["hook"] for index in (0, 11)] == [
         "memoryStore",
         "memoryContextRetrieval",
     ]
@@ -176,6 +176,73 @@ async def test_results_are_withheld_by_reach_expiry_and_the_filter_before_polici
     assert [each.source for each in reply.dropped] == ["reach", "reach", "expiry", "filter"]
     assert [each["content"] for each in inputs(reply)[1]["results"]] == ["shown"]
     assert [item.content for item in reply.items] == ["shown"]
+
+
+async def test_every_read_finds_its_results_and_names_who_drops_one(sqlite_site):
+    rules = """
+        drop contains i if input.results[i].content == "secret"
+        patch contains {"index": i, "content": "masked"} if input.results[i].content == "private"
+    """
+    memories = [manifest("default"), manifest("board", type="blackboard")]
+    served = await sqlite_site.start(rego={"p": rules}, memories=memories)
+    results = [{"content": text, "tier": "TIER_ORG"} for text in ("b", "secret", "private", "a")]
+    for operation, shown in (
+        ("search", ["b", "masked", "a"]),
+        ("list", ["b", "masked", "a"]),
+        ("watch", ["b", "masked", "a"]),
+        ("list_files", ["b", "masked", "a"]),
+        ("turn_context", ["b", "masked", "a"]),
+        ("search_files", ["b", "a"]),  # a masked section is never found
+        ("history", []),
+        ("diff", []),
+    ):
+        read = {"query": "unrelated"} if "search" in operation else {}
+        reply = await explain(
+            served, operation=operation, memory="board", read=read, results=results
+        )
+        assert [item.content for item in reply.items] == shown, operation
+        assert (reply.dropped[0].index, reply.dropped[0].source) == (1, "p")
+        assert reply.outcome.verdict == memory_pb2.VERDICT_MODIFY
+    reply = await explain(served, operation="get", results=[{"id": "mine", "content": "a"}])
+    assert [item.id for item in reply.items] == ["mine"]
+
+
+async def test_a_file_write_meets_the_stored_file_and_keeps_nothing(sqlite_site):
+    rego = {"hold": 'deny contains {"code": "held"} if input.existing.content == "held"'}
+    served = await sqlite_site.start(rego=rego)
+    admin = {"user": "u", "roles": ["org-admin"]}
+    for operation in ("write_files", "push", "revert", "delete_file", "purge", "erase"):
+        writes = operation in ("write_files", "push", "revert")
+        call = {"operation": operation, "memory": "knowledge", "principal": admin}
+        call |= {"draft": {"content": "other"}} if writes else {}
+        reply = await explain(served, **call, existing={"key": "a.md", "content": "free"})
+        written = [(item.key, item.content) for item in reply.items]
+        assert (reply.status, written) == ("OK", [("a.md", "other")] * writes), operation
+        reply = await explain(served, **call, existing={"key": "a.md", "content": "held"})
+        assert [each.code for each in reply.outcome.reasons] == ["held"], operation
+        assert reply.status == "PERMISSION_DENIED"
+    assert [await sqlite_site.count(table) for table in TABLES] == [0] * len(TABLES)
+    clashing = [{"key": "a"}, {"key": "a/b"}]
+    said = await refusal(served, operation="list_files", results=clashing)
+    assert said == (
+        "INVALID_ARGUMENT",
+        "results has two paths that one repository can't hold together",
+    )
+
+
+async def test_a_name_that_the_sidecar_lacks_is_tried_as_the_call_that_it_resembles(sqlite_site):
+    served = await sqlite_site.start()
+    item = {"content": "x"}
+    for call in (
+        {"draft": item},
+        {"draft": item, "existing": item},
+        {"existing": item},
+        {"hook": "HOOK_MEMORY_STORE"},
+        {"results": [item]},
+    ):
+        reply = await explain(served, operation="archive", **call)
+        assert reply.status == "OK"
+        assert "archive" in [each["operation"] for each in inputs(reply)]
 
 
 async def test_a_guardian_that_fails_in_a_dry_run_is_still_asked_about_real_calls(sqlite_site):

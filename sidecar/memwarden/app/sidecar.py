@@ -9,47 +9,26 @@ from dataclasses import dataclass
 from memwarden.app.assembly import Parts, assembled
 from memwarden.app.listeners import aos_listener, git_listener, grpc_listeners
 from memwarden.app.readiness import Readiness
+from memwarden.app.workbench import build_dry_runner
 from memwarden.audit.grpc import AuditService
-from memwarden.audit.reads import Audit, Trail
-from memwarden.cards.vocabulary import Vocabulary
+from memwarden.audit.reads import Trail
 from memwarden.config.config import Config, MemoryConfig
 from memwarden.config.secrets import Secrets
 from memwarden.config.sections import OverloadConfig
 from memwarden.core import values
 from memwarden.core.background_tasks import attempt, repeat, start
-from memwarden.core.erasure import ErasureJobs
-from memwarden.core.placement import Placement
-from memwarden.core.ranking import Ranking
-from memwarden.erasure.erase import Erase
 from memwarden.erasure.grpc import ErasureService
 from memwarden.gate.audit_log import AuditLog
-from memwarden.gate.gate import Gate
 from memwarden.identity.setup import build_verifier
 from memwarden.knowledge.grpc import KnowledgeService
-from memwarden.knowledge.index import SectionIndex
-from memwarden.knowledge.repository import Repositories
-from memwarden.knowledge.tree import Knowledge
-from memwarden.learning.apply_recommendation import ApplyRecommendation
-from memwarden.learning.confirm import Confirm
 from memwarden.learning.grpc import LearningService
-from memwarden.learning.health import CheckHealth
-from memwarden.learning.memorize.memorize import Memorize, Memorizing
-from memwarden.learning.merge_items import ItemMerger
-from memwarden.learning.sharing import Sharing
-from memwarden.memory.batch import StoreBatch
-from memwarden.memory.cards import Cards
-from memwarden.memory.changes import Delete, Update
+from memwarden.learning.memorize.memorize import Memorizing
 from memwarden.memory.grpc import MemoryService
-from memwarden.memory.indexer import Indexer, Rewriter
-from memwarden.memory.reads import Get, Listing
-from memwarden.memory.retries import WriteRetries
-from memwarden.memory.search import Rerank, Search
-from memwarden.memory.status import GetStatus
-from memwarden.memory.store import Store
-from memwarden.memory.watch import Watch
-from memwarden.policy.dry_run import Explain
+from memwarden.memory.search import Rerank
+from memwarden.policy.dry_run import DryRunner
 from memwarden.policy.grpc import PolicyService
 from memwarden.policy.reloading import LiveRules
+from memwarden.policy.use_cases import UseCases
 from memwarden.server.admission import Admission, Rate, RateLimited
 from memwarden.server.dispatch import Dispatcher
 from memwarden.server.grpc_server import GrpcHealth, GrpcServer
@@ -103,58 +82,24 @@ async def _observe(
     return Observability(Following(recorders) if wanted else Unobserved(), health, address, url)
 
 
-class UseCases:
-    def __init__(
-        self,
-        gate: Gate,
-        placement: Placement,
-        erasure_jobs: ErasureJobs,
-        library: Repositories,
-        trail: Trail,
-        indexer: Indexer,
-        ranking: Ranking,
-        rerank: Rerank | None,
-        vocabulary: Vocabulary,
-        memorizing: Memorizing,
-        watch_interval: float,
-        most_streams: int,
-    ) -> None:
-        attempts = WriteRetries(gate)
-        cards = Cards(indexer, vocabulary, gate.limits)
-        merger = ItemMerger(gate, indexer)
-        self.gate = gate
-        self.store = Store(gate, indexer, attempts, cards)
-        self.batch = StoreBatch(gate, indexer, attempts, cards)
-        self.update = Update(gate, indexer, attempts, cards)
-        self.delete = Delete(gate, attempts)
-        self.search = Search(gate, indexer, ranking, rerank)
-        self.get = Get(gate)
-        self.listing = Listing(gate)
-        self.watch = Watch(gate, watch_interval, most_streams)
-        index = SectionIndex(indexer)
-        self.knowledge = Knowledge(gate, library, placement, indexer, index, attempts, ranking)
-        self.erase = Erase(gate, placement, erasure_jobs, Rewriter(indexer), self.knowledge)
-        self.audit = Audit(gate, trail)
-        self.explain = Explain(gate, vocabulary)
-        self.status = GetStatus(gate, placement, indexer)
-        self.sharing = Sharing(gate, cards, merger, attempts)
-        self.confirm = Confirm(gate, indexer, attempts)
-        self.health = CheckHealth(gate, vocabulary)
-        self.tidy_up = ApplyRecommendation(gate, vocabulary, merger, attempts)
-        self.memorize = Memorize(gate, indexer, self.batch, memorizing)
-
-    def servicers(self) -> list[object]:
-        gate = self.gate
-        reads = self.search, self.get, self.listing, self.watch, self.status
-        learning = self.sharing, self.confirm, self.health, self.tidy_up, self.memorize
-        return [
-            MemoryService(gate, self.store, self.batch, self.update, self.delete, *reads),
-            ErasureService(gate, self.erase),
-            LearningService(gate, *learning),
-            KnowledgeService(self.knowledge),
-            PolicyService(gate, self.explain),
-            AuditService(self.audit),
-        ]
+def _servicers(cases: UseCases, dry_runner: DryRunner) -> list[object]:
+    gate = cases.gate
+    reads = cases.search, cases.get, cases.listing, cases.watch, cases.status
+    learning = (
+        cases.sharing,
+        cases.confirm,
+        cases.health,
+        cases.apply_recommendation,
+        cases.memorize,
+    )
+    return [
+        MemoryService(gate, cases.store, cases.batch, cases.update, cases.delete, *reads),
+        ErasureService(gate, cases.erase),
+        LearningService(gate, *learning),
+        KnowledgeService(cases.knowledge),
+        PolicyService(gate, dry_runner),
+        AuditService(cases.audit),
+    ]
 
 
 def _build_admission(section: OverloadConfig) -> Admission:
@@ -256,7 +201,8 @@ async def running(
         admission = _build_admission(config.overload)
         seen = await _observe(stack, config, secrets, parts, admission, worker)
         dispatcher = Dispatcher(admission, seen.observer, config.limits, config.watch.send_timeout)
-        server = GrpcServer(cases.servicers(), dispatcher, seen.health, config.limits)
+        servicers = _servicers(cases, build_dry_runner(config, parts.gate))
+        server = GrpcServer(servicers, dispatcher, seen.health, config.limits)
 
         interval = config.background_interval
         repeat(stack, interval / 5, "watching the files", parts.rules.poll_files)

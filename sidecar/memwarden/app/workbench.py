@@ -1,9 +1,10 @@
-"""The gate without a sidecar around it: no listener, database, embedder or token."""
+"""Sets up dry runs, also without a sidecar: with no listener, database, embedder or token."""
 
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,7 +20,9 @@ from memwarden.gate.audit_log import AuditLog
 from memwarden.gate.gate import Gate, Rules
 from memwarden.gate.pii import PiiGuardian
 from memwarden.gate.steps import Steps
+from memwarden.knowledge.git.library import GitRepositories
 from memwarden.memory.manifests.catalog import LoadedCatalog, load_catalog
+from memwarden.policy.dry_run import DryRunner
 from memwarden.policy.engine import Policies
 from memwarden.policy.workbench.scenarios import Result, Suite, run_scenario
 
@@ -52,7 +55,16 @@ class _NoDatabase:
         raise AssertionError("a dry run has a store of its own")
 
     async def append_audit(self, records: Sequence[AuditRecord]) -> None:
-        raise AssertionError("a dry run is never audited")
+        raise AssertionError("a dry run has an audit log of its own")
+
+
+def build_dry_runner(config: Config, gate: Gate) -> DryRunner:
+    sizes = config.knowledge
+    open_library = partial(
+        GitRepositories, repository_bytes=sizes.repository_bytes, cache_bytes=sizes.cache_bytes
+    )
+    vocabulary = config.cards.build_vocabulary()
+    return DryRunner(gate, vocabulary, config.memory.auto_memorize, open_library)
 
 
 def offline_config(
@@ -63,9 +75,9 @@ def offline_config(
 
 
 @contextlib.asynccontextmanager
-async def open_gates(
+async def open_dry_runners(
     config: Config, environ: Mapping[str, str], setups: Sequence[Setup], opa_url: str | None
-) -> AsyncIterator[list[Gate]]:
+) -> AsyncIterator[list[DryRunner]]:
     """One for each setup. Policies run in process unless `opa_url` names a server."""
     secrets = Secrets(environ, config.secrets_dir)
     scanner = build_scanner(config)
@@ -95,7 +107,7 @@ async def open_gates(
         pii = PiiGuardian(scanner, absent, config.pii.timeout)
         audit = AuditLog(absent, flush_interval=0, max_backlog=0)
         steps = Steps(pii, guardians, audit, Keys(_KEY), absent, config.limits, absent.store)
-        yield [
+        gates = [
             Gate(
                 _Fixed(Rules(catalogs[tuple(setup.memories)], policies.current)),
                 (*config.policy.always, *policy_refs(setup.always)),
@@ -103,6 +115,7 @@ async def open_gates(
             )
             for setup in setups
         ]
+        yield [build_dry_runner(config, gate) for gate in gates]
 
 
 def _catalog(config: Config, more: Sequence[Path], entities: frozenset[str]) -> LoadedCatalog:
@@ -120,13 +133,10 @@ async def run_suites(
     for suite, setup in zip(suites, setups, strict=True):
         if not (setup.always or setup.memories or config.policy.always or config.memories):
             place = suite.document.place_of(())
-            logging.getLogger(__name__).warning(
-                "%s: only baseline applies; name the others under `policies`", place
-            )
-    vocabulary = config.cards.build_vocabulary()
-    async with open_gates(config, environ, setups or [Setup()], opa_url) as gates:
+            log.warning("%s: only baseline applies; name the others under `policies`", place)
+    async with open_dry_runners(config, environ, setups or [Setup()], opa_url) as runners:
         return [
-            await run_scenario(gate, suite, index, vocabulary)
-            for gate, suite in zip(gates, suites, strict=False)
+            await run_scenario(runner, suite, index)
+            for runner, suite in zip(runners, suites, strict=False)
             for index in range(len(suite.spec.scenarios))
         ]

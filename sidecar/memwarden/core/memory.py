@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
-from memwarden.core.errors import Invalid
+from memwarden.core.errors import Incapable, Invalid
 from memwarden.core.filters import kind_of
 from memwarden.core.scopes import Tier
 from memwarden.core.values import Fields, Json, Micros, instant_of
@@ -243,6 +243,10 @@ class Memory:
     def has_vectors(self) -> bool:
         """Given an embedder."""
         return self.type.has_vectors and (self.backend is None or self.backend.has_vectors)
+
+    def require_items(self) -> None:
+        if self.type is MemoryType.KNOWLEDGE:
+            raise Incapable("this Memory holds files; use KnowledgeService", reason="HOLDS_FILES")
 
 
 @dataclass(frozen=True, slots=True)

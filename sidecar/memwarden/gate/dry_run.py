@@ -1,21 +1,25 @@
-"""The gate as a dry run meets it: at a chosen time, overheard, and with no audit record."""
+"""The gate as a dry run meets it: at a chosen time, traced, and in front of a scratch store."""
 
+import contextlib
 import copy
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import orjson
 
 from memwarden.core.decision import Reason, Verdict
-from memwarden.core.errors import Incapable, Invalid, Refusal
+from memwarden.core.errors import Incapable, Invalid
 from memwarden.core.items import Author, Item, Origin
-from memwarden.core.memory import Memory, PiiHandling, PolicyRef
+from memwarden.core.memory import Catalog, Declared, Memory, PiiHandling, PolicyRef
 from memwarden.core.pii import PLACEHOLDER, PSEUDONYM
 from memwarden.core.policy import Answer, NoAnswer
 from memwarden.core.principal import Context, Principal
+from memwarden.core.records import AuditSink, Stores
 from memwarden.core.scopes import Scope, Tier
 from memwarden.core.values import Fields, Json, Micros
+from memwarden.gate.audit_log import AuditLog
 from memwarden.gate.breaker import Breaker
 from memwarden.gate.call import Call, DecisionBuilder
 from memwarden.gate.chain import Chain
@@ -53,39 +57,64 @@ class _PolicyQuery:
 
 
 @dataclass(frozen=True, slots=True)
-class _Ruled:
+class _GuardianQuery:
     name: str
     review: Review
     answer: Ruling | str
 
 
+@dataclass(frozen=True, slots=True)
+class _OneMemory:
+    """A catalog that lists only a call's Memory, whose policies alone have let the dry run by."""
+
+    catalog: Catalog
+    call: Call | None
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.catalog, name)
+
+    def all_declared(self, org: str | None) -> list[Declared]:
+        return [Declared(self.call.memory)] if self.call else []
+
+
 class DryRunGate(Gate):
     """For one hypothetical call. It shares the real gate's policies, scanner and guardians."""
 
-    def __init__(self, gate: Gate, now: Micros) -> None:
+    def __init__(self, gate: Gate, now: Micros, stores: Stores, sink: AuditSink) -> None:
         vars(self).update(vars(gate))
         self.clock = lambda: now
-        # A failure on a made-up call mustn't cut a guardian off from the real ones.
         steps = self.steps = copy.copy(self.steps)
+        steps.stores = stores
+        steps.audit = AuditLog(sink, flush_interval=0, max_backlog=sys.maxsize)
+        # A failure on a made-up call mustn't cut a guardian off from the real ones.
         links = [replace(e, breaker=Breaker(e.name, sys.maxsize, 0)) for e in steps.chain.links]
         steps.chain = Chain(links, steps.pii, steps.editor)
-        self._heard: list[_PolicyQuery | _Ruled] = []
-        self.refused: list[DecisionBuilder] = []
+        self._traced: list[_PolicyQuery | _GuardianQuery] = []
+        self._latest: Call | None = None
+        self.builders: list[DecisionBuilder] = []
+
+    @property
+    def catalog(self) -> Catalog:
+        return cast("Catalog", _OneMemory(super().catalog, self._latest))
 
     def call_on(self, caller: Principal, memory: Memory, context: Context, operation: str) -> Call:
-        return replace(super().call_on(caller, memory, context, operation), tracer=self)
+        self._latest = replace(super().call_on(caller, memory, context, operation), tracer=self)
+        return self._latest
 
-    async def record_refusals(self, refused: Sequence[tuple[DecisionBuilder, Refusal]]) -> None:
-        self.refused += (builder for builder, _ in refused)
+    @contextlib.asynccontextmanager
+    async def deciding(self, call: Call) -> AsyncIterator[DecisionBuilder]:
+        async with super().deciding(call) as builder:
+            self.builders.append(builder)
+            yield builder
 
     def policies(self, document: Fields, answers: Mapping[str, Answer | NoAnswer]) -> None:
-        self._heard.append(_PolicyQuery(document, answers))
+        self._traced.append(_PolicyQuery(document, answers))
 
     def guardian(self, name: str, review: Review, answer: Ruling | str) -> None:
-        last = self._heard[-1] if self._heard else None
-        if isinstance(last, _Ruled) and last.review is review:
-            self._heard.pop()  # its answer turned out to be unusable
-        self._heard.append(_Ruled(name, review, answer))
+        last = self._traced[-1] if self._traced else None
+        if isinstance(last, _GuardianQuery) and last.review is review:
+            self._traced.pop()  # its answer turned out to be unusable
+        self._traced.append(_GuardianQuery(name, review, answer))
 
     async def as_stored(self, call: Call, item: Item, prefix: str) -> Item:
         """An item that was only described, as the PII guardian would have left it on a write."""
@@ -96,22 +125,24 @@ class DryRunGate(Gate):
         item = replace(item, pii=tuple(sorted(marked & pii.known_entities)))
         return (await pii.clean_item(call, item, frozenset()))[0]
 
-    async def transcript(self, call: Call) -> list[TracedEvaluation | GuardianAnswer]:
+    async def transcript(self) -> list[TracedEvaluation | GuardianAnswer]:
         """What was said, with PII redacted whatever the Memory allows, as in any message."""
+        call = self._latest
+        assert call is not None
         answers = (
-            a for h in self._heard if isinstance(h, _PolicyQuery) for a in h.answers.values()
+            a for h in self._traced if isinstance(h, _PolicyQuery) for a in h.answers.values()
         )
         named = {e for a in answers if isinstance(a, Answer) for e in a.redact if type(e) is str}
         also = (self.steps.pii.known_entities & named) | (call.memory.pii_entities or frozenset())
         strict = replace(call.memory, pii_handling=PiiHandling.REDACT, pii_entities=None)
         call = replace(call, memory=strict)
         steps: list[TracedEvaluation | GuardianAnswer] = []
-        for heard in self._heard:
-            if isinstance(heard, _Ruled):
-                steps.append(await self._ruling(call, heard, also))
+        for traced in self._traced:
+            if isinstance(traced, _GuardianQuery):
+                steps.append(await self._ruling(call, traced, also))
                 continue
-            said = [await self._answer(call, each, heard, also) for each in call.policies]
-            steps.append(TracedEvaluation(heard.document, said))
+            said = [await self._answer(call, each, traced, also) for each in call.policies]
+            steps.append(TracedEvaluation(traced.document, said))
         return steps
 
     async def _answer(
@@ -133,8 +164,10 @@ class DryRunGate(Gate):
             return PolicyAnswer(policy, {}, "its answer is too deep, or has too long a number")
         return PolicyAnswer(policy, clean.fields)
 
-    async def _ruling(self, call: Call, ruled: _Ruled, also: frozenset[str]) -> GuardianAnswer:
-        name, answer = ruled.name, ruled.answer
+    async def _ruling(
+        self, call: Call, asked: _GuardianQuery, also: frozenset[str]
+    ) -> GuardianAnswer:
+        name, answer = asked.name, asked.answer
         if isinstance(answer, str):
             return GuardianAnswer(None, Reason(name, "", answer))
         if isinstance(answer, Allow):

@@ -8,10 +8,9 @@ from google.protobuf.struct_pb2 import Struct, Value
 
 from memwarden.cards.distil import CALLS
 from memwarden.core.card import Anchor, Card, Step, ToolCall
-from memwarden.core.errors import Incapable, Invalid
+from memwarden.core.errors import Invalid
 from memwarden.core.filters import Condition, Operator
 from memwarden.core.items import Draft, Origin
-from memwarden.core.memory import MemoryType
 from memwarden.core.principal import Principal
 from memwarden.core.scopes import Tier
 from memwarden.core.validation import CONDITIONS, Limits
@@ -66,8 +65,7 @@ class Addressed(Protocol):
 def call(gate: Gate, caller: Principal, request: Addressed, operation: str) -> Call:
     """For an RPC on items."""
     made = gate.call(caller, request.memory, context(request.context), operation)
-    if made.memory.type is MemoryType.KNOWLEDGE:
-        raise Incapable("this Memory holds files; use KnowledgeService", reason="HOLDS_FILES")
+    made.memory.require_items()
     return made
 
 

@@ -1,7 +1,7 @@
 """The RPCs of PolicyService, each named as in the proto. Their caller is already identified."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -14,16 +14,15 @@ from memwarden.gate.gate import Gate
 from memwarden.memory import responses
 from memwarden.memory.replies import ITEM_BUDGET
 from memwarden.memory.requests import _ORIGINS, _TIERS, draft, fields_of, read
-from memwarden.policy.dry_run import Explain, Explanation, HypotheticalCall, HypotheticalItem
+from memwarden.policy.dry_run import DryRunner, Explanation
+from memwarden.policy.hypothetical import HypotheticalCall, HypotheticalItem
 from memwarden.policy.status import gate_status
-from memwarden.server import messages
 from memwarden.server.messages import context, decision, optional
-from memwarden.v1 import memory_pb2, policy_pb2
+from memwarden.v1 import memory_pb2
 from memwarden.v1 import policy_pb2 as pb
 
-# A dry run's account as a protobuf reply.
-
 _OUTCOME_BUDGET = 256 * KIB
+_HOOKS = {pb.HOOK_MEMORY_STORE: Hook.STORE, pb.HOOK_MEMORY_CONTEXT_RETRIEVAL: Hook.RETRIEVAL}
 
 
 class _Room:
@@ -86,14 +85,8 @@ def _guardian(step: GuardianAnswer) -> pb.ExplainResponse.GuardianAnswer:
     )
 
 
-_HOOKS = {
-    policy_pb2.HOOK_MEMORY_STORE: Hook.STORE,
-    policy_pb2.HOOK_MEMORY_CONTEXT_RETRIEVAL: Hook.RETRIEVAL,
-}
-
-
 def hypothetical_call(
-    request: policy_pb2.ExplainRequest, caller: Principal, limits: Limits
+    request: pb.ExplainRequest, caller: Principal, limits: Limits
 ) -> HypotheticalCall:
     has, asked = request.HasField, request.read
     # One too many is enough for the count to be refused.
@@ -113,7 +106,7 @@ def hypothetical_call(
 
 
 def _principal(
-    message: policy_pb2.ExplainRequest.Principal, caller: Principal, limits: Limits
+    message: pb.ExplainRequest.Principal, caller: Principal, limits: Limits
 ) -> Principal:
     return Principal(
         org=message.org or caller.org,
@@ -151,29 +144,28 @@ def _instant(message: Timestamp) -> Micros:
     return message.seconds * SECOND + message.nanos // 1000
 
 
+@dataclass(frozen=True, slots=True)
 class PolicyService:
-    def __init__(self, gate: Gate, explain: Explain) -> None:
-        self._gate = gate
-        self._explain = explain
-        self._limits = gate.limits
+    gate: Gate
+    dry_runner: DryRunner
 
     async def Explain(self, caller: Principal, request: pb.ExplainRequest) -> pb.ExplainResponse:
-        trial = hypothetical_call(request, caller, self._limits)
-        explanation, decision = await self._explain.run(caller, trial)
+        call = hypothetical_call(request, caller, self.gate.limits)
+        explanation, own_decision = await self.dry_runner.explain(caller, call)
         reply = explain_reply(explanation)
-        messages.decision(decision, reply.decision)
+        decision(own_decision, reply.decision)
         return reply
 
     async def GetGateStatus(
         self, caller: Principal, request: pb.GetGateStatusRequest
     ) -> pb.GetGateStatusResponse:
-        status = await gate_status(self._gate, caller, context(request.context))
+        status = await gate_status(self.gate, caller, context(request.context))
         policies = status.policies
         reply = pb.GetGateStatusResponse(
             policy_revision=policies.revision, policies=policies.names, problem=policies.problem
         )
-        reply.always.extend(each.name for each in self._gate.always)
-        reply.always_shadow.extend(each.name for each in self._gate.always if each.shadow)
+        reply.always.extend(each.name for each in self.gate.always)
+        reply.always_shadow.extend(each.name for each in self.gate.always if each.shadow)
         for bundle in policies.bundles:
             reply.bundles.add(**asdict(bundle))
         for guardian in status.guardians:

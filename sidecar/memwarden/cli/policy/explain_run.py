@@ -14,11 +14,19 @@ from memwarden.cli.validate import warnings_shown
 from memwarden.client import Draft, explain_messages, messages, requests
 from memwarden.client.explain_messages import plain
 from memwarden.client.raw import RawClient
-from memwarden.config.documents import Document, Mistakes, Position, parse, read_text, validate
+from memwarden.config.documents import (
+    Document,
+    Mistakes,
+    Position,
+    Scalar,
+    parse,
+    read_text,
+    validate,
+)
 from memwarden.core import values
 from memwarden.core.decision import Hook
 from memwarden.core.errors import Invalid, NotFound, Refusal, SetupError
-from memwarden.policy.dry_run import WRITES
+from memwarden.policy.hypothetical import WRITES
 from memwarden.policy.workbench.scenarios import StoredSpec, unknown_operation
 from memwarden.v1 import memory_pb2
 from memwarden.v1 import policy_pb2 as pb
@@ -233,19 +241,17 @@ def offline(
     always: Sequence[str],
     opa_url: str | None,
 ) -> pb.ExplainResponse:
-    from memwarden.app.workbench import Setup, offline_config, open_gates
-    from memwarden.config.documents import Document, Mistakes, Position, Scalar, validate
+    from memwarden.app.workbench import Setup, offline_config, open_dry_runners
     from memwarden.config.types import PolicyEntry
     from memwarden.core.principal import Principal
-    from memwarden.policy.dry_run import dry_run
     from memwarden.policy.grpc import explain_reply, hypothetical_call
 
     config, flag = offline_config(file, flags, os.environ), Position("--always")
 
     async def run(setup: Setup) -> pb.ExplainResponse:
-        trial = hypothetical_call(request, Principal(request.principal.org), config.limits)
-        async with open_gates(config, os.environ, [setup], opa_url) as [gate]:
-            return explain_reply(await dry_run(gate, trial, config.cards.build_vocabulary()))
+        asked = hypothetical_call(request, Principal(request.principal.org), config.limits)
+        async with open_dry_runners(config, os.environ, [setup], opa_url) as [runner]:
+            return explain_reply(await runner.run(asked))
 
     try:
         named = [Document(Scalar.at(flag, name), {(): flag}) for name in always]

@@ -1,4 +1,4 @@
-"""Scenario files, and running them through the gate."""
+"""Scenario files: calls to dry-run, each with what is expected to become of it."""
 
 import json
 import re
@@ -9,7 +9,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from memwarden.cards.vocabulary import Vocabulary
 from memwarden.config.documents import (
     Document,
     Mistake,
@@ -31,21 +30,13 @@ from memwarden.core.items import Draft, Item, Origin
 from memwarden.core.principal import Context, Principal
 from memwarden.core.scopes import Tier
 from memwarden.core.values import SECOND, Micros, instant_of, parse_duration
-from memwarden.gate.gate import Gate
 from memwarden.gate.policy_input import ReadRequest
-from memwarden.policy.dry_run import (
-    READS,
-    WRITES,
-    Explanation,
-    HypotheticalCall,
-    HypotheticalItem,
-    dry_run,
-)
-
-# Scenario files: calls, and what the gate is expected to make of them.
+from memwarden.policy.dry_run import DryRunner, Explanation
+from memwarden.policy.hypothetical import READS, WRITES, HypotheticalCall, HypotheticalItem
 
 SUFFIXES = (".scenarios.yaml", ".scenarios.yml")
-NEVER = "never"
+_NEVER = "never"
+_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 
 
 def _instant(value: object) -> Micros:
@@ -56,7 +47,7 @@ def _instant(value: object) -> Micros:
 
 Instant = Annotated[Micros, BeforeValidator(_instant)]
 Duration = Annotated[Micros, BeforeValidator(lambda value: parse_duration(str(value)))]
-Life = Annotated[Micros, BeforeValidator(lambda v: 0 if v == NEVER else parse_duration(str(v)))]
+Life = Annotated[Micros, BeforeValidator(lambda v: 0 if v == _NEVER else parse_duration(str(v)))]
 Object = Annotated[dict[str, Any], BeforeValidator(typed)]
 Names = Annotated[tuple[Text, ...], ONE_OR_MORE]
 
@@ -188,7 +179,7 @@ class Suite:
     spec: ScenarioFile
     document: Document
 
-    def trial(self, scenario: Scenario, now: Micros) -> HypotheticalCall:
+    def call_of(self, scenario: Scenario, now: Micros) -> HypotheticalCall:
         call, principal = scenario.call, scenario.principal or self.spec.principal
         assert principal is not None
         now = now if call.time is None else call.time
@@ -229,11 +220,6 @@ def _documents(file: Path) -> Iterator[Document]:
             yield document
 
 
-# Runs scenarios through the gate, and compares what happened with what was expected.
-
-_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
-
-
 @dataclass(frozen=True, slots=True)
 class Result:
     """Of a scenario or a Rego test. It passed if there are no `problems`."""
@@ -243,11 +229,11 @@ class Result:
     problems: Sequence[str] = ()
 
 
-async def run_scenario(gate: Gate, suite: Suite, index: int, vocabulary: Vocabulary) -> Result:
+async def run_scenario(runner: DryRunner, suite: Suite, index: int) -> Result:
     scenario, document = suite.spec.scenarios[index], suite.document
     place = str(document.place_of(("scenarios", index)))
     try:
-        actual = await dry_run(gate, suite.trial(scenario, gate.clock()), vocabulary)
+        actual = await runner.run(suite.call_of(scenario, runner.gate.clock()))
     except Refusal as refusal:
         field = refusal.metadata.get("field", "memory")
         steps = (int(step) if step.isdecimal() else step for step in re.findall(r"\w+", field))
@@ -329,5 +315,5 @@ def _number(text: str) -> float:
 def _duration(life: Micros) -> str:
     for unit, seconds in _UNITS:
         if life % (seconds * SECOND) == 0:
-            return f"{life // (seconds * SECOND)}{unit}" if life else NEVER
+            return f"{life // (seconds * SECOND)}{unit}" if life else _NEVER
     return f"{life / SECOND:.15g}s"

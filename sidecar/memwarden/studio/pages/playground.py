@@ -95,6 +95,8 @@ def _add_write(call: pb.ExplainRequest, page_request: PageRequest) -> None:
     content, fields = get("content"), _object("fields", get("fields"))
     origin: Any = get("origin") or None
     tier = get("tier") or _MOVED_FROM.get(operation)
+    if operation == "write_files" and not (tier or get("instance")):
+        tier = "org"  # a write that names no tier goes to the running copy's
     where: dict[str, Any] = {"key": get("key"), "tier": tier, "owner": get("owner")}
     if operation in _WITH_DRAFT:
         target = {} if operation == "update" else where
