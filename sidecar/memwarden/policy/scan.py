@@ -61,20 +61,13 @@ class _ScannedMemory:
     count: int
 
 
+@dataclass(frozen=True, slots=True)
 class Scan:
-    def __init__(
-        self,
-        gate: Gate,
-        scanning: ScanGate,
-        library: Repositories,
-        placement: Placement,
-        indexer: Indexer,
-    ) -> None:
-        self._gate = gate
-        self._scanning = scanning
-        self._library = library
-        self._placement = placement
-        self._rewriter = Rewriter(indexer)
+    gate: Gate
+    scanning: ScanGate
+    library: Repositories
+    placement: Placement
+    indexer: Indexer
 
     async def survey(
         self, memories: Sequence[Declared], orgs: Sequence[str], progress: Progress
@@ -90,7 +83,7 @@ class Scan:
         for target in targets:
             try:
                 async for item in self._items(target):
-                    if found := await self._scanning.examine(self._call(target.memory, item), item):
+                    if found := await self.scanning.examine(self._call(target.memory, item), item):
                         survey.violations.append(_violation(target.memory, item, found))
                     survey.scanned += 1
                     progress(survey.scanned, max(total, survey.scanned))
@@ -113,7 +106,7 @@ class Scan:
                 for target in await self._targets(declared, orgs):
                     async for item in self._items(target):
                         if item.id in wanted and item.id not in outcomes:
-                            outcomes[item.id] = await self._mend(target, item, wanted[item.id])
+                            outcomes[item.id] = await self._remedy(target, item, wanted[item.id])
                             progress(len(outcomes), len(wanted))
             except (Unavailable, Incapable) as refusal:
                 unreached[declared.memory.id] = refusal.message
@@ -126,8 +119,8 @@ class Scan:
         return Survey(survey.scanned, done, unreached)
 
     async def _targets(self, declared: Declared, orgs: Sequence[str]) -> list[_ScannedMemory]:
-        memory, status = declared.memory, self._placement.status(declared.memory)
-        eraser = self._placement.eraser_of(memory)
+        memory, status = declared.memory, self.placement.status(declared.memory)
+        eraser = self.placement.eraser_of(memory)
         if declared.failure or status.phase is not Phase.READY or eraser is None:
             raise Incapable(declared.failure or status.reason)
 
@@ -140,7 +133,7 @@ class Scan:
             ]
 
         async def count(org: str) -> int:
-            permit = self._scanning.permit(memory, self._gate.clock(), org)
+            permit = self.scanning.permit(memory, self.gate.clock(), org)
             return await (await permit.store()).count(permit)
 
         system = await count("")  # which every org's count includes
@@ -150,9 +143,9 @@ class Scan:
         ]
 
     async def _heads(self, memory: Memory, org: str) -> AsyncIterator[RepositorySnapshot]:
-        call = self._gate.call_on(Principal(org), memory, Context(), "scan")
-        for scope in await self._library.scopes(self._scanning.erasure_permit(org, memory)):
-            yield (await self._library.open(permit_within(call, scope), [scope]))[0]
+        call = self.gate.call_on(Principal(org), memory, Context(), "scan")
+        for scope in await self.library.scopes(self.scanning.erasure_permit(org, memory)):
+            yield (await self.library.open(permit_within(call, scope), [scope]))[0]
 
     async def _items(self, target: _ScannedMemory) -> AsyncIterator[Item]:
         if target.memory.type is MemoryType.KNOWLEDGE:
@@ -160,22 +153,23 @@ class Scan:
                 for file in snapshot.files.values():
                     yield stored_item(snapshot, file)
             return
-        erasure_permit = self._scanning.erasure_permit(target.org, target.memory)
+        erasure_permit = self.scanning.erasure_permit(target.org, target.memory)
         async for items in target.eraser.items_of(erasure_permit, _BATCH):
-            now = self._gate.clock()
-            for item in await self._placement.opened([i for i in items if i.live_at(now)]):
+            now = self.gate.clock()
+            for item in await self.placement.opened([i for i in items if i.live_at(now)]):
                 yield item
 
-    async def _mend(self, target: _ScannedMemory, item: Item, violation: Violation) -> str:
+    async def _remedy(self, target: _ScannedMemory, item: Item, violation: Violation) -> str:
         for _ in range(_ATTEMPTS):
             call = self._call(target.memory, item)
-            found = await self._scanning.examine(call, item)
+            found = await self.scanning.examine(call, item)
             if found is None or found.remedy is None or found.effect is not violation.effect:
                 return "changed"
-            if objectors := await self._scanning.objectors(call, item, found.remedy):
+            if objectors := await self.scanning.objectors(call, item, found.remedy):
                 return f"kept by {', '.join(objectors)}"
             with contextlib.suppress(WriteConflict):
-                await self._rewriter.commit(call, [found.remedy], self._record(call, item, found))
+                record = self._record(call, item, found)
+                await Rewriter(self.indexer).commit(call, [found.remedy], record)
                 return "deleted" if found.remedy.remove else "rewritten"
             permit = permit_within(call, item.scope)
             store = await permit.store()
@@ -186,7 +180,7 @@ class Scan:
 
     def _record(self, call: Call, item: Item, found: ScanFinding) -> AuditRecord:
         operator = replace(call, principal=Principal(item.scope.org), context=Context())
-        source = self._scanning.candidate.name
+        source = self.scanning.candidate.name
         reasons = [Reason(source, code) for code in found.codes or [found.effect.value]]
         builder = DecisionBuilder(operator, reasons=reasons, modified=True, items=[item.id])
         builder.note("scan", "deleted" if found.effect is ScanEffect.DENY else "rewritten")
@@ -194,7 +188,7 @@ class Scan:
 
     def _call(self, memory: Memory, item: Item) -> Call:
         author, context = as_its_editor(item)
-        return self._gate.call_on(author, memory, context, "scan")
+        return self.gate.call_on(author, memory, context, "scan")
 
 
 def _violation(memory: Memory, item: Item, found: ScanFinding) -> Violation:

@@ -90,14 +90,6 @@ def explain(
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from memwarden.cli import item_input
     from memwarden.cli.policy import explain_run
-    from memwarden.cli.policy.explain_run import (
-        add_draft,
-        add_principal,
-        add_read,
-        print_input,
-        print_json,
-        print_readable,
-    )
     from memwarden.client import explain_messages
     from memwarden.client.errors import InvalidArgument
 
@@ -112,17 +104,17 @@ def explain(
         request = explain_run.call(operation, hook, time, existing, results or [])
         content = item_input.content(text, None)
         if explain_run.writes(request):
-            add_draft(request, content, field, key, tier, owner, ttl, origin)
+            explain_run.add_draft(request, content, field, key, tier, owner, ttl, origin)
             stray = filters or fetch
         else:
-            add_read(request, content, key, tier, owner, filters)
+            explain_run.add_read(request, content, key, tier, owner, filters)
             stray = bool(field or ttl or origin)
         if stray:
             terminal.misused(
                 "--filter and --fetch go with a read; --field, --ttl and --origin with a write"
             )
         names = {"org": org, "user": user, "agent": agent, "client": client, "instance": instance}
-        add_principal(
+        explain_run.add_principal(
             request, claim, **names, teams=team, roles=role, subagent=subagent, workload=workload
         )
         request.MergeFrom(explain_messages.place(memory, execution_id, session_id))
@@ -134,8 +126,8 @@ def explain(
     else:
         reply = explain_run.on_sidecar(request, address, timeout, item_id, fetch)
     if only_input:
-        print_input(reply, only_input)
+        explain_run.print_input(reply, only_input)
     elif as_json:
-        print_json(reply)
+        explain_run.print_json(reply)
     else:
-        print_readable(reply)
+        explain_run.print_readable(reply)

@@ -31,8 +31,6 @@ from memwarden.policy.workbench.scenarios import StoredSpec, unknown_operation
 from memwarden.v1 import memory_pb2
 from memwarden.v1 import policy_pb2 as pb
 
-# The hypothetical call that `policy explain` is given in its arguments.
-
 _HOOKS = {Hook.STORE: pb.HOOK_MEMORY_STORE, Hook.RETRIEVAL: pb.HOOK_MEMORY_CONTEXT_RETRIEVAL}
 
 
@@ -69,9 +67,9 @@ def add_draft(
     origin: Any,
 ) -> None:
     if content or fields or key or tier or owner or ttl or origin:
-        values: dict[str, Any] = {"key": key, "tier": tier, "owner": owner, "origin": origin}
-        values |= {"fields": item_input.fields(fields or []), "ttl": item_input.ttl(ttl)}
-        request.draft.CopyFrom(requests.draft(Draft(content, **values)))
+        given: dict[str, Any] = {"key": key, "tier": tier, "owner": owner, "origin": origin}
+        given |= {"fields": item_input.fields(fields or []), "ttl": item_input.ttl(ttl)}
+        request.draft.CopyFrom(requests.draft(Draft(content, **given)))
 
 
 def add_read(
@@ -121,9 +119,6 @@ def _set_time(stamp: Any, instant: values.Micros) -> None:
     stamp.nanos = micros * 1000
 
 
-# An explanation, for a person or for a program.
-
-
 def print_input(reply: pb.ExplainResponse, number: int) -> None:
     inputs = [step.evaluation.input_json for step in reply.steps if step.HasField("evaluation")]
     if number > len(inputs):
@@ -143,10 +138,10 @@ def print_readable(reply: pb.ExplainResponse) -> None:
         print(terminal.line(text).rstrip())
 
 
-def _lines(told: dict[str, Any]) -> Iterator[str]:
+def _lines(explained: dict[str, Any]) -> Iterator[str]:
     number = 0
     before: dict[str, Any] = {}
-    for step in told["steps"]:
+    for step in explained["steps"]:
         if "guardian" in step:
             yield f"Guardian {step['guardian']}: {step['verdict']} {_why(step)}"
         else:
@@ -154,16 +149,16 @@ def _lines(told: dict[str, Any]) -> Iterator[str]:
             yield from _evaluation(number, step, before)
             before = step["input"] or {}
         yield ""
-    status = "" if told["status"] == "OK" else f" ({told['status']})"
-    yield f"Verdict: {told['verdict']}{status}"
-    for reason in told["reasons"]:
-        if reason["code"] != "dropped" or not told["dropped"]:
+    status = "" if explained["status"] == "OK" else f" ({explained['status']})"
+    yield f"Verdict: {explained['verdict']}{status}"
+    for reason in explained["reasons"]:
+        if reason["code"] != "dropped" or not explained["dropped"]:
             yield f"  {reason['source']}: {_why(reason)}"
-    for each in told["dropped"]:
+    for each in explained["dropped"]:
         yield f"  {each['source']}: dropped result {each['index']}"
-    for item in told["items"]:
+    for item in explained["items"]:
         yield f"Item: {_json({name: v for name, v in item.items() if v and name != 'id'})}"
-    if told["truncated"]:
+    if explained["truncated"]:
         yield "Some text was left out, to keep the reply under 4 MiB."
 
 
@@ -193,9 +188,6 @@ def _why(said: dict[str, Any]) -> str:
 
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-# Gets the answer to an ExplainRequest: from a running sidecar, or from a gate in this process.
 
 
 def on_sidecar(

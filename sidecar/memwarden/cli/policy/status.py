@@ -10,8 +10,6 @@ from memwarden.cli.audit import Agent, Since, Until
 from memwarden.cli.connection import raw_connection
 from memwarden.cli.items import Address, AsJson, Memory, Timeout
 
-# `memwarden policy status`: what a running sidecar enforces, and how its guardians fare.
-
 
 def status(address: Address = None, timeout: Timeout = 30, as_json: AsJson = False) -> None:
     """Show a running sidecar's policy revision and bundle, and how its guardians fare."""
@@ -42,9 +40,6 @@ def status(address: Address = None, timeout: Timeout = 30, as_json: AsJson = Fal
         print("\n".join(terminal.line(line.rstrip()) for line in lines))
     if reply.problem or not all(each.healthy for each in reply.guardians):
         raise typer.Exit(terminal.REFUSED)
-
-
-# `memwarden policy shadow`: what shadow policies would have done, from the audit log.
 
 
 def shadow(

@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from memwarden.policy.workbench.scenarios import Result, Suite
 
 
-# The options that several of the workbench's commands take.
-
-
 def _server(url: str | None) -> str | None:
     if url is None:
         return None
@@ -39,9 +36,6 @@ OpaUrl = Annotated[
 ]
 
 
-# `memwarden policy new`.
-
-
 def new(
     name: Annotated[str, Argument(help="The policy's name, such as eu-only.", show_default=False)],
     folder: Annotated[Path, Option("--dir", help="Where to put its files.")] = Path("policies"),
@@ -55,9 +49,6 @@ def new(
         print(terminal.line(f"Wrote {file}"))
     terminal.note(f"Test it with: memwarden policy test {shlex.quote(str(folder))}")
     terminal.note(f"To enforce it, name {name} in policy.always or in a Memory's policies.")
-
-
-# `memwarden policy check`.
 
 
 def check(
@@ -77,9 +68,6 @@ def check(
     if mistakes:
         fail(mistakes)
     print(f"No mistakes in {terminal.counted(files, 'file')}.")
-
-
-# `memwarden policy test`.
 
 
 def test(
@@ -151,9 +139,6 @@ def _report(rego: "list[Result]", scenarios: "list[Result]", verbose: bool) -> N
     print(f"Ran {' and '.join(ran)}: {f'{failed} failed' if failed else 'all passed'}.")
     if failed:
         raise typer.Exit(terminal.REFUSED)
-
-
-# `memwarden policy build`, which needs `opa` and no sidecar.
 
 
 def build(

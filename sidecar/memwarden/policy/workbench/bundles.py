@@ -19,8 +19,6 @@ from memwarden.policy.program import Assembler, Program, read_shipped
 from memwarden.policy.source import digest
 from memwarden.policy.wasm.backend import WasmBackend
 
-# Makes a bundle that OPA accepts, and that a sidecar can load without `opa`.
-
 
 @dataclass(frozen=True, slots=True)
 class Built:
@@ -82,9 +80,6 @@ def _rego(modules: Sequence[Module]) -> dict[str, bytes]:
     if len(set(names)) < len(names):
         raise SetupError(f"two files would both be {max(names, key=names.count)}; rename one")
     return {name: module.text.encode() for name, module in zip(names, modules, strict=True)}
-
-
-# What `memwarden policy build` does.
 
 
 def build(
