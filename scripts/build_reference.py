@@ -17,7 +17,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2 as pb
 
 from memwarden.cli.admin.json_schemas import schema_text
-from memwarden.config.config import Config, gather
+from memwarden.config.config import config_document
 from memwarden.config.documents import Mistakes
 from memwarden.config.secrets import SECRET_NAME
 from memwarden.config.types import DURATION
@@ -210,7 +210,7 @@ def variable(path: str, schema: Schema) -> str:
         return ""
     name = "MEMWARDEN_" + path.replace(".", "_").upper()
     try:
-        value: Any = gather(Config, None, {}, {name: f"a,b,c{os.pathsep}d"}).data
+        value: Any = config_document(None, {}, {name: f"a,b,c{os.pathsep}d"}).data
     except Mistakes:
         return ""
     for step in path.split("."):

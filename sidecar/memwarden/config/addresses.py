@@ -1,4 +1,7 @@
-"""The addresses that the sidecar listens on and connects to. No error repeats one."""
+"""The addresses that the sidecar listens on and connects to. No error repeats one.
+
+A store on another machine is reached over TLS, unless its URL asks for plaintext.
+"""
 
 import ipaddress
 import re
@@ -8,10 +11,10 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from memwarden.core.errors import Unsuitable
 
-# A store on another machine is reached over TLS, unless its URL asks for plaintext.
-
 _OPT_OUT = "sslmode=disable"
 _SECURE_SCHEMES = {"redis": "rediss", "http": "https"}
+_TCP = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+):(?P<port>[0-9]{1,5})")
+_SQLITE = "sqlite:///"
 
 
 def is_loopback_host(host: str) -> bool:
@@ -30,7 +33,7 @@ def postgres_url(url: str, environ: Mapping[str, str]) -> str:
         return url
     hosts = _authority(base) or ",".join(options.get("host", [])) or environ.get("PGHOST", "")
     names_service = "service" in options or "PGSERVICE" in environ
-    if all(map(_is_local, hosts.split(","))) and not names_service:
+    if all(map(_is_local_server, hosts.split(","))) and not names_service:
         return url
     return f"{base}?{query}{'&' if query else ''}sslmode=require"
 
@@ -44,7 +47,7 @@ def checked_url(url: str) -> str:
     if _OPT_OUT in options:
         rest = "&".join(each for each in options if each != _OPT_OUT)
         return f"{base}?{rest}" if rest else base
-    if not _is_local(_authority(base)):
+    if not _is_local_server(_authority(base)):
         raise Unsuitable(
             f"the secret's {scheme}:// URL would cross the network unencrypted; use {secure}://, "
             f"or add the option {_OPT_OUT} if a mesh or a private network protects it"
@@ -57,16 +60,10 @@ def _authority(base: str) -> str:
     return base.partition("://")[2].partition("/")[0].rpartition("@")[2]
 
 
-def _is_local(address: str) -> bool:
+def _is_local_server(address: str) -> bool:
     host = address[1:].partition("]")[0] if address.startswith("[") else address.partition(":")[0]
     host = unquote(host)
     return not host or host.startswith("/") or is_loopback_host(host)
-
-
-# The addresses that the sidecar listens on and connects to. No error repeats one.
-
-_TCP = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+):(?P<port>[0-9]{1,5})")
-_SQLITE = "sqlite:///"
 
 
 def is_local(address: str) -> bool:
@@ -89,6 +86,17 @@ def listen_address(text: str, folder: Path) -> str:
     if not match or int(match["port"]) > 65535:
         raise ValueError("must be HOST:PORT or unix:PATH, such as 127.0.0.1:50051 or '[::1]:50051'")
     return text
+
+
+def host_and_port(text: str, folder: Path) -> str:
+    if text.startswith("unix:"):
+        raise ValueError("must be HOST:PORT, such as 0.0.0.0:9090")
+    return listen_address(text, folder)
+
+
+def model_or_folder(text: str, folder: Path) -> str:
+    is_path = text.startswith(("/", ".", "~")) or (folder / text).is_dir()
+    return str(absolute(text, folder)) if is_path else text
 
 
 def database_address(text: str, folder: Path) -> str:

@@ -1,24 +1,22 @@
 """The `auth`, `tls`, `mesh` and `workloads` sections of the configuration."""
 
-from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from memwarden.config import addresses
 from memwarden.config.addresses import http_address, is_loopback_host
 from memwarden.config.documents import WrongKey, typed
 from memwarden.config.types import (
     ONE_OR_MORE,
     ConfigSection,
+    ListenAddress,
     Location,
     Seconds,
     SecondsOrZero,
     SecretName,
     Text,
     Url,
-    located,
 )
 from memwarden.core.principal import (
     ORG_ADMIN,
@@ -27,8 +25,6 @@ from memwarden.core.principal import (
     IdPattern,
     is_spiffe_id,
 )
-
-# The `auth` section of the configuration.
 
 _KEY_SOURCES = ("jwks_url", "jwks_file", "public_key_file", "key_secret", "discovery")
 
@@ -68,7 +64,9 @@ class RequiredClaim(ConfigSection):
     """A claim's name alone, or with the value that it must have."""
 
     claim: ClaimPath
+    """The claim's name. Dots lead into objects."""
     value: object | None = None
+    """What it must be, or list."""
 
     @model_validator(mode="before")
     @classmethod
@@ -90,26 +88,48 @@ class RequiredClaim(ConfigSection):
 
 class IssuerConfig(ConfigSection):
     issuer: Text
+    """The exact `iss` of its tokens."""
     audience: Annotated[tuple[Text, ...], Field(min_length=1), ONE_OR_MORE]
+    """A token's `aud` must hold one of them."""
     jwks_url: Url | None = None
+    """A JWK set, over https or on loopback."""
     jwks_file: Location | None = None
+    """A JWK set in a file."""
     public_key_file: Location | None = None
+    """One or more PEM public keys or certificates."""
     key_secret: SecretName | None = None
+    """The secret that holds a shared key, of at least 32 bytes for HS256, 48 for HS384 or 64 for
+    HS512."""
     discovery: bool = False
+    """Find the JWK set through the issuer's OpenID configuration."""
     ca_file: Location | None = None
+    """The CAs to trust for jwks_url or discovery, in place of the system's."""
     algorithms: Annotated[tuple[Algorithm, ...], Field(min_length=1), ONE_OR_MORE] | None = None
+    """By default all that suit the key."""
     orgs: tuple[Text, ...] = ()
+    """The orgs that it may assert. `*` is an ordinary name."""
     any_org: bool = False
+    """It may assert any org."""
     roles: tuple[Text, ...] = ()
+    """The roles that it may assert. By default none."""
     any_team_admin: bool = False
+    """It may assert team-admin:<team> for any team."""
     required_claims: tuple[RequiredClaim, ...] = ()
+    """Each is a claim's name, or a claim with a value."""
     claims: ClaimNames = Field(default_factory=ClaimNames)
+    """Where its tokens say who the caller is."""
     allow_without_workload: bool = False
+    """Accept its tokens alone, despite workloads.rules."""
     leeway: SecondsOrZero = 30.0
+    """The clock difference to forgive, up to 5m."""
     allow_http: bool = False
+    """Allow a plain http jwks_url off loopback, for a mesh that protects it."""
     keys_refresh: Seconds = 300.0
+    """How often the keys are read again."""
     keys_max_age: Seconds = 3600.0
+    """How long keys are trusted after they were last read."""
     keys_timeout: Seconds = 5.0
+    """How long reading them may take."""
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
@@ -148,7 +168,11 @@ class IssuerConfig(ConfigSection):
 
 class AuthConfig(ConfigSection):
     issuers: tuple[IssuerConfig, ...] = ()
+    """Each needs either orgs or any_org, and exactly one of jwks_url, jwks_file, public_key_file,
+    key_secret and discovery. With no issuer and no workload rule, the development key is
+    trusted."""
     allow_dev_key_off_loopback: bool = False
+    """Trust the development key on any address."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -159,9 +183,6 @@ class AuthConfig(ConfigSection):
                 raise WrongKey("repeats an earlier entry's issuer and audience", "issuers", index)
             seen |= pairs
         return self
-
-
-# The `tls`, `mesh` and `workloads` sections of the configuration.
 
 
 def _pattern(text: str) -> str:
@@ -177,26 +198,33 @@ def _spiffe_id(text: str) -> str:
 
 class TlsConfig(ConfigSection):
     cert_file: Location | None = None
+    """The sidecar's PEM certificate, followed by any intermediates."""
     key_file: Location | None = None
+    """Its private key, unless cert_file holds that too."""
     client_ca_file: Location | None = None
+    """Require a client certificate from one of these CAs."""
 
     @model_validator(mode="after")
     def _check_files(self) -> Self:
-        for key in ("key_file", "client_ca_file"):
-            if getattr(self, key) and not self.cert_file:
-                raise WrongKey("needs cert_file", key)
+        self.require("cert_file", "key_file", "client_ca_file")
         if self.cert_file:
             self.refuse_empty("client_ca_file")
         return self
 
 
 class MeshConfig(TlsConfig):
-    listen: Annotated[
-        tuple[Annotated[str, located(addresses.listen_address)], ...], ONE_OR_MORE
-    ] = ()
+    cert_file: Location | None = None
+    """The PEM certificate that this listener shows to the proxy."""
+    client_ca_file: Location | None = None
+    """The CAs of the proxy's own client certificate."""
+    listen: Annotated[tuple[ListenAddress, ...], ONE_OR_MORE] = ()
+    """HOST:PORT or unix:PATH, one or a list. The header counts nowhere else."""
     proxy: Literal["istio", "linkerd"] | None = None
+    """istio reads x-forwarded-client-cert, and linkerd reads l5d-client-id."""
     proxy_ids: Annotated[tuple[Annotated[str, AfterValidator(_spiffe_id)], ...], ONE_OR_MORE] = ()
+    """The SPIFFE ids of the proxies whose header is believed."""
     trust_network: bool = False
+    """Believe any TCP connection, since only the proxy can make one."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -208,8 +236,7 @@ class MeshConfig(TlsConfig):
             raise WrongKey("is needed, to say which header counts: istio or linkerd", "proxy")
         if self.client_ca_file and not self.proxy_ids:
             raise WrongKey("is needed, or any certificate of that CA could be a proxy", "proxy_ids")
-        if self.proxy_ids and not self.client_ca_file:
-            raise WrongKey("needs client_ca_file", "proxy_ids")
+        self.require("client_ca_file", "proxy_ids")
         sockets = [address.startswith("unix:") for address in self.listen]
         if self.cert_file and any(sockets):
             raise WrongKey("a unix socket has no TLS; remove it, or remove cert_file", "listen")
@@ -224,15 +251,25 @@ class MeshConfig(TlsConfig):
 
 class WorkloadRule(ConfigSection):
     id: Annotated[str, AfterValidator(_pattern)]
+    """A SPIFFE id, service account or Linkerd name, with *, {org} or {agent}."""
     org: Text | None = None
+    """Its org, unless id holds {org}."""
     any_org: bool = False
+    """It serves every org, and always needs a token that names one."""
     agent: Text | None = None
+    """Its agent, unless id holds {agent}."""
     client: Text | None = None
+    """The only client that it serves."""
     instance: Text | None = None
+    """Its instance."""
     instance_from_pod: bool = False
+    """Its instance is the pod that its token is bound to."""
     teams: tuple[Text, ...] = ()
+    """Its teams when it calls with no other token."""
     roles: tuple[Text, ...] = ()
+    """Its roles when it calls with no other token."""
     subagent: bool = False
+    """It only reads."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -260,11 +297,17 @@ class ClusterConfig(ConfigSection):
     """With no source of keys, they come from the cluster that the sidecar runs in."""
 
     audience: Text = "memwarden"
+    """The audience that the tokens are projected for."""
     issuer: Text | None = None
+    """Their exact `iss`. By default that of token_file."""
     jwks_url: Url | None = None
+    """The cluster's keys. By default the pod's own API server."""
     jwks_file: Location | None = None
+    """The cluster's keys in a file, in place of jwks_url."""
     ca_file: Location | None = None
+    """The CAs to trust for jwks_url."""
     token_file: Location | None = None
+    """A bearer token with which to read jwks_url."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -283,7 +326,9 @@ class ClusterConfig(ConfigSection):
 
 class WorkloadsConfig(ConfigSection):
     rules: tuple[WorkloadRule, ...] = ()
+    """The first that matches applies. A workload that matches none is refused."""
     cluster: ClusterConfig = Field(default_factory=ClusterConfig)
+    """How service-account tokens are verified. A pod needs none of it."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -307,38 +352,3 @@ class WorkloadsConfig(ConfigSection):
     @property
     def has_service_accounts(self) -> bool:
         return any(rule.id.startswith(SERVICE_ACCOUNT) for rule in self.rules)
-
-
-WORKLOAD_KEYS: Mapping[str, str] = {
-    "tls": "TLS on the TCP addresses in `listen`. The files are read again when they change.",
-    "tls.cert_file": "The sidecar's PEM certificate, followed by any intermediates.",
-    "tls.key_file": "Its private key, unless cert_file holds that too.",
-    "tls.client_ca_file": "Require a client certificate from one of these CAs.",
-    "mesh": "A listener on which a mesh proxy's header says which workload is calling.",
-    "mesh.listen": "HOST:PORT or unix:PATH, one or a list. The header counts nowhere else.",
-    "mesh.proxy": "istio reads x-forwarded-client-cert, and linkerd reads l5d-client-id.",
-    "mesh.cert_file": "The PEM certificate that this listener shows to the proxy.",
-    "mesh.key_file": "Its private key, unless cert_file holds that too.",
-    "mesh.client_ca_file": "The CAs of the proxy's own client certificate.",
-    "mesh.proxy_ids": "The SPIFFE ids of the proxies whose header is believed.",
-    "mesh.trust_network": "Believe any TCP connection, since only the proxy can make one.",
-    "workloads": "Which programs may call, and as whom.",
-    "workloads.rules": "The first that matches applies. A workload that matches none is refused.",
-    "workloads.rules.id": "A SPIFFE id, service account or Linkerd name, with *, {org} or {agent}.",
-    "workloads.rules.org": "Its org, unless id holds {org}.",
-    "workloads.rules.any_org": "It serves every org, and always needs a token that names one.",
-    "workloads.rules.agent": "Its agent, unless id holds {agent}.",
-    "workloads.rules.client": "The only client that it serves.",
-    "workloads.rules.instance": "Its instance.",
-    "workloads.rules.instance_from_pod": "Its instance is the pod that its token is bound to.",
-    "workloads.rules.teams": "Its teams when it calls with no other token.",
-    "workloads.rules.roles": "Its roles when it calls with no other token.",
-    "workloads.rules.subagent": "It only reads.",
-    "workloads.cluster": "How service-account tokens are verified. A pod needs none of it.",
-    "workloads.cluster.audience": "The audience that the tokens are projected for.",
-    "workloads.cluster.issuer": "Their exact `iss`. By default that of token_file.",
-    "workloads.cluster.jwks_url": "The cluster's keys. By default the pod's own API server.",
-    "workloads.cluster.jwks_file": "The cluster's keys in a file, in place of jwks_url.",
-    "workloads.cluster.ca_file": "The CAs to trust for jwks_url.",
-    "workloads.cluster.token_file": "A bearer token with which to read jwks_url.",
-}

@@ -18,7 +18,6 @@ from memwarden.config.documents import (
     Mistakes,
     Position,
     Scalar,
-    StrictModel,
     WrongKey,
     key_paths,
     nearest,
@@ -47,6 +46,7 @@ from memwarden.config.types import (
     ONE_OR_MORE,
     ConfigSection,
     Count,
+    ListenAddress,
     Location,
     ResourceName,
     Seconds,
@@ -60,9 +60,7 @@ from memwarden.core.ranking import DEFAULT_WEIGHTS, FusionMode, Ranking
 from memwarden.core.scopes import Tier
 from memwarden.core.validation import KIB, MIB, Limits
 
-logger = logging.getLogger(__name__)
-
-# One document from the file, the environment and the flags, each beating the one before.
+log = logging.getLogger(__name__)
 
 _Key: TypeAlias = tuple[str, ...]
 _Layer: TypeAlias = dict[_Key, tuple[object, Position]]
@@ -90,101 +88,7 @@ _FILE_ONLY = (
 _NESTED_FLAGS = {"allow_dev_key_off_loopback": ("auth", "allow_dev_key_off_loopback")}
 _DATABASE_KEYS = ("database", "database_secret")
 _NOT_SETTINGS = re.compile(r"_SECRET_|_SERVICE_|_PORT(_|$)")
-
-
-def gather(
-    model: type[StrictModel],
-    file: Path | None,
-    flags: Mapping[str, object],
-    environ: Mapping[str, str],
-) -> Document:
-    document = _from_file(file) if file else Document({}, {(): Position("configuration")})
-    for layer in (_from_environment(model, environ), _from_flags(flags)):
-        _apply(layer, document)
-    return document
-
-
-def _from_file(file: Path) -> Document:
-    documents = [parse(*part) for part in split(read_text(file), file)]
-    filled = [document for document in documents if document.data is not None]
-    if len(filled) > 1:
-        problem = "a second document starts here; manifests go in files listed under memories"
-        raise Mistakes(Mistake(filled[1].place_of(()), (), problem))
-    if not filled:
-        logger.warning("%s holds no settings, so the defaults apply", file)
-        return Document({}, {(): Position(str(file))})
-    return filled[0]
-
-
-def _from_environment(model: type[StrictModel], environ: Mapping[str, str]) -> _Layer:
-    variables = {
-        _PREFIX + joint.join(key).upper(): key for key in _settable(model) for joint in ("_", "__")
-    }
-    layer: _Layer = {}
-    for name in sorted(environ):
-        if not name.startswith(_PREFIX) or not (text := environ[name].strip()):
-            continue
-        if (key := variables.get(name)) is None:
-            _warn_if_misspelt(name, variables)
-            continue
-        place = Position(name)
-        if key in _FILE_ONLY:
-            raise Mistakes(Mistake(place, key, "can only be set in the configuration file"))
-        value: object = Scalar.at(place, text)
-        if key in _SEPARATORS:
-            parts = (part.strip() for part in text.split(_SEPARATORS[key]))
-            value = [Scalar.at(place, part) for part in parts if part]
-        if key in layer and layer[key][0] != value:
-            raise Mistakes(Mistake(place, key, f"disagrees with {layer[key][1]}; unset one"))
-        layer[key] = (value, place)
-    return layer
-
-
-def _settable(model: type[StrictModel]) -> Iterator[_Key]:
-    keys = list(key_paths(model))
-    lists = {*_SEPARATORS, *_FILE_ONLY}
-    sections = {key[:-1] for key in keys} - lists
-    for key in keys:
-        if key not in sections and not any(key[:n] in lists for n in range(len(key))):
-            yield key
-
-
-def _warn_if_misspelt(name: str, variables: Mapping[str, _Key]) -> None:
-    # Only a warning: the client's variables and Kubernetes' service links share the prefix.
-    settings = (variable.removeprefix(_PREFIX) for variable in variables)
-    close = nearest(name.removeprefix(_PREFIX), settings, cutoff=0.85)
-    if close and not _NOT_SETTINGS.search(name):
-        logger.warning(
-            "%s is not a setting and is ignored; did you mean %s?", name, _PREFIX + close
-        )
-
-
-def _from_flags(flags: Mapping[str, object]) -> _Layer:
-    return {
-        _NESTED_FLAGS.get(name, (name,)): (value, Position("--" + name.replace("_", "-")))
-        for name, value in flags.items()
-        if value not in (None, "", [], ())
-    }
-
-
-def _apply(layer: _Layer, document: Document) -> None:
-    if isinstance(document.data, dict) and any((name,) in layer for name in _DATABASE_KEYS):
-        for name in _DATABASE_KEYS:  # Two ways to give one setting: either replaces both.
-            document.data.pop(name, None)
-    for key, (value, place) in layer.items():
-        section = document.data
-        for step in key[:-1]:
-            if isinstance(section, dict):
-                if section.get(step) is None:
-                    section[step] = {}
-                section = section[step]
-        if isinstance(section, dict):  # Otherwise the file is wrong, which validation reports.
-            section[key[-1]] = value
-            for replaced in [known for known in document.places if known[: len(key)] == key]:
-                del document.places[replaced]
-            document.places[key] = place
-
-
+_LISTEN = "127.0.0.1:50051"
 _RANKING = Ranking()
 _LIMITS = Limits()
 
@@ -202,33 +106,49 @@ class Weights(ConfigSection):
     system: Weight = DEFAULT_WEIGHTS[Tier.SYSTEM]
 
 
-def _model_or_folder(text: str, folder: Path) -> str | None:
-    if text.lower() in ("none", "null"):
-        return None
-    if text.startswith((".", "/", "~")) or (folder / text).is_dir():
-        return str(addresses.absolute(text, folder))
-    return text
+def _model_or_none(text: str, folder: Path) -> str | None:
+    return None if text.lower() in ("none", "null") else addresses.model_or_folder(text, folder)
 
 
 class MemoryConfig(ConfigSection):
-    embedding_model: Annotated[str | None, located(_model_or_folder)] = "Xenova/all-MiniLM-L6-v2"
+    embedding_model: Annotated[str | None, located(_model_or_none)] = "Xenova/all-MiniLM-L6-v2"
+    """An ONNX model on the hub or in a folder, or the endpoint's model. `none` or `null` leaves
+    keyword search only."""
     embedding_endpoint: Url | None = None
+    """The base URL of an OpenAI-compatible API. Models named `text-embedding-*` need it."""
     embedding_key_secret: SecretName | None = None
+    """The secret that holds that API's key."""
     embedding_dimensions: Count | None = None
+    """The vector size to ask the endpoint for. By default the model's."""
     embedding_timeout: Seconds = 10.0
+    """How long to wait for the endpoint."""
     embedding_threads: Count | None = None
+    """Texts that a local model embeds at once: by default the cores, up to 4. A reranker gets as
+    many threads of its own."""
     search_limit: Annotated[int, Field(ge=1, le=1000)] = _RANKING.search_limit
+    """Candidates from each tier by each leg."""
     weights: Weights = Field(default_factory=Weights)
+    """The tiers' weights in a search's score."""
     fusion: FusionMode = _RANKING.fusion
+    """Rank all tiers' candidates together, or each tier's first."""
     rrf_k: Weight = _RANKING.rrf_k
+    """The k in weight / (k + rank)."""
     vector_weight: Annotated[float, Field(ge=0)] = _RANKING.vector_weight
+    """The vector leg's weight."""
     keyword_weight: Annotated[float, Field(ge=0)] = _RANKING.keyword_weight
-    rerank_model: Annotated[str | None, located(_model_or_folder)] = None
+    """The keyword leg's weight."""
+    rerank_model: Annotated[str | None, located(_model_or_none)] = None
+    """A cross-encoder, on the hub or in a folder, that reorders the hits."""
     rerank_depth: Annotated[int, Field(ge=2, le=200)] = 30
+    """How many of a search's best candidates the cross-encoder reads."""
     hnsw_threshold: Count = 4000
+    """The size of scope from which PostgreSQL gets an HNSW index for it."""
     index_timeout: Seconds = 2.0
+    """How long a search waits for a Memory's vector index."""
     vector_cache_bytes: Annotated[int, Field(ge=0)] = 64 * MIB
+    """The memory for the vectors of searched scopes, for each store."""
     auto_memorize: bool = False
+    """Let MemorizeSession save what is durable in a transcript."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -245,9 +165,8 @@ class MemoryConfig(ConfigSection):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.embedding_model or "").startswith(
-            "text-embedding-"
-        ) and not self.embedding_endpoint:
+        is_served = (self.embedding_model or "").startswith("text-embedding-")
+        if is_served and not self.embedding_endpoint:
             raise WrongKey(
                 "this model is served by an API; set memory.embedding_endpoint, "
                 "such as https://api.openai.com/v1",
@@ -260,75 +179,130 @@ class MemoryConfig(ConfigSection):
 
 class LimitsConfig(ConfigSection):
     content_bytes: Annotated[int, Field(ge=1, le=256 * KIB)] = _LIMITS.content_bytes
+    """The size of an item's content."""
     # Upper bounds keep one item within a reply, and nesting within what protobuf parses.
     fields_bytes: Annotated[int, Field(ge=1, le=256 * KIB)] = _LIMITS.fields_bytes
+    """The size of an item's fields."""
     fields_depth: Annotated[int, Field(ge=1, le=30)] = _LIMITS.fields_depth
+    """How deeply fields may nest."""
     query_bytes: Count = _LIMITS.query_bytes
+    """The size of a query."""
     key_bytes: Annotated[int, Field(ge=1, le=KIB)] = _LIMITS.key_bytes
+    """The size of a key."""
     batch_drafts: Annotated[int, Field(ge=1, le=500)] = _LIMITS.batch_drafts
+    """The drafts in a batch."""
     request_bytes: Annotated[int, Field(ge=1, le=64 * MIB)] = _LIMITS.request_bytes
+    """The size of a request."""
     file_bytes: Annotated[int, Field(ge=1, le=2 * MIB)] = _LIMITS.file_bytes
+    """The size of a knowledge file."""
     page_size: Count = _LIMITS.page_size
+    """The items in a page, and the hits of a search."""
 
 
 class EncryptionConfig(ConfigSection):
     key_secret: SecretName = "master-key"
+    """The secret that holds the master key."""
     other_key_secrets: Annotated[tuple[SecretName, ...], ONE_OR_MORE] = ()
+    """Secrets of further master keys, which only unwrap."""
 
 
 class WatchConfig(ConfigSection):
     send_timeout: Seconds = 30.0
+    """A reader that doesn't take a message within this is dropped."""
     poll_interval: Seconds = 0.1
+    """How often a stream looks for changes made through other sidecars."""
     max_streams: Count = 1000
+    """The most streams that one sidecar keeps open. A tenant gets a share."""
 
 
 class Config(ConfigSection):
-    listen: Annotated[
-        tuple[Annotated[str, located(addresses.listen_address)], ...],
-        Field(min_length=1),
-        ONE_OR_MORE,
-    ] = ("127.0.0.1:50051",)
+    listen: Annotated[tuple[ListenAddress, ...], Field(min_length=1), ONE_OR_MORE] = (_LISTEN,)
+    """Each is `HOST:PORT`, `"[::1]:PORT"` or `unix:PATH`. Port 0 picks a free one."""
     allow_plaintext: bool = False
+    """Serve gRPC off loopback without TLS, as behind a mesh's proxy."""
     workers: Annotated[int, Field(ge=1, le=64)] = 1
+    """The processes that serve calls."""
     state_dir: Location
+    """Holds the development key, the default database and the audit spool. Created with mode 0700.
+    By default `$XDG_STATE_HOME/memwarden`, else `~/.local/state/memwarden`."""
     database: Annotated[str | None, located(addresses.database_address)] = Field(
         default=None, repr=False
     )
+    """`postgresql://...`, `postgres://...`, `sqlite:///relative/path` or
+    `sqlite:////absolute/path`. By default SQLite in state_dir. PostgreSQL on another machine needs
+    TLS, unless the URL has `sslmode=disable`."""
     database_secret: SecretName | None = None
+    """The secret that holds the database's URL, in place of `database`."""
     pool_size: Count = 10
+    """The most connections to PostgreSQL."""
     database_timeout: Seconds = 10.0
+    """How long to wait for a connection, and then for each statement."""
     database_pooler: Literal["auto", "transaction", "none"] = "auto"
+    """`transaction` if PostgreSQL is behind a pooler such as PgBouncer, `none` if each connection
+    keeps its session. `auto` finds out."""
     auto_migrate: bool = True
+    """Update the tables at start. If false, run `memwarden migrate`."""
     memories: Annotated[tuple[Location, ...], ONE_OR_MORE] = ()
+    """Files and folders of Memory manifests."""
     policies: Annotated[tuple[Location, ...], ONE_OR_MORE] = ()
+    """Files and folders of Rego policies."""
     namespace: ResourceName = "default"
+    """The namespace of manifests and requests that name none."""
     secrets_dir: Location | None = None
+    """A folder with one file for each secret."""
     shutdown_grace: SecondsOrZero = 10.0
+    """How long running calls get to finish at shutdown."""
     sweep_interval: Seconds = 5.0
+    """How often expired items are hard-deleted. They are hidden from the moment they expire."""
     background_interval: Seconds = 1.0
+    """The pace of background tasks, such as reloading files, linking audit records and feeding
+    indexes. Each runs at a fixed multiple of it. The manual's delays are for the default."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe lines that are logged."""
     log_format: Literal["text", "json"] = "text"
+    """text, or json for one object a line."""
     memory: MemoryConfig = Field(default_factory=MemoryConfig)
+    """Embedding and search."""
     policy: PolicyConfig = Field(default_factory=PolicyConfig)
+    """Which policies always apply, and what runs them."""
     pii: PiiConfig = Field(default_factory=PiiConfig)
+    """Finding personal data."""
     guardians: tuple[GuardianConfig, ...] = ()
+    """Your own checks, run in this order."""
     aos: ListenerConfig = Field(default_factory=ListenerConfig)
+    """The HTTP listener on which the sidecar is an AOS guardian."""
     limits_section: LimitsConfig = Field(default_factory=LimitsConfig, alias="limits")
+    """Past these, a call is refused."""
     cards: CardsConfig = Field(default_factory=CardsConfig)
+    """Scenario cards."""
     memorize: MemorizeConfig = Field(default_factory=MemorizeConfig)
+    """The language model that MemorizeSession asks."""
     knowledge: KnowledgeConfig = Field(default_factory=KnowledgeConfig)
+    """The git repositories of knowledge files."""
     audit: AuditConfig = Field(default_factory=AuditConfig)
+    """The audit log."""
     encryption: EncryptionConfig = Field(default_factory=EncryptionConfig)
+    """The master keys of Memories with `encryption: required`."""
     watch: WatchConfig = Field(default_factory=WatchConfig)
+    """Streams of a blackboard's changes."""
     auth: AuthConfig = Field(default_factory=AuthConfig)
+    """Whose tokens are accepted."""
     tls: TlsConfig = Field(default_factory=TlsConfig)
+    """TLS on the TCP addresses in `listen`. The files are read again when they change."""
     mesh: MeshConfig = Field(default_factory=MeshConfig)
+    """A listener on which a mesh proxy's header says which workload is calling."""
     workloads: WorkloadsConfig = Field(default_factory=WorkloadsConfig)
+    """Which programs may call, and as whom."""
     kubernetes: KubernetesConfig = Field(default_factory=KubernetesConfig)
+    """Memory resources in a Kubernetes API server."""
     health: HealthConfig = Field(default_factory=HealthConfig)
+    """Readiness and liveness, on grpc.health.v1."""
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
+    """Prometheus metrics."""
     tracing: TracingConfig = Field(default_factory=TracingConfig)
+    """OpenTelemetry spans."""
     overload: OverloadConfig = Field(default_factory=OverloadConfig)
+    """Rate limits, and the queue of calls. Each worker counts for itself."""
     _file: Path | None = PrivateAttr(None)
 
     @field_validator("log_level", mode="before")
@@ -417,7 +391,89 @@ def load_config(
 def config_document(
     file: Path | None, flags: Mapping[str, object], environ: Mapping[str, str]
 ) -> Document:
-    document = gather(Config, file, flags, environ)
+    """One document from the file, the environment and the flags, each beating the one before."""
+    document = _from_file(file) if file else Document({}, {(): Position("configuration")})
+    for layer in (_from_environment(environ), _from_flags(flags)):
+        _apply(layer, document)
     if isinstance(document.data, dict) and document.data.get("state_dir") is None:
         document.data["state_dir"] = default_state_dir(environ)
     return document
+
+
+def _from_file(file: Path) -> Document:
+    documents = [parse(*part) for part in split(read_text(file), file)]
+    filled = [document for document in documents if document.data is not None]
+    if len(filled) > 1:
+        problem = "a second document starts here; manifests go in files listed under memories"
+        raise Mistakes(Mistake(filled[1].place_of(()), (), problem))
+    if not filled:
+        log.warning("%s holds no settings, so the defaults apply", file)
+        return Document({}, {(): Position(str(file))})
+    return filled[0]
+
+
+def _from_environment(environ: Mapping[str, str]) -> _Layer:
+    variables = {
+        _PREFIX + joint.join(key).upper(): key for key in _settable() for joint in ("_", "__")
+    }
+    layer: _Layer = {}
+    for name in sorted(environ):
+        if not name.startswith(_PREFIX) or not (text := environ[name].strip()):
+            continue
+        if (key := variables.get(name)) is None:
+            _warn_if_misspelt(name, variables)
+            continue
+        place = Position(name)
+        if key in _FILE_ONLY:
+            raise Mistakes(Mistake(place, key, "can only be set in the configuration file"))
+        value: object = Scalar.at(place, text)
+        if key in _SEPARATORS:
+            parts = (part.strip() for part in text.split(_SEPARATORS[key]))
+            value = [Scalar.at(place, part) for part in parts if part]
+        if key in layer and layer[key][0] != value:
+            raise Mistakes(Mistake(place, key, f"disagrees with {layer[key][1]}; unset one"))
+        layer[key] = (value, place)
+    return layer
+
+
+def _settable() -> Iterator[_Key]:
+    keys = list(key_paths(Config))
+    lists = {*_SEPARATORS, *_FILE_ONLY}
+    sections = {key[:-1] for key in keys} - lists
+    for key in keys:
+        if key not in sections and not any(key[:n] in lists for n in range(len(key))):
+            yield key
+
+
+def _warn_if_misspelt(name: str, variables: Mapping[str, _Key]) -> None:
+    # Only a warning: the client's variables and Kubernetes' service links share the prefix.
+    settings = (variable.removeprefix(_PREFIX) for variable in variables)
+    close = nearest(name.removeprefix(_PREFIX), settings, cutoff=0.85)
+    if close and not _NOT_SETTINGS.search(name):
+        log.warning("%s is not a setting and is ignored; did you mean %s?", name, _PREFIX + close)
+
+
+def _from_flags(flags: Mapping[str, object]) -> _Layer:
+    return {
+        _NESTED_FLAGS.get(name, (name,)): (value, Position("--" + name.replace("_", "-")))
+        for name, value in flags.items()
+        if value not in (None, "", [], ())
+    }
+
+
+def _apply(layer: _Layer, document: Document) -> None:
+    if isinstance(document.data, dict) and any((name,) in layer for name in _DATABASE_KEYS):
+        for name in _DATABASE_KEYS:  # Two ways to give one setting: either replaces both.
+            document.data.pop(name, None)
+    for key, (value, place) in layer.items():
+        section = document.data
+        for step in key[:-1]:
+            if isinstance(section, dict):
+                if section.get(step) is None:
+                    section[step] = {}
+                section = section[step]
+        if isinstance(section, dict):  # Otherwise the file is wrong, which validation reports.
+            section[key[-1]] = value
+            for replaced in [known for known in document.places if known[: len(key)] == key]:
+                del document.places[replaced]
+            document.places[key] = place

@@ -1,4 +1,8 @@
-"""YAML and JSON documents, read and checked so that each mistake names its place."""
+"""YAML and JSON documents, read and checked so that each mistake names its place.
+
+Scalars stay text until a model asks for a number or a boolean. So an agent called `no` or `007`
+keeps its name, and a value from the environment is read exactly like one from a file.
+"""
 
 import difflib
 import json
@@ -14,19 +18,31 @@ from pydantic_core import ErrorDetails
 
 from memwarden.text import decode, normalised
 
-# YAML and JSON documents, read so that every value remembers where it was written.
-#
-# Scalars stay text until a model asks for a number or a boolean. So an agent called `no` or `007`
-# keeps its name, and a value from the environment is read exactly like one from a file.
-
 KeyPath: TypeAlias = tuple[str | int, ...]
 
-MAX_BYTES = 1024 * 1024
+_MAX_BYTES = 1024 * 1024
 _MAX_VALUES = 200_000
 _MAX_DEPTH = 32
 _TAG = "tag:yaml.org,2002:"
 _TAGS = {"str", "int", "float", "bool", "null", "timestamp", "seq", "map", "value", "merge"}
 _KEY = re.compile(r"[A-Za-z_$][\w./ -]{0,47}", re.ASCII)
+_MOST_MISTAKES = 100
+_WORDING = {
+    "missing": "is required",
+    "model_type": "must be a mapping of keys to values; check the indentation",
+    "dict_type": "must be a mapping of keys to values; check the indentation",
+    "tuple_type": "must be a list, such as [a, b]",
+    "string_type": "must be a single value",
+    "path_type": "must be a path",
+    "string_too_short": "must not be empty",
+    "too_short": "must not be empty",
+    "int_type": "must be a whole number",
+    "int_parsing": "must be a whole number",
+    "float_type": "must be a number",
+    "float_parsing": "must be a number",
+    "bool_type": "must be true or false",
+    "bool_parsing": "must be true or false",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,8 +123,8 @@ class Document:
 def read_text(file: Path) -> str:
     try:
         with file.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
+            data = stream.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
             raise ValueError("it is larger than 1 MiB")
         return normalised(decode(data))
     except (OSError, ValueError) as error:
@@ -242,27 +258,6 @@ class _Builder:
         return Mistakes(Mistake(self._place(node), key, problem))
 
 
-# Checking a document against a model, with mistakes worded for the person who wrote it.
-
-_MOST_MISTAKES = 100
-_WORDING = {
-    "missing": "is required",
-    "model_type": "must be a mapping of keys to values; check the indentation",
-    "dict_type": "must be a mapping of keys to values; check the indentation",
-    "tuple_type": "must be a list, such as [a, b]",
-    "string_type": "must be a single value",
-    "path_type": "must be a path",
-    "string_too_short": "must not be empty",
-    "too_short": "must not be empty",
-    "int_type": "must be a whole number",
-    "int_parsing": "must be a whole number",
-    "float_type": "must be a number",
-    "float_parsing": "must be a number",
-    "bool_type": "must be true or false",
-    "bool_parsing": "must be true or false",
-}
-
-
 class StrictModel(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -300,7 +295,7 @@ def key_paths(model: type[BaseModel]) -> Iterator[tuple[str, ...]]:
     for name, info in model.model_fields.items():
         key = info.alias or name
         yield (key,)
-        for inner in _models_in(info.annotation):
+        for inner in models_in(info.annotation):
             yield from ((key, *path) for path in key_paths(inner))
 
 
@@ -310,11 +305,11 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
     return folded[close[0]] if close else None
 
 
-def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+def models_in(annotation: object) -> Iterator[type[BaseModel]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
-        yield from _models_in(argument)
+        yield from models_in(argument)
 
 
 def _explains(cause: ErrorDetails, error: ErrorDetails) -> bool:

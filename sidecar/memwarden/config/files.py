@@ -9,7 +9,8 @@ from stat import S_ISDIR
 
 from memwarden.core.errors import SetupError
 
-# The state directory, which holds the development key and the embedded database.
+Snapshot = frozenset[tuple[str, int, int, int, int]]
+_SUFFIXES = (".rego", ".yaml", ".yml", ".json")
 
 
 def default_state_dir(environ: Mapping[str, str]) -> Path:
@@ -36,9 +37,6 @@ def ensure_state_dir(path: Path) -> Path:
     return path
 
 
-# Writes a file all at once.
-
-
 def replace_file(path: Path, content: bytes) -> None:
     """A reader, or a start after a crash, finds the old file or the new one, whole."""
     draft = path.parent / f".{path.name}.{secrets.token_hex(8)}"
@@ -52,18 +50,12 @@ def replace_file(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-# Notices that files have changed.
-#
-# It polls, because change notifications miss what matters here: a symlink's target, a folder that
-# is replaced whole, and mounts from another machine.
-
-Snapshot = frozenset[tuple[str, int, int, int, int]]
-
-_SUFFIXES = (".rego", ".yaml", ".yml", ".json")
-
-
 def snapshot(paths: Iterable[Path]) -> Snapshot:
-    """Differs from an earlier one if a file that could be loaded has come, gone or changed."""
+    """Differs from an earlier one if a file that could be loaded has come, gone or changed.
+
+    Callers poll, because change notifications miss what matters here: a symlink's target, a folder
+    that is replaced whole, and mounts from another machine.
+    """
     files = set()
     folders: set[tuple[int, int]] = set()
     waiting = [(path, True) for path in paths]

@@ -1,6 +1,5 @@
 """The smaller sections of the configuration."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -23,23 +22,49 @@ from memwarden.config.types import (
     located,
     matching,
 )
+from memwarden.core.pii import DEFAULT_MODEL
 from memwarden.core.validation import MIB
 
-# The keys of an HTTP side listener: all of the section `aos`, and part of `knowledge`.
+_Sink = Annotated[
+    Literal["stdout"] | Path,
+    Field(union_mode="left_to_right"),
+    located(lambda text, folder: text if text == "stdout" else addresses.absolute(text, folder)),
+    WithJsonSchema({"type": "string"}),
+]
+
+_Name = Annotated[
+    str,
+    matching(r"\w.{0,99}", "must start with a letter or a digit, and be at most 100 characters"),
+]
+_Names = dict[_Name, Annotated[list[_Name], ONE_OR_MORE] | None]
+
+NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+NAMESPACE_RULE = "must be a Kubernetes namespace: lower-case letters and digits, with '-' between"
+
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+_Listen = Annotated[str | None, located(addresses.host_and_port)]
+
+_Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class ListenerConfig(ConfigSection):
+    """An HTTP side listener: all of the section `aos`, and part of `knowledge`."""
+
     listen: Annotated[str | None, located(addresses.listen_address)] = None
+    """HOST:PORT. Without it the listener is off."""
     cert_file: Location | None = None
+    """A PEM certificate, with which it serves https."""
     key_file: Location | None = None
+    """That certificate's key, if it isn't in cert_file."""
     client_ca_file: Location | None = None
+    """Callers must also show a certificate signed by one of these."""
     allow_http: bool = False
+    """Allow plain http off loopback."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key in ("key_file", "client_ca_file"):
-            if getattr(self, key) and not self.cert_file:
-                raise WrongKey("needs cert_file", key)
+        self.require("cert_file", "key_file", "client_ca_file")
         if self.cert_file:
             self.refuse_empty("client_ca_file")
         if self.listen is None:
@@ -55,51 +80,33 @@ class ListenerConfig(ConfigSection):
         return self
 
 
-# The `audit` section of the configuration.
-
-_Sink = Annotated[
-    Literal["stdout"] | Path,
-    Field(union_mode="left_to_right"),
-    located(lambda text, folder: text if text == "stdout" else addresses.absolute(text, folder)),
-    WithJsonSchema({"type": "string"}),
-]
-
-
 class AuditConfig(ConfigSection):
     flush_interval: Seconds = 0.05
+    """How long the records of reads are gathered before they're written."""
     max_backlog: Count = 10_000
+    """Unwritten records at which reads are refused."""
     retention: Annotated[Seconds, Field(le=50 * 365 * 86_400)] | None = None
+    """Records older than this are deleted. Unset, they're kept for ever."""
     sink: _Sink | None = None
-
-
-AUDIT_KEYS: Mapping[str, str] = {
-    "audit": "The audit log.",
-    "audit.flush_interval": "How long the records of reads are gathered before they're written.",
-    "audit.max_backlog": "Unwritten records at which reads are refused.",
-    "audit.retention": "Records older than this are deleted. Unset, they're kept for ever.",
-    "audit.sink": "A file, or `stdout`, that also gets each decision as a line of JSON.",
-}
-
-
-# The `cards` section of the configuration.
-
-_Name = Annotated[
-    str,
-    matching(r"\w.{0,99}", "must start with a letter or a digit, and be at most 100 characters"),
-]
-_Names = dict[_Name, Annotated[list[_Name], ONE_OR_MORE] | None]
+    """A file, or `stdout`, that also gets each decision as a line of JSON."""
 
 
 class VocabularyConfig(ConfigSection):
     systems: _Names = Field(default_factory=dict)
+    """Each system's name, with its synonyms."""
     families: _Names = Field(default_factory=dict)
+    """Each service family's name, with its systems."""
     resource_types: _Names = Field(default_factory=dict)
+    """Each resource type's name, with its synonyms."""
     operations: _Names = Field(default_factory=dict)
+    """Each operation's name, with its synonyms. A new one writes."""
     environments: _Names = Field(default_factory=dict)
+    """Each environment's name, with its synonyms."""
 
 
 class CardsConfig(ConfigSection):
     vocabulary: VocabularyConfig = Field(default_factory=VocabularyConfig)
+    """Names for anchors, beside the built-in ones."""
 
     def build_vocabulary(self) -> Vocabulary:
         tables = {
@@ -109,56 +116,34 @@ class CardsConfig(ConfigSection):
         return Vocabulary(**tables)
 
 
-CARD_KEYS: Mapping[str, str] = {
-    "cards": "Scenario cards.",
-    "cards.vocabulary": "Names for anchors, beside the built-in ones.",
-    "cards.vocabulary.systems": "Each system's name, with its synonyms.",
-    "cards.vocabulary.families": "Each service family's name, with its systems.",
-    "cards.vocabulary.resource_types": "Each resource type's name, with its synonyms.",
-    "cards.vocabulary.operations": "Each operation's name, with its synonyms. A new one writes.",
-    "cards.vocabulary.environments": "Each environment's name, with its synonyms.",
-}
-
-
-# The `knowledge` section of the configuration.
-
-
 class KnowledgeConfig(ListenerConfig):
+    listen: Annotated[str | None, located(addresses.listen_address)] = None
+    """HOST:PORT for `git clone`, `pull` and `push`. Without it they are off."""
     repository_bytes: Count = 64 * MIB
+    """The size of one repository, packed and with its history."""
     cache_bytes: Count = 128 * MIB
-
-
-KNOWLEDGE_KEYS: Mapping[str, str] = {
-    "knowledge": "The git repositories of knowledge files.",
-    "knowledge.listen": "HOST:PORT for `git clone`, `pull` and `push`. Without it they are off.",
-    "knowledge.cert_file": "A PEM certificate, with which it serves https.",
-    "knowledge.key_file": "That certificate's key, if it isn't in cert_file.",
-    "knowledge.client_ca_file": "Callers must also show a certificate signed by one of these.",
-    "knowledge.allow_http": "Allow plain http off loopback.",
-    "knowledge.repository_bytes": "The size of one repository, packed and with its history.",
-    "knowledge.cache_bytes": "The memory in which a sidecar keeps the repositories last used.",
-}
-
-
-# The `kubernetes` section of the configuration.
-
-NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
-NAMESPACE_RULE = "must be a Kubernetes namespace: lower-case letters and digits, with '-' between"
-
-_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+    """The memory in which a sidecar keeps the repositories last used."""
 
 
 class KubernetesConfig(ConfigSection):
     watch: bool = False
+    """Serve them, and follow their changes. No Memory is built in then."""
     namespaces: Annotated[
         tuple[Annotated[str, matching(NAMESPACE, NAMESPACE_RULE)], ...], ONE_OR_MORE
     ] = ()
+    """Whose resources to serve. By default the sidecar's `namespace`."""
     api_server: Url | None = None
+    """Its https URL. By default the one that a pod's variables name."""
     token_file: Location = _ACCOUNT / "token"
+    """The service account's token. It's read for each request."""
     ca_file: Location = _ACCOUNT / "ca.crt"
+    """The CAs that vouch for the API server."""
     timeout: Seconds = 10.0
+    """How long a request may take."""
     write_status: bool = True
+    """Offer to write each resource's phase and itemCount."""
     status_interval: Seconds = 30.0
+    """How often the one sidecar that writes them counts the items."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -171,75 +156,49 @@ class KubernetesConfig(ConfigSection):
         return self
 
 
-KUBERNETES_KEYS: Mapping[str, str] = {
-    "kubernetes": "Memory resources in a Kubernetes API server.",
-    "kubernetes.watch": "Serve them, and follow their changes. No Memory is built in then.",
-    "kubernetes.namespaces": "Whose resources to serve. By default the sidecar's `namespace`.",
-    "kubernetes.api_server": "Its https URL. By default the one that a pod's variables name.",
-    "kubernetes.token_file": "The service account's token. It's read for each request.",
-    "kubernetes.ca_file": "The CAs that vouch for the API server.",
-    "kubernetes.timeout": "How long a request may take.",
-    "kubernetes.write_status": "Offer to write each resource's phase and itemCount.",
-    "kubernetes.status_interval": "How often the one sidecar that writes them counts the items.",
-}
-
-
-# The `memorize` section of the configuration.
-
-
 class MemorizeConfig(ConfigSection):
     endpoint: Url | None = None
+    """The base URL of an OpenAI-compatible chat API. Unset, rules are used."""
     model: Text | None = None
+    """The model to ask for."""
     key_secret: SecretName | None = None
+    """The name of the secret that holds the endpoint's API key."""
     timeout: Seconds = 30.0
+    """How long the model may take over one transcript, with retries."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.endpoint and not self.model:
-            raise WrongKey("needs model, the model to ask for", "endpoint")
-        for key in ("model", "key_secret"):
-            if getattr(self, key) and not self.endpoint:
-                raise WrongKey("needs endpoint, such as https://api.openai.com/v1", key)
+        self.require("model", "endpoint", problem="needs model, the model to ask for")
+        problem = "needs endpoint, such as https://api.openai.com/v1"
+        self.require("endpoint", "model", "key_secret", problem=problem)
         return self
-
-
-MEMORIZE_KEYS: Mapping[str, str] = {
-    "memorize": "The language model that MemorizeSession asks.",
-    "memorize.endpoint": "The base URL of an OpenAI-compatible chat API. Unset, rules are used.",
-    "memorize.model": "The model to ask for.",
-    "memorize.key_secret": "The name of the secret that holds the endpoint's API key.",
-    "memorize.timeout": "How long the model may take over one transcript, with retries.",
-}
-
-
-# The `health`, `metrics` and `tracing` sections of the configuration.
-
-
-def _host_and_port(text: str, folder: Path) -> str:
-    if text.startswith("unix:"):
-        raise ValueError("must be HOST:PORT, such as 0.0.0.0:9090")
-    return addresses.listen_address(text, folder)
-
-
-_Listen = Annotated[str | None, located(_host_and_port)]
 
 
 class HealthConfig(ConfigSection):
     listen: _Listen = None
+    """A HOST:PORT that serves health checks alone, in plain text, for probes."""
     interval: Seconds = 2.0
+    """How often the home database and the policies are tried."""
     timeout: Seconds = 3.0
+    """How long each gets to answer."""
 
 
 class MetricsConfig(ConfigSection):
     listen: _Listen = None
+    """The HOST:PORT that serves /metrics, over plain HTTP."""
 
 
 class TracingConfig(ConfigSection):
     endpoint: Url | None = None
+    """A collector that takes OTLP over gRPC, such as http://collector:4317."""
     ca_file: Location | None = None
+    """The CAs that vouch for an https:// collector, in place of the usual ones."""
     headers_secret: SecretName | None = None
+    """The secret that holds headers for the collector, as a=1,b=2."""
     service_name: Text = "memwarden"
+    """The service.name of the spans."""
     sample_ratio: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """The share of the calls that come with no trace that start one."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -252,62 +211,30 @@ class TracingConfig(ConfigSection):
         return self
 
 
-OBSERVABILITY_KEYS: Mapping[str, str] = {
-    "health": "Readiness and liveness, on grpc.health.v1.",
-    "health.listen": "A HOST:PORT that serves health checks alone, in plain text, for probes.",
-    "health.interval": "How often the home database and the policies are tried.",
-    "health.timeout": "How long each gets to answer.",
-    "metrics": "Prometheus metrics.",
-    "metrics.listen": "The HOST:PORT that serves /metrics, over plain HTTP.",
-    "tracing": "OpenTelemetry spans.",
-    "tracing.endpoint": "A collector that takes OTLP over gRPC, such as http://collector:4317.",
-    "tracing.ca_file": "The CAs that vouch for an https:// collector, in place of the usual ones.",
-    "tracing.headers_secret": "The secret that holds headers for the collector, as a=1,b=2.",
-    "tracing.service_name": "The service.name of the spans.",
-    "tracing.sample_ratio": "The share of the calls that come with no trace that start one.",
-}
-
-
-# The `overload` section of the configuration.
-
-_Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-
-
 class OverloadConfig(ConfigSection):
     principal_rate: _Rate | None = None
+    """The calls a second that one principal may make. A batch counts by its drafts."""
     org_rate: _Rate | None = None
+    """The calls a second that one org may make. A batch counts by its drafts."""
     burst: Seconds = 2.0
+    """How much unused time a caller may save up, and spend at once."""
     max_running: Count = 32
+    """The calls that are worked on at once."""
     max_waiting: Annotated[int, Field(ge=0)] = 512
+    """The calls that may wait for their turn."""
     max_wait: Seconds = 5.0
-
-
-OVERLOAD_KEYS: Mapping[str, str] = {
-    "overload": "Rate limits, and the queue of calls. Each worker counts for itself.",
-    "overload.principal_rate": (
-        "The calls a second that one principal may make. A batch counts by its drafts."
-    ),
-    "overload.org_rate": "The calls a second that one org may make. A batch counts by its drafts.",
-    "overload.burst": "How much unused time a caller may save up, and spend at once.",
-    "overload.max_running": "The calls that are worked on at once.",
-    "overload.max_waiting": "The calls that may wait for their turn.",
-    "overload.max_wait": "How long a call may wait: at most a third of the time to its deadline.",
-}
-
-
-# The `pii` section of the configuration.
-
-
-def _model_or_folder(text: str, folder: Path) -> str:
-    is_path = text.startswith(("/", ".", "~")) or (folder / text).is_dir()
-    return str(addresses.absolute(text, folder)) if is_path else text
+    """How long a call may wait: at most a third of the time to its deadline."""
 
 
 class RecognizerConfig(ConfigSection):
     entity: Entity
+    """What it finds, in upper snake case, such as EMPLOYEE_ID."""
     patterns: Annotated[tuple[Text, ...], ONE_OR_MORE] = ()
+    """In RE2's syntax, and in single quotes."""
     words: tuple[Text, ...] = Field(default=(), repr=False)
+    """Words to find."""
     context: tuple[Text, ...] = ()
+    """If given, a match counts only near one of these words."""
 
     @model_validator(mode="after")
     def _finds_something(self) -> Self:
@@ -318,19 +245,10 @@ class RecognizerConfig(ConfigSection):
 
 class PiiConfig(ConfigSection):
     recognizers: tuple[RecognizerConfig, ...] = ()
+    """Your own recognizers."""
     allow: tuple[Text, ...] = Field(default=(), repr=False)
-    names_model: Annotated[str, located(_model_or_folder)] = "dslim/bert-base-NER"
+    """Values that are never treated as personal data."""
+    names_model: Annotated[str, located(addresses.model_or_folder)] = DEFAULT_MODEL
+    """Finds PERSON, LOCATION and ORGANIZATION: a name on the hub, or a folder."""
     timeout: Seconds = 5.0
-
-
-PII_KEYS: Mapping[str, str] = {
-    "pii": "Finding personal data.",
-    "pii.recognizers": "Your own recognizers.",
-    "pii.recognizers.entity": "What it finds, in upper snake case, such as EMPLOYEE_ID.",
-    "pii.recognizers.patterns": "In RE2's syntax, and in single quotes.",
-    "pii.recognizers.words": "Words to find.",
-    "pii.recognizers.context": "If given, a match counts only near one of these words.",
-    "pii.allow": "Values that are never treated as personal data.",
-    "pii.names_model": "Finds PERSON, LOCATION and ORGANIZATION: a name on the hub, or a folder.",
-    "pii.timeout": "After this a scan fails, and the call is refused. For names, per 4 KiB.",
-}
+    """After this a scan fails, and the call is refused. For names, per 4 KiB."""

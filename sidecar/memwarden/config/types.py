@@ -74,6 +74,7 @@ Count = Annotated[int, Field(ge=1)]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds), WithJsonSchema(DURATION)]
 SecondsOrZero = Annotated[float, Field(ge=0), BeforeValidator(_seconds), WithJsonSchema(DURATION)]
 Location = Annotated[Path, located(addresses.absolute)]
+ListenAddress = Annotated[str, located(addresses.listen_address)]
 Url = Annotated[str, AfterValidator(addresses.http_address)]
 SecretName = Annotated[str, matching(SECRET_NAME, SECRET_NAME_RULE)]
 ResourceName = Annotated[
@@ -104,6 +105,12 @@ class ConfigSection(StrictModel):
         if key in self.model_fields_set and getattr(self, key) is None:
             raise WrongKey("is empty, which would let any pass; give it, or remove the key", key)
 
+    def require(self, needed: str, *keys: str, problem: str = "") -> None:
+        """Refuses each of the `keys` that is set without `needed`."""
+        for key in keys:
+            if getattr(self, key) and not getattr(self, needed):
+                raise WrongKey(problem or f"needs {needed}", key)
+
 
 class PolicyEntry(StrictModel):
     """A policy's name alone, or with a mode."""
@@ -111,7 +118,9 @@ class PolicyEntry(StrictModel):
     name: Annotated[
         str, matching(r"[A-Za-z_][A-Za-z0-9_-]*", "must be a policy's name, such as eu-only")
     ]
+    """The package's name under memwarden.policies. A hyphen stands for _."""
     mode: Literal["enforce", "shadow"] = "enforce"
+    """`shadow` records what the policy would do, and does nothing."""
     _place: str = PrivateAttr("")
 
     @model_validator(mode="wrap")
