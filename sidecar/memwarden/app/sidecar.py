@@ -32,7 +32,7 @@ from memwarden.policy.use_cases import UseCases
 from memwarden.server.admission import Admission, Rate, RateLimited
 from memwarden.server.dispatch import Dispatcher
 from memwarden.server.grpc_server import GrpcHealth, GrpcServer
-from memwarden.server.observing import Following, Observer, Recorder, Unobserved
+from memwarden.server.observing import Observer, Recorder, RecordingObserver, Unobserved
 from memwarden.server.worker import ALONE, Worker
 from memwarden.storage.backends import Backends
 from memwarden.storage.ports import OpenStore
@@ -79,7 +79,9 @@ async def _observe(
         meter, url = await start_metrics(stack, config.metrics.listen, gauges, worker)
         recorders.append(meter)
     wanted = recorders or config.log_format == "json"
-    return Observability(Following(recorders) if wanted else Unobserved(), health, address, url)
+    return Observability(
+        RecordingObserver(recorders) if wanted else Unobserved(), health, address, url
+    )
 
 
 def _servicers(cases: UseCases, dry_runner: DryRunner) -> list[object]:

@@ -25,7 +25,6 @@ _LOOKAROUND = regex.compile(
 )
 _BACKREFERENCE = regex.compile(r"\\[1-9]")
 
-
 # Listed here, so that naming one loads nothing. A test compares them with the installed Presidio.
 ENTITIES = """
 ABA_ROUTING_NUMBER CA_POSTAL_CODE CA_SIN CRYPTO DATE_TIME UK_NHS MEDICAL_LICENSE MAC_ADDRESS UUID

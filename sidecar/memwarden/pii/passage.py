@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote
 
-# Text as a person or a parser would read it, with the way back to the text as written.
-
 Span = tuple[int, int]
 
 # An escape may itself have been escaped once or twice: JSON inside JSON, a URL inside a URL.
@@ -32,9 +30,43 @@ _DROPPED = re.compile(f"[\0{_CONTROLS}]+")
 _FILLERS = "\u115f\u1160\u3164\uffa0"
 _DASHES = "\u2043\u2212\u02d7\u2796"
 
+# Stands for each character of a placeholder, so that its name is neither a value nor context.
+MASK = "\ufffc"
+# How far context reaches, in characters. The bound keeps the work for each candidate constant.
+REACH = 96
+# Scripts that put no space between a word and a value next to it.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\uff66-\uffdc"
+UNSPACED += "\U00020000-\U0003ffff"
+
+STOP = "."
+NUMBER = "0"
+_TOKEN = re.compile(
+    rf"([A-Z]?[^\W\dA-Z_{UNSPACED}]+|[A-Z]+(?![a-z])|[{UNSPACED}]+)|(\d+)|[.!?;](?=\s)|\n"
+)
+_JOINED_BEFORE = re.compile(r"(?:[A-Za-z0-9][-_]?|[0-9]\.)\Z")
+_JOINED_AFTER = re.compile(r"[-_]?[A-Za-z0-9]|\.[0-9]")
+
+
+def vocabulary(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_NAMES_A_THING = vocabulary("""
+    id ids uid uuid guid order orders invoice ticket issue build run job task batch trace span
+    request transaction txn tx ref reference serial sku part model item product tracking shipment
+    parcel case po isbn ean upc gtin imei barcode version revision rev release commit hash checksum
+    crc seed nonce offset cursor sequence seq lsn index timestamp ts epoch time size count total
+    limit amount error code pid inode port ports snowflake event checkpoint block row rows sha
+    booking confirmation receipt policy license licence zip postcode rfc pr cve
+""")
+_OF_A_NAME = vocabulary("number numbers no nr num is was")
+
 
 class NormalizedText:
-    """Escapes decoded, invisible characters dropped, and look-alikes made ASCII."""
+    """Escapes decoded, invisible characters dropped, and look-alikes made ASCII.
+
+    It keeps the way back to the text as it was written.
+    """
 
     def __init__(self, written: str) -> None:
         self.text = written
@@ -125,38 +157,6 @@ def _fold(character: str) -> str:
         return str(digit)
     plain = unicodedata.normalize("NFKC", character)
     return plain if len(plain) == 1 and plain.isascii() else character
-
-
-# Stands for each character of a placeholder, so that its name is neither a value nor context.
-MASK = "\ufffc"
-# How far context reaches, in characters. The bound keeps the work for each candidate constant.
-REACH = 96
-# Scripts that put no space between a word and a value next to it.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\uff66-\uffdc"
-UNSPACED += "\U00020000-\U0003ffff"
-
-STOP = "."
-NUMBER = "0"
-_TOKEN = re.compile(
-    rf"([A-Z]?[^\W\dA-Z_{UNSPACED}]+|[A-Z]+(?![a-z])|[{UNSPACED}]+)|(\d+)|[.!?;](?=\s)|\n"
-)
-_JOINED_BEFORE = re.compile(r"(?:[A-Za-z0-9][-_]?|[0-9]\.)\Z")
-_JOINED_AFTER = re.compile(r"[-_]?[A-Za-z0-9]|\.[0-9]")
-
-
-def vocabulary(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_NAMES_A_THING = vocabulary("""
-    id ids uid uuid guid order orders invoice ticket issue build run job task batch trace span
-    request transaction txn tx ref reference serial sku part model item product tracking shipment
-    parcel case po isbn ean upc gtin imei barcode version revision rev release commit hash checksum
-    crc seed nonce offset cursor sequence seq lsn index timestamp ts epoch time size count total
-    limit amount error code pid inode port ports snowflake event checkpoint block row rows sha
-    booking confirmation receipt policy license licence zip postcode rfc pr cve
-""")
-_OF_A_NAME = vocabulary("number numbers no nr num is was")
 
 
 def words(text: str) -> list[str]:

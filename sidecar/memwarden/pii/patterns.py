@@ -90,10 +90,9 @@ class Prefilter:
         self._set = re2.Set.SearchSet(_options())
         # A set that runs out of memory reports no match, which must not pass for clean text.
         self._always = self._set.Add(b"^")
+        self.add_untriggered([rule for rule in rules if rule.trigger is None])
         for rule in rules:
-            if rule.trigger is None:
-                self._untriggered.setdefault(rule.entity, []).append(rule)
-            else:
+            if rule.trigger is not None:
                 self._triggered[self._set.Add(rule.trigger.encode())] = rule
         try:
             self._set.Compile()

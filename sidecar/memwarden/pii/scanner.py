@@ -1,4 +1,4 @@
-"""The scanner: read the text, run the rules that could match, and settle what they found."""
+"""The scanner: read the text, run the rules that could match, and resolve overlaps."""
 
 import re
 import threading
@@ -21,7 +21,7 @@ from memwarden.core.pii import (
     redact,
 )
 from memwarden.pii import catalog
-from memwarden.pii.names.finder import Names
+from memwarden.pii.names.finder import NameFinder
 from memwarden.pii.passage import MASK, REACH, NormalizedText, Passage, Rule, Span
 from memwarden.pii.patterns import Pattern, PhraseMatcher, Prefilter
 from memwarden.pii.rules import BUILT_IN
@@ -29,12 +29,18 @@ from memwarden.pii.rules import BUILT_IN
 if TYPE_CHECKING:
     from memwarden.pii.engine import Engine
 
-
-# An operator's own recognizers.
+_ROUNDS = 8
+_ROUNDS_WITH_MODEL = 24
+_MASKED = re.compile(f"{MASK}+")
+_UNMASKED = re.compile(f"[^{MASK}]+")
+# As written, `\nivo@example.net` would lose its n and leave a stray backslash behind.
+_ONLY_AS_READ = frozenset({"EMAIL_ADDRESS"})
 
 
 @dataclass(frozen=True)
 class CustomRecognizer:
+    """An operator's own."""
+
     entity: str
     patterns: tuple[str, ...] = ()
     """In RE2's syntax."""
@@ -101,14 +107,6 @@ def _phrases(phrases: tuple[str, ...], key: str) -> PhraseMatcher | None:
         raise SetupError(f"{key} is too long a list. Shorten it, or use a pattern.") from None
 
 
-_ROUNDS = 8
-_ROUNDS_WITH_MODEL = 24
-_MASKED = re.compile(f"{MASK}+")
-_UNMASKED = re.compile(f"[^{MASK}]+")
-# As written, `\nivo@example.net` would lose its n and leave a stray backslash behind.
-_ONLY_AS_READ = frozenset({"EMAIL_ADDRESS"})
-
-
 class PresidioScanner:
     """Implements `Scanner`. Presidio is slow to import, so it loads with the first scan."""
 
@@ -121,15 +119,14 @@ class PresidioScanner:
         rules = list(BUILT_IN)
         for index, recognizer in enumerate(custom):
             rules += custom_rules(recognizer, f"pii.recognizers[{index}]")
-        self._default = frozenset(rule.entity for rule in rules)
-
+        self.default_entities = frozenset(rule.entity for rule in rules)
         self._rules = rules
-        self._names = Names(names_model, allow)
+        self._allowed = frozenset(NormalizedText(value).text for value in allow)
+        self._names = NameFinder(names_model, self._allowed)
         own, modelled = ([rule.entity for rule in each] for each in (rules, self._names.rules))
         ordered = dict.fromkeys([*own, *catalog.ENTITIES, *modelled])
         self._rank = {entity: rank for rank, entity in enumerate(ordered)}
-        self._known = frozenset([*ordered, DEFAULT])
-        self._allowed = frozenset(NormalizedText(value).text for value in allow)
+        self.known_entities = frozenset([*ordered, DEFAULT])
         self._prefilter = Prefilter(rules)
         self._loading = threading.Lock()
         self._engine: Engine | None = None
@@ -147,14 +144,6 @@ class PresidioScanner:
                 self._prefilter.add_untriggered(extra)
                 self._engine = Engine([*self._rules, *extra, *self._names.rules])
             return self._engine
-
-    @property
-    def default_entities(self) -> frozenset[str]:
-        return self._default
-
-    @property
-    def known_entities(self) -> frozenset[str]:
-        return self._known
 
     def load_model(self) -> Future[None]:
         return self._names.load()
@@ -180,14 +169,14 @@ class PresidioScanner:
         job: ScanJob | None,
         modelled: frozenset[str],
     ) -> list[Finding]:
-        if not entities <= self._known:
-            raise ValueError(f"no recognizer for {', '.join(sorted(entities - self._known))}")
+        if unknown := entities - self.known_entities:
+            raise ValueError(f"no recognizer for {', '.join(sorted(unknown))}")
         if DEFAULT in entities:
-            entities |= self._default
+            entities |= self.default_entities
         modelled &= entities
         findings: list[Finding] = []
         # A placeholder can uncover a value: it parts one that was joined to its neighbour, and
-        # brings context closer. So look again, until the redacted text is clean.
+        # brings context closer. So scan again, until the redacted text is clean.
         for _ in range(_ROUNDS_WITH_MODEL if modelled else _ROUNDS):
             rest = redact(text, findings) if findings else text
             new = self._match(rest, entities, label)
@@ -212,7 +201,7 @@ class PresidioScanner:
                 while end < len(text) and unicodedata.category(text[end]).startswith("M"):
                     end += 1  # the accent on a name's last letter
                 found.append(Finding(each.entity, start, end))
-        return self._settled(found, masked, text)
+        return self._resolved(found, masked, text)
 
     def _match(self, text: str, entities: frozenset[str], label: str) -> list[Finding]:
         masked = PLACEHOLDER.sub(self._mask, text) if "<" in text else text
@@ -225,9 +214,9 @@ class PresidioScanner:
         # may be all that parts a card's number from the word before it.
         if reading.text != masked:
             found += self._analyze(Passage(masked, label), entities - _ONLY_AS_READ)
-        return self._settled(found, masked, text) if found else found
+        return self._resolved(found, masked, text) if found else found
 
-    def _settled(self, found: list[Finding], masked: str, text: str) -> list[Finding]:
+    def _resolved(self, found: list[Finding], masked: str, text: str) -> list[Finding]:
         if self._allowed:
             found = [
                 f for f in found if NormalizedText(text[f.start : f.end]).text not in self._allowed
@@ -242,7 +231,7 @@ class PresidioScanner:
 
     def _mask(self, match: re.Match[str]) -> str:
         # Only names that we know: an IBAN or a key in angle brackets has the same shape.
-        return MASK * len(match[0]) if match[1] in self._known else match[0]
+        return MASK * len(match[0]) if match[1] in self.known_entities else match[0]
 
 
 def _disjoint(ordered: Iterable[Finding]) -> list[Finding]:

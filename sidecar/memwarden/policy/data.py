@@ -16,7 +16,7 @@ def parse_data(source: PolicyFile) -> Any:
         if source.path.endswith(".json"):
             value = json.loads(source.text, parse_float=_finite, parse_constant=_finite)
         else:
-            value = opa.read_yaml(source)
+            value = json.loads(opa.yaml_as_json(source))[0]
         json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         raise SetupError(f"{source.path}:{error.lineno}: not valid JSON: {error.msg}") from None

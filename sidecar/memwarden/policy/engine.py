@@ -16,12 +16,11 @@ from memwarden.policy.modules import POLICIES, Module
 from memwarden.policy.program import Assembler, Program, read_shipped
 from memwarden.policy.source import DATA_FILES, PolicyFile, is_test, loads, text_of
 
-_log = logging.getLogger(__name__)
-
-# Finds and reads the policy and data files under the configured paths.
+log = logging.getLogger(__name__)
 
 
 def read_sources(paths: Sequence[Path]) -> list[PolicyFile]:
+    """Finds and reads the policy and data files under the configured paths."""
     found: dict[object, PolicyFile] = {}
     for path in paths:
         try:
@@ -161,7 +160,7 @@ class Policies:
         )
         for warning in warnings:
             if warning not in self._warned:
-                _log.warning("%s", warning)
+                log.warning("%s", warning)
         self._warned = warnings
 
 

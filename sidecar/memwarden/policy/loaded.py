@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import orjson
@@ -12,15 +13,17 @@ from memwarden.core.validation import MIB
 from memwarden.core.values import Fields
 from memwarden.policy.modules import EFFECTS, Module, Node, name_of, nodes, request
 
-# What each policy may go by when it hides a result, which a merge must then not change unasked.
-#
-# It goes by names, so it can say too much. That only makes a merge ask a person.
-
 _READ_WHOLE = frozenset({"walk", "marshal", "marshal_with_options"})
+_Answers = dict[str, Answer | NoAnswer]
+_PROMPT_ANSWERS_NEEDED = 16
 
 
 def hiding_words(modules: Sequence[Module], data: bytes) -> dict[str, frozenset[str]]:
-    """For each policy, the names and strings that its rules about results use."""
+    """For each policy, the names and strings that its rules about results use.
+
+    It may hide a result by those, so a merge must not change them unasked. Going by names can say
+    too much, which only makes a merge ask a person.
+    """
     rules = [
         (module.package, name_of(rule)[0], _words(module, rule))
         for module in modules
@@ -66,10 +69,6 @@ def _strings(value: Any, words: set[str]) -> Iterator[str]:
             pending += part.values() if isinstance(part, dict) else part
 
 
-_Answers = dict[str, Answer | NoAnswer]
-_PROBATION = 16
-
-
 class EvaluationFailed(Exception):
     """An evaluation failed. The cause holds nothing from the input."""
 
@@ -94,30 +93,24 @@ class Evaluation(NamedTuple):
 
 class Runner(Protocol):
     async def run(self, names: Sequence[str], request: bytes, *, alone: bool) -> Evaluation:
-        """Raises Fault. `alone` marks a policy that may be slow."""
+        """Raises EvaluationFailed. `alone` marks a policy that may be slow."""
 
 
+@dataclass(eq=False)
 class LoadedSet:
-    def __init__(
-        self,
-        revision: str,
-        names: frozenset[str],
-        runner: Runner,
-        hides_by: Mapping[str, frozenset[str]],
-    ) -> None:
-        self.revision = revision
-        self.names = names
-        self.hides_by = hides_by
-        self._runner = runner
-        # These failed or were slow, and stay apart until they give so many prompt answers in a row.
-        self._troubled: dict[str, int] = {}
+    revision: str
+    names: frozenset[str]
+    runner: Runner
+    hides_by: Mapping[str, frozenset[str]]
+    _isolated: dict[str, int] = field(default_factory=dict, init=False)
+    """These failed or were slow, and run alone until they give so many prompt answers in a row."""
 
     async def evaluate(self, names: Sequence[str], document: Fields) -> _Answers:
         try:
             encoded = _encode(document)
         except (TypeError, ValueError, RecursionError):
             return dict.fromkeys(names, NoAnswer("the input is not valid JSON"))
-        apart = self._troubled.keys() & names
+        apart = self._isolated.keys() & names
         together = [name for name in dict.fromkeys(names) if name not in apart]
         if not apart:
             return await self._together(together, encoded)
@@ -129,23 +122,23 @@ class LoadedSet:
         if not names:
             return {}
         try:
-            found = await self._runner.run(names, request(names, document), alone=False)
+            found = await self.runner.run(names, request(names, document), alone=False)
             return {name: _answer(found.answers.get(name)) for name in names}
-        except EvaluationFailed as fault:
-            if fault.final:
-                return dict.fromkeys(names, NoAnswer(fault.cause))
+        except EvaluationFailed as failure:
+            if failure.final:
+                return dict.fromkeys(names, NoAnswer(failure.cause))
         return await _merged(*(self._alone(name, document) for name in names))
 
     async def _alone(self, name: str, document: bytes) -> _Answers:
         try:
-            found = await self._runner.run([name], request([name], document), alone=True)
-        except EvaluationFailed as fault:
-            self._troubled[name] = _PROBATION
-            return {name: NoAnswer(fault.cause)}
+            found = await self.runner.run([name], request([name], document), alone=True)
+        except EvaluationFailed as failure:
+            self._isolated[name] = _PROMPT_ANSWERS_NEEDED
+            return {name: NoAnswer(failure.cause)}
         if not found.prompt:
-            self._troubled[name] = _PROBATION
-        elif (owed := self._troubled.pop(name, 1) - 1) > 0:
-            self._troubled[name] = owed
+            self._isolated[name] = _PROMPT_ANSWERS_NEEDED
+        elif (needed := self._isolated.pop(name, 1) - 1) > 0:
+            self._isolated[name] = needed
         return {name: _answer(found.answers.get(name))}
 
 

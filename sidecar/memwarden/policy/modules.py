@@ -1,4 +1,9 @@
-"""A parsed Rego file, and the generated Rego that both engines enter by."""
+"""A parsed Rego file, and the generated Rego that both engines enter by.
+
+A tree is as `opa parse` prints it. The entry point answers for several policies at once, so that a
+decision parses its input once and takes one round trip. It reads only the effect rules, so that
+helper rules cost nothing until they are used.
+"""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -6,13 +11,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-# A parsed Rego file, and ways into the syntax tree that `opa parse` prints.
-
 Node: TypeAlias = dict[str, Any]
 Ref: TypeAlias = tuple[str, ...]
 
 POLICIES: Ref = ("memwarden", "policies")
 EFFECTS = ("deny", "drop", "redact", "patch")
+PACKAGE = "memwarden_entry"
+PATH = f"{PACKAGE}/answers"
+# Each stands in for a builtin. Inside a stand-in, the builtin's name means the original.
+_CLOCK = {"time.now_ns": "NAME := time.parse_rfc3339_ns(input.time.rfc3339)"}
+# Where the builtins compiled into WebAssembly differ from OPA's own.
+_CORRECTIONS = {
+    # A wildcard stops at a line break, so line breaks become a noncharacter.
+    "glob.match": r"""
+NAME(pattern, stops, text) := glob.match(flat(pattern), flat_stops(stops), flat(text))
+flat(text) := replace(text, "\n", "\ufdd0")
+flat_stops(stops) := [flat(stop) | some stop in stops] if is_array(stops) else := stops""",
+    "indexof": 'NAME(text, part) := indexof(text, part) if part != ""',
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,27 +106,6 @@ def effects_by_policy(modules: Iterable[Module]) -> dict[str, set[str]]:
             names = {name_of(rule)[0] for rule in module.rules}
             effects.setdefault(module.policy, set()).update(names.intersection(EFFECTS))
     return effects
-
-
-# The generated Rego that both engines enter by.
-#
-# It answers for several policies at once, so that a decision parses its input once and takes one
-# round trip. It reads only the effect rules, so that helper rules cost nothing until they are used.
-
-PACKAGE = "memwarden_entry"
-PATH = f"{PACKAGE}/answers"
-
-# Each stands in for a builtin. Inside a stand-in, the builtin's name means the original.
-_CLOCK = {"time.now_ns": "NAME := time.parse_rfc3339_ns(input.time.rfc3339)"}
-# Where the builtins compiled into WebAssembly differ from OPA's own.
-_CORRECTIONS = {
-    # A wildcard stops at a line break, so line breaks become a noncharacter.
-    "glob.match": r"""
-NAME(pattern, stops, text) := glob.match(flat(pattern), flat_stops(stops), flat(text))
-flat(text) := replace(text, "\n", "\ufdd0")
-flat_stops(stops) := [flat(stop) | some stop in stops] if is_array(stops) else := stops""",
-    "indexof": 'NAME(text, part) := indexof(text, part) if part != ""',
-}
 
 
 def request(names: Sequence[str], document: bytes) -> bytes:

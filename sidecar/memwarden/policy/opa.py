@@ -7,6 +7,7 @@ import subprocess
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -34,13 +35,11 @@ def parse(source: PolicyFile) -> Node:
     return tree
 
 
-def read_yaml(source: PolicyFile) -> Any:
-    """YAML dialects differ on `no`, `12:30` and `1e3`, and `opa test` must see the same data."""
-    return json.loads(yaml_as_json(source))[0]
-
-
 def yaml_as_json(source: PolicyFile) -> bytes:
-    """A list of one value."""
+    """A list of one value.
+
+    YAML dialects differ on `no`, `12:30` and `1e3`, and `opa test` must see the same data.
+    """
     with _Workspace.holding([source], ".yaml") as space:
         return space.run("eval", "-d", "v:0.yaml", "-f", "raw", "[data.v]")
 
@@ -67,12 +66,12 @@ def build(modules: Sequence[Module]) -> bytes:
             return wasm.read()
 
 
+@dataclass(frozen=True, slots=True)
 class _Workspace:
     """Numbered copies of files, so that opa sees exactly the text that was read and hashed."""
 
-    def __init__(self, folder: Path, names: Mapping[str, str]) -> None:
-        self.folder = folder
-        self.names = names
+    folder: Path
+    names: Mapping[str, str]
 
     @classmethod
     @contextmanager

@@ -12,18 +12,19 @@ from typing import Any
 
 from memwarden.core.errors import SetupError
 from memwarden.policy import opa
-from memwarden.policy.bundle import reading
-from memwarden.policy.bundle.reading import tree_for
+from memwarden.policy.bundle.reading import boundary_mistakes, tree_for
 from memwarden.policy.data import merge, nested, parse_data
 from memwarden.policy.modules import Module, effects_by_policy
 from memwarden.policy.source import BundleOrigin, PolicyFile
 from memwarden.policy.strict import inspect, refuse
 
-# The shipped policies, as scripts/build_policies.py packed them from policies/.
+_PARSERS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Shipped:
+    """The shipped policies, as scripts/build_policies.py packed them from policies/."""
+
     modules: tuple[Module, ...]
     schema: dict[str, Any]
     wasm: bytes
@@ -35,9 +36,6 @@ def read_shipped() -> Shipped:
         modules = tuple(Module(**module) for module in json.loads(archive.read("modules.json")))
         schema = json.loads(archive.read("input.schema.json"))
         return Shipped(modules, schema, archive.read("policy.wasm"))
-
-
-_PARSERS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,45 +77,45 @@ class Assembler:
     def assemble(self, sources: Sequence[PolicyFile]) -> Program:
         origins = tuple(dict.fromkeys(source.origin for source in sources if source.origin))
         if self._last is None or (self._last[0], self._last[1].origins) != (sources, origins):
-            carried = bool(origins) and not opa.installed()
+            precompiled = bool(origins) and not opa.installed()
             try:
-                self._last = sources, self._assemble(sources, origins, carried=carried)
+                self._last = sources, self._assemble(sources, origins, precompiled=precompiled)
             except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
-                if not carried:
+                if not precompiled:
                     raise
                 names = " or ".join(origin.status.source for origin in origins)
                 raise SetupError(f"the compiled form of {names} is malformed") from None
         return self._last[1]
 
     def _assemble(
-        self, sources: Sequence[PolicyFile], origins: tuple[BundleOrigin, ...], *, carried: bool
+        self, sources: Sequence[PolicyFile], origins: tuple[BundleOrigin, ...], *, precompiled: bool
     ) -> Program:
-        """`carried` takes syntax trees from the bundles, whose types were checked when built."""
+        """`precompiled` takes syntax trees from the bundles, which were type-checked when built."""
         shipped = self._shipped.modules
         copies = {module.text.strip() for module in shipped}
         sources = [source for source in sources if source.text.strip() not in copies]
         with ThreadPoolExecutor(_PARSERS) as pool:
-            values = pool.map(partial(self._parse, carried=carried), sources)
+            values = pool.map(partial(self._parse, precompiled=precompiled), sources)
             parsed = dict(zip(sources, values, strict=True))
-        self._parsed = {} if carried else parsed
+        self._parsed = {} if precompiled else parsed
         modules = {s: Module(s.path, s.text, tree) for s, tree in parsed.items() if s.mount is None}
         own = sorted(modules.values(), key=lambda module: module.text)
         documents = {s: nested(s.mount, v) for s, v in parsed.items() if s.mount is not None}
         if origins:
-            refuse(list(reading.trespasses(modules, documents)))
+            refuse(list(boundary_mistakes(modules, documents)))
         files = [(source.path, document) for source, document in documents.items()]
         data = merge(files)
-        warnings = inspect(own, shipped, files, data, self._shipped.schema, types=not carried)
+        warnings = inspect(own, shipped, files, data, self._shipped.schema, types=not precompiled)
         encoded = json.dumps(data, ensure_ascii=False, sort_keys=True).encode()
         return Program(
-            shipped, tuple(own), encoded, tuple(warnings), origins, carried and bool(own)
+            shipped, tuple(own), encoded, tuple(warnings), origins, precompiled and bool(own)
         )
 
-    def _parse(self, source: PolicyFile, *, carried: bool) -> Any:
+    def _parse(self, source: PolicyFile, *, precompiled: bool) -> Any:
         if source in self._parsed:
             return self._parsed[source]
         if source.mount is not None:
             return parse_data(source)
-        if carried and source.origin:
+        if precompiled and source.origin:
             return tree_for(source, source.origin)
         return opa.parse(source)

@@ -120,7 +120,7 @@ class LiveRules:
         failing = self._problem or (self._feed and self._feed.waiting)
         if not failing:
             self._tried_at = time.monotonic()
-        # For a failure that no file will mend, such as an OPA server's outage.
+        # For a failure that no file will fix, such as an OPA server's outage.
         is_due = time.monotonic() - self._tried_at > 5 * config.background_interval
         if files == self._seen and not is_due and (failing or not self._registry_moved()):
             return
@@ -151,13 +151,13 @@ class LiveRules:
         catalog, always = self._catalog, self._config.policy.named_policies
         in_files = (each for each in catalog.memories if each.id not in self.served_resources)
         needed = {policy.package for each in in_files for policy in each.policies}
-        spared = {n: place for n, place in catalog.named_policies.items() if n in needed}
+        required = {n: place for n, place in catalog.named_policies.items() if n in needed}
         try:
             await self._load({**catalog.named_policies, **always}, bundle)
         except SetupError:
             if not self.served_resources:
                 raise
-            await self._load({**spared, **always}, bundle)
+            await self._load({**required, **always}, bundle)
 
     async def _load(self, named: Mapping[str, str], bundle: Sequence[PolicyFile] = ()) -> None:
         """With as many of the remembered policies as there are. A missing one stops nothing."""
@@ -191,7 +191,7 @@ class LiveRules:
 
     async def _poll_bundle(self, feed: "BundleFeed") -> None:
         fresh, problems = False, list[str]()
-        with _noted(problems, "the last good bundle stays"):
+        with _reporting(problems, "the last good bundle stays"):
             fresh = await feed.poll()
         if (problem := "".join(problems)) not in ("", self._poll_problem):
             log.error("%s", problem)
@@ -235,15 +235,15 @@ class LiveRules:
         """A step that fails, however it fails, is reported and tried again. The others apply."""
         problems: list[str] = []
         self._unread = self._unread or changed
-        with _noted(problems, "the Memories stay as they were"):
+        with _reporting(problems, "the Memories stay as they were"):
             if self._unread:
                 self._catalog = await asyncio.to_thread(self._read_catalog)
                 self._read_resources = self.resources.taken if self.resources else {}
                 self._unread = False
-        with _noted(problems, "the last good policies stay"):
+        with _reporting(problems, "the last good policies stay"):
             await self._reload_policies()
         policies = self._policies.current
-        with _noted(problems, "some Memories' stores aren't connected"):
+        with _reporting(problems, "some Memories' stores aren't connected"):
             await self._backends.serve(self._catalog, policies.names, _RELOAD_SECONDS)
         problem = "\n".join(problems)
         if problem and (changed or problem != self._problem):
@@ -269,7 +269,7 @@ class LiveRules:
 
 
 @contextlib.contextmanager
-def _noted(problems: list[str], consequence: str) -> Iterator[None]:
+def _reporting(problems: list[str], consequence: str) -> Iterator[None]:
     try:
         yield
     except SetupError as error:

@@ -1,7 +1,6 @@
 """The AOS listener. Around every request, in this order: identify, limit, parse, serve."""
 
 import logging
-import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from aiohttp import web
 
 from memwarden.core import values
 from memwarden.core.decision import Verdict
-from memwarden.core.errors import Internal, Invalid, Refusal
+from memwarden.core.errors import Invalid, Refusal
 from memwarden.core.fairness import Slots
 from memwarden.core.principal import Context, Principal, Verifier
 from memwarden.core.validation import Limits
@@ -28,10 +27,9 @@ from memwarden.gate.guardian import (
     SERVER_ERROR,
 )
 from memwarden.server import http
+from memwarden.server.observing import as_refusal
 
 log = logging.getLogger(__name__)
-
-# The requests that the AOS listener reads, and the results that it answers with.
 
 # What the standard requires of a context. Its own example lacks `agent.url`, so a request may
 # leave any of it out, but a `modifiedRequest` must be whole.
@@ -48,19 +46,29 @@ _CONTEXT: Fields = {
     "turnId": "",
     "stepId": "",
 }
+PATH = "/aos"
+_REQUESTS_AT_ONCE = 128
+_HOOKS = {method: hook for hook, method in METHODS.items()}
+_CODES = {
+    "INVALID_ARGUMENT": INVALID_PARAMS,
+    "UNAVAILABLE": INTERNAL_ERROR,
+    "INTERNAL": INTERNAL_ERROR,
+}
+_HTTP_STATUSES = {"UNAUTHENTICATED": 401, "NOT_FOUND": 404, "RESOURCE_EXHAUSTED": 429}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 405: {"Allow": "POST"}}
 
 
 @dataclass(frozen=True, slots=True)
-class AosStep:
+class _AosStep:
     context: dict[str, Any]
     memory: list[object]
 
     @staticmethod
-    def read(params: object) -> "AosStep":
+    def read(params: object) -> "_AosStep":
         match params:
             case {"context": dict(context), "memory": list(memory)}:
                 shape = {**_CONTEXT, "timestamp": values.rfc3339(values.now())}
-                return AosStep(_completed("params.context", context, shape), memory)
+                return _AosStep(_completed("params.context", context, shape), memory)
         raise Invalid("params", "must hold the object `context` and the list `memory`")
 
     @property
@@ -81,11 +89,7 @@ def _completed(field: str, given: Any, shape: object) -> Any:
     return given | {key: _completed(f"{field}.{key}", given.get(key), shape[key]) for key in shape}
 
 
-def pong(version: str) -> Fields:
-    return {"status": "connected", "version": version, "timestamp": values.rfc3339(values.now())}
-
-
-def result(request: Mapping[str, Any], step: AosStep, advice: AosVerdict) -> Fields:
+def _result(request: Mapping[str, Any], step: _AosStep, advice: AosVerdict) -> Fields:
     decision, reasons = advice.decision, advice.decision.reasons
     if decision.verdict is Verdict.DENY:
         verdict, plain = Verdict.DENY, "denied"
@@ -107,7 +111,7 @@ def result(request: Mapping[str, Any], step: AosStep, advice: AosVerdict) -> Fie
     return {**answer, "modifiedRequest": {**modified, "params": params}}
 
 
-class JsonRpcError(Exception):
+class _JsonRpcError(Exception):
     """A mistake that JSON-RPC has a code of its own for."""
 
     def __init__(self, code: int, message: str, status: int = 200) -> None:
@@ -116,29 +120,17 @@ class JsonRpcError(Exception):
         self.status = status
 
 
-def parse(body: bytearray) -> dict[str, Any]:
+def _parse(body: bytearray) -> dict[str, Any]:
     """A request that has an id to answer with."""
     try:
         request = orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
         orjson.dumps([[[request]]])  # it's repeated in the reply, and writing allows fewer levels
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        raise JsonRpcError(PARSE_ERROR, "the body isn't JSON, or is nested too deeply") from None
+        raise _JsonRpcError(PARSE_ERROR, "the body isn't JSON, or is nested too deeply") from None
     if not isinstance(request, dict) or type(request.get("id")) not in (int, str):
         problem = "send one request, with a string or an integer as its `id`"
-        raise JsonRpcError(INVALID_REQUEST, problem)
+        raise _JsonRpcError(INVALID_REQUEST, problem)
     return request
-
-
-PATH = "/aos"
-_REQUESTS_AT_ONCE = 128
-_HOOKS = {method: hook for hook, method in METHODS.items()}
-_CODES = {
-    "INVALID_ARGUMENT": INVALID_PARAMS,
-    "UNAVAILABLE": INTERNAL_ERROR,
-    "INTERNAL": INTERNAL_ERROR,
-}
-_HTTP_STATUSES = {"UNAUTHENTICATED": 401, "NOT_FOUND": 404, "RESOURCE_EXHAUSTED": 429}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 405: {"Allow": "POST"}}
 
 
 class AosService:
@@ -149,46 +141,42 @@ class AosService:
         self._verifier = verifier
         self._limits = limits
         self._version = version
-        self._places = Slots(_REQUESTS_AT_ONCE)
+        self._slots = Slots(_REQUESTS_AT_ONCE)
 
     async def handle(self, request: web.BaseRequest) -> web.Response:
         message: Mapping[str, Any] = {"id": None}
         try:
             caller = await http.identify(request, self._verifier)
             memory = _memory_named_by(request)
-            with self._places.holding(caller, "requests", "OVERLOADED"):
+            with self._slots.holding(caller, "requests", "OVERLOADED"):
                 body = await http.read_body(request, self._limits.request_bytes)
-                message = parse(body)
+                message = _parse(body)
                 return _reply(message, {"result": await self._serve(caller, memory, message)})
-        except JsonRpcError as error:
+        except _JsonRpcError as error:
             failure: Fields = {"code": error.code, "message": str(error)}
             return _reply(message, {"error": failure}, error.status)
-        except Refusal as refusal:
-            return _refusal(message, refusal)
         except Exception as error:
-            # The exception's own text can quote the request, so only its type and place are logged.
-            place = "".join(traceback.format_tb(error.__traceback__))
-            log.error("an AOS request failed with %s\n%s", type(error).__name__, place)
-            return _refusal(message, Internal("the sidecar failed; its log says where"))
+            return _refusal(message, as_refusal(error, "an AOS request", log))
 
     async def _serve(self, caller: Principal, memory: str, message: Mapping[str, Any]) -> Fields:
         method = message.get("method")
         if message.get("jsonrpc", "2.0") != "2.0" or not isinstance(method, str):
-            raise JsonRpcError(INVALID_REQUEST, 'send `"jsonrpc": "2.0"` and a `method`')
+            raise _JsonRpcError(INVALID_REQUEST, 'send `"jsonrpc": "2.0"` and a `method`')
         if method == PING:
-            return pong(self._version)
+            now = values.rfc3339(values.now())
+            return {"status": "connected", "version": self._version, "timestamp": now}
         if method not in _HOOKS:
-            raise JsonRpcError(METHOD_NOT_FOUND, f"the methods are {', '.join(_HOOKS)} and ping")
-        step = AosStep.read(message.get("params"))
+            raise _JsonRpcError(METHOD_NOT_FOUND, f"the methods are {', '.join(_HOOKS)} and ping")
+        step = _AosStep.read(message.get("params"))
         advice = await self._advise.step(caller, memory, step.ids, _HOOKS[method], step.memory)
-        return result(message, step, advice)
+        return _result(message, step, advice)
 
 
 def _memory_named_by(request: web.BaseRequest) -> str:
     if not f"{request.path}/".startswith(f"{PATH}/"):
-        raise JsonRpcError(INVALID_REQUEST, f"post to {PATH} or {PATH}/<memory>", 404)
+        raise _JsonRpcError(INVALID_REQUEST, f"post to {PATH} or {PATH}/<memory>", 404)
     if request.method != "POST":
-        raise JsonRpcError(INVALID_REQUEST, "send a POST", 405)
+        raise _JsonRpcError(INVALID_REQUEST, "send a POST", 405)
     return request.path.removeprefix(PATH).strip("/")
 
 

@@ -5,14 +5,12 @@ Handlers are made from the service's descriptor, so no RPC can be added without 
 
 import asyncio
 import contextlib
-import functools
 import logging
 import math
 import time
-import traceback
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import grpc
@@ -23,15 +21,7 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
 from memwarden.core.decision import Denied
-from memwarden.core.errors import (
-    Exhausted,
-    Internal,
-    Invalid,
-    Refusal,
-    Shed,
-    Unauthenticated,
-    Unavailable,
-)
+from memwarden.core.errors import Exhausted, Invalid, Refusal, Shed, Unauthenticated, Unavailable
 from memwarden.core.fairness import give_way_if_heavy
 from memwarden.core.principal import Principal
 from memwarden.core.stages import Stage, timed
@@ -39,19 +29,21 @@ from memwarden.core.validation import KIB, Limits
 from memwarden.server import messages
 from memwarden.server.admission import Admission
 from memwarden.server.intake import Method
-from memwarden.server.listeners import Context, Identify
-from memwarden.server.observing import Observed, Observer
+from memwarden.server.listeners import Identify, RpcContext
+from memwarden.server.observing import CallOutcome, Observer, as_refusal
 from memwarden.v1 import memory_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-# Refusals as `google.rpc.Status`.
-
-DOMAIN = "memwarden"
+_DOMAIN = "memwarden"
 
 # A status travels in the trailers, which clients refuse from 8 KiB on.
 _MESSAGE_BYTES = 700
 _REASONS_BYTES = 2048
+# Past any of these a call is heavy from its start.
+_LIGHT_BYTES = 8 * KIB
+_LIGHT_DRAFTS = 16
+_LIGHT_RESULTS = 50
 
 
 def status_of(refusal: Refusal) -> grpc.Status:
@@ -60,7 +52,7 @@ def status_of(refusal: Refusal) -> grpc.Status:
     return _status(refusal)
 
 
-@functools.lru_cache(256)  # a flood is refused with the same few
+@lru_cache(256)  # a flood is refused with the same few
 def _of_shed(message: str, reason: str, milliseconds: int) -> grpc.Status:
     return _status(Shed(message, reason=reason, retry_after=milliseconds / 1000))
 
@@ -69,7 +61,9 @@ def _status(refusal: Refusal) -> grpc.Status:
     message = refusal.message.encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
     status = status_pb2.Status(code=grpc.StatusCode[refusal.status].value[0], message=message)
     status.details.add().Pack(
-        error_details_pb2.ErrorInfo(reason=refusal.reason, domain=DOMAIN, metadata=refusal.metadata)
+        error_details_pb2.ErrorInfo(
+            reason=refusal.reason, domain=_DOMAIN, metadata=refusal.metadata
+        )
     )
     if isinstance(refusal, Denied):
         decision = pb.Decision()
@@ -87,21 +81,13 @@ def _status(refusal: Refusal) -> grpc.Status:
     return converted
 
 
-# Past any of these a call is heavy from its start.
-_LIGHT_BYTES = 8 * KIB
-_LIGHT_DRAFTS = 16
-_LIGHT_RESULTS = 50
-
-
+@dataclass(frozen=True, slots=True)
 class Dispatcher:
-    def __init__(
-        self, admission: Admission, observer: Observer, limits: Limits, send_timeout: float
-    ) -> None:
-        self._admission = admission
-        self._observer = observer
-        self._limits = limits
-        self._send_timeout = send_timeout
-        self._closing = asyncio.Event()
+    admission: Admission
+    observer: Observer
+    limits: Limits
+    send_timeout: float
+    _closing: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
     def methods(
         self, service: ServiceDescriptor, servicers: Sequence[object], identify: Identify
@@ -133,72 +119,74 @@ class Dispatcher:
         batched = next((name for name in ("drafts", "edits") if name in fields), "")
         paged = next((name for name in ("limit", "page_size") if name in fields), "")
 
-        async def unary(data: bytes, context: Context, seen: Observed) -> bytes:
+        async def unary(data: bytes, context: RpcContext, outcome: CallOutcome) -> bytes:
             with timed(Stage.IDENTIFY):
                 caller = await identify(context)
             drafts, heavy = 1, len(data) > _LIGHT_BYTES
             if batched:
                 count = len(getattr(self._peek(request_type, data), batched))
-                drafts = min(max(count, 1), self._limits.batch_drafts)
+                drafts = min(max(count, 1), self.limits.batch_drafts)
                 heavy |= drafts > _LIGHT_DRAFTS
             elif paged and not heavy:
                 heavy = getattr(self._peek(request_type, data), paged) > _LIGHT_RESULTS
-            async with self._admission.turn(
+            async with self.admission.turn(
                 caller, len(data), context.time_remaining(), drafts, heavy
             ):
                 await give_way_if_heavy()
-                seen.request = self._parse(request_type, data)
-                reply: Message = await serve(caller, seen.request)
-                seen.reply = reply
+                outcome.request = self._parse(request_type, data)
+                reply: Message = await serve(caller, outcome.request)
+                outcome.reply = reply
                 return reply.SerializeToString()
 
-        async def stream(data: bytes, context: Context, seen: Observed) -> None:
+        async def stream(data: bytes, context: RpcContext, outcome: CallOutcome) -> None:
             caller = await identify(context)
-            self._admission.charge(caller)  # it takes no turn, as it may never give one back
-            seen.request = self._parse(request_type, data)
-            sending = self._send(serve(caller, seen.request), context)
-            await _first_of(sending, self._while_welcome(identify, context, caller))
+            self.admission.charge(caller)  # it takes no turn, as it may never give one back
+            outcome.request = self._parse(request_type, data)
+            sending = self._send(serve(caller, outcome.request), context)
+            await _first_of(sending, self._while_authorized(identify, context, caller))
 
         answer = stream if method.server_streaming else unary
 
-        async def handle(data: bytes, context: Context) -> bytes | None:
-            with self._observer.call(*names, context.invocation_metadata() or ()) as seen:
+        async def handle(data: bytes, context: RpcContext) -> bytes | None:
+            with self.observer.call(*names, context.invocation_metadata() or ()) as outcome:
                 try:
-                    return await answer(data, context, seen)
+                    return await answer(data, context, outcome)
                 except Exception as error:
-                    seen.refusal = _refusal(method, error)
-                    status = status_of(seen.refusal)
+                    outcome.refusal = as_refusal(error, method.name, log)
+                    status = status_of(outcome.refusal)
             return await context.abort(status.code, status.details, status.trailing_metadata)
 
         return handle
 
     async def _screen(
-        self, names: tuple[str, str], identify: Identify, context: Context
+        self, names: tuple[str, str], identify: Identify, context: RpcContext
     ) -> grpc.Status | None:
         """The status of a call that can be shed by its headers alone. Others go the whole way."""
-        if not self._admission.is_shedding:
+        if not self.admission.is_shedding:
             return None
         try:
-            self._admission.screen(await identify(context), context.time_remaining())
+            self.admission.screen(await identify(context), context.time_remaining())
         except Shed as shed:
-            with self._observer.call(*names, context.invocation_metadata() or ()) as seen:
-                seen.refusal = shed.with_traceback(None)
+            with self.observer.call(*names, context.invocation_metadata() or ()) as outcome:
+                outcome.refusal = shed.with_traceback(None)
             return status_of(shed)
         except Exception:
             pass  # the handler meets it again, and answers it
         return None
 
-    async def _send(self, replies: AsyncGenerator[Message], context: Context) -> None:
+    async def _send(self, replies: AsyncGenerator[Message], context: RpcContext) -> None:
         async with contextlib.aclosing(replies):
             async for reply in replies:
                 try:
-                    async with asyncio.timeout(self._send_timeout):
+                    async with asyncio.timeout(self.send_timeout):
                         await context.write(reply.SerializeToString())
                 except TimeoutError:
                     message = "the stream was read too slowly; resume it from its last cursor"
                     raise Exhausted(message, reason="SLOW_READER") from None
 
-    async def _while_welcome(self, identify: Identify, context: Context, caller: Principal) -> None:
+    async def _while_authorized(
+        self, identify: Identify, context: RpcContext, caller: Principal
+    ) -> None:
         """Raises when the token expires or loses its key, or the sidecar stops."""
         expiry = caller.claims.get("exp")
         while (left := expiry - time.time() if isinstance(expiry, int | float) else 1.0) > 0:
@@ -216,12 +204,12 @@ class Dispatcher:
             return request_type()
 
     def _parse(self, request_type: type[Message], data: bytes) -> Message:
-        if len(data) > (limit := self._limits.request_bytes):
+        if len(data) > (limit := self.limits.request_bytes):
             raise Invalid("request", f"is over the limit of {limit} bytes", limit=limit)
         try:
             return request_type.FromString(data)
         except DecodeError:
-            depth = self._limits.fields_depth
+            depth = self.limits.fields_depth
             problem = (
                 "can't be parsed: it isn't this RPC's message, holds invalid UTF-8, "
                 f"or has fields far over the limit of {depth} levels"
@@ -239,12 +227,3 @@ async def _first_of(*work: Coroutine[None, None, None]) -> None:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     done.pop().result()
-
-
-def _refusal(method: MethodDescriptor, error: Exception) -> Refusal:
-    if isinstance(error, Refusal):
-        return error
-    # The exception's own text can quote an item, so only its type and place are logged.
-    place = "".join(traceback.format_tb(error.__traceback__))
-    log.error("%s failed with %s\n%s", method.name, type(error).__name__, place)
-    return Internal("the sidecar failed; its log says where")

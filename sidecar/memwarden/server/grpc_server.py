@@ -12,19 +12,26 @@ from memwarden.core.errors import SetupError
 from memwarden.core.validation import Limits
 from memwarden.server.dispatch import Dispatcher
 from memwarden.server.intake import Intake
-from memwarden.server.listeners import Listener, bind
+from memwarden.server.listeners import Listener, bind, taken
 from memwarden.v1 import audit_pb2, knowledge_pb2, learning_pb2, memory_pb2, policy_pb2
-
-# `grpc.health.v1`: the service `liveness` is liveness, and every other is readiness.
 
 LIVENESS = "liveness"
 
 _SERVING = health_pb2.HealthCheckResponse.SERVING
 _NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
-_OPTIONS = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 1024)]
+_HEALTH_OPTIONS = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 1024)]
+# gRPC refuses a larger message by itself, and can't say which limit was passed.
+_TRANSPORT_HEADROOM = 4
+_SERVICES = [
+    service
+    for module in (memory_pb2, learning_pb2, knowledge_pb2, policy_pb2, audit_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+]
 
 
 class GrpcHealth:
+    """`grpc.health.v1`: the service `liveness` is liveness, and every other is readiness."""
+
     def __init__(self) -> None:
         self._servicer = health.aio.HealthServicer()
         self._services: Sequence[str] = ()
@@ -55,15 +62,12 @@ class GrpcHealth:
     @contextlib.asynccontextmanager
     async def listening(self, address: str) -> AsyncIterator[str]:
         """A server of its own, so that a probe waits behind no call. Yields its address."""
-        server = grpc.aio.server(options=_OPTIONS)
+        server = grpc.aio.server(options=_HEALTH_OPTIONS)
         self.attach(server)
         try:
             bound = bind(server, address, None)
         except SetupError:
-            raise SetupError(
-                f"health.listen: can't listen on {address}: it's in use, or isn't an address of "
-                "this machine. Stop what holds it, or choose another."
-            ) from None
+            raise taken(address, "health.listen") from None
         await self._publish()
         await server.start()
         try:
@@ -75,17 +79,6 @@ class GrpcHealth:
         await self._servicer.set(LIVENESS, _SERVING)
         for name in ("", *self._services):
             await self._servicer.set(name, _SERVING if self.ready else _NOT_SERVING)
-
-
-# The gRPC servers: their services, reflection and shutdown.
-
-# gRPC refuses a larger message by itself, and can't say which limit was passed.
-_TRANSPORT_HEADROOM = 4
-_SERVICES = [
-    service
-    for module in (memory_pb2, learning_pb2, knowledge_pb2, policy_pb2, audit_pb2)
-    for service in module.DESCRIPTOR.services_by_name.values()
-]
 
 
 class GrpcServer:

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
 
-from memwarden.core.errors import Invalid, Refusal, SetupError, Shed, Unauthenticated
+from memwarden.core.errors import Invalid, Refusal, Shed, Unauthenticated
 from memwarden.core.principal import WORKLOAD_TOKEN_HEADER, Principal, Verifier
-from memwarden.server.listeners import workload_token
+from memwarden.server.listeners import taken, workload_token
 
 _BODY_SECONDS = 30
 _IDLE_SECONDS = 75
@@ -34,7 +34,7 @@ async def listening(
     silent = logging.Logger("aiohttp", logging.CRITICAL + 1)
     under_way: set[asyncio.Task[object]] = set()
 
-    async def followed(request: web.BaseRequest) -> web.StreamResponse:
+    async def tracked(request: web.BaseRequest) -> web.StreamResponse:
         task = asyncio.current_task()
         assert task
         under_way.add(task)
@@ -48,7 +48,7 @@ async def listening(
             task.cancel()
 
     server = web.Server(
-        followed,
+        tracked,
         logger=silent,
         access_log=None,
         auto_decompress=False,
@@ -61,10 +61,7 @@ async def listening(
         try:
             await web.TCPSite(runner, host.strip("[]"), int(port), ssl_context=tls).start()
         except OSError:
-            raise SetupError(
-                f"{key}: can't listen on {address}: it's in use, or isn't an address of this "
-                "machine. Stop what holds it, or choose another."
-            ) from None
+            raise taken(address, key) from None
         yield f"{'https' if tls else 'http'}://{host}:{runner.addresses[0][1]}"
     finally:
         # aiohttp would wait out its timeout twice before it ended a request.

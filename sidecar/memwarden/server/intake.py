@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from memwarden.server.listeners import Context
+from memwarden.server.listeners import RpcContext
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Method(NamedTuple):
     name: str
     is_stream: bool
     handle: Callable[[bytes, Any], Any]
-    screen: Callable[[Context], Awaitable[grpc.Status | None]]
+    screen: Callable[[RpcContext], Awaitable[grpc.Status | None]]
     """Spares a call that would be shed the reading of its request, which is most of its cost."""
 
 
@@ -93,7 +93,7 @@ class Intake:
         """The method's first call comes through this, and then the odd one that no lane took."""
         is_wide = False
 
-        async def handle(data: bytes, context: Context) -> object:
+        async def handle(data: bytes, context: RpcContext) -> object:
             nonlocal is_wide
             if not is_wide:
                 is_wide = True

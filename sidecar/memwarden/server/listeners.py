@@ -1,4 +1,8 @@
-"""Where gRPC is served, and how callers are identified there."""
+"""Where gRPC is served, and how callers are identified there.
+
+A connection proves a workload by its certificate or by a proxy's header, and never by its address:
+a proxy or the workers' supervisor hides that.
+"""
 
 import functools
 import re
@@ -21,16 +25,23 @@ from memwarden.core.principal import (
     no_token,
 )
 
-# The headers in which a mesh's proxy names the workload that called it.
-
 _XFCC = "x-forwarded-client-cert"
 _L5D = "l5d-client-id"
 _MAX_LENGTH = 64 * 1024
 _PAIR = re.compile(r'[ \t]*([A-Za-z]+)=(?:"((?:[^"\\]|\\.)*+)"|([^",;]*+))([;,]|\Z)')
+_CACHED_CERTIFICATES = 1024
+
+RpcContext = grpc.aio.ServicerContext[bytes, bytes]
+Identify = Callable[[RpcContext], Awaitable[Principal]]
+"""Raises a Refusal. A stream is identified again each second, and ends at its claims' `exp`."""
+Peer = Callable[[RpcContext], str]
+"""The id of the workload that the connection proves, or "". Raises Unauthenticated."""
 
 
 @dataclass(frozen=True, slots=True)
 class MeshHeader:
+    """The header in which a mesh's proxy names the workload that called it."""
+
     name: str
     workload_id: Callable[[str], str]
     """From its value. Raises Unauthenticated, which never quotes that."""
@@ -43,7 +54,7 @@ def from_xfcc(value: str) -> str:
     since a quote left open there would swallow the start of the proxy's element.
     """
     if len(value) > _MAX_LENGTH:
-        raise bad_header(_XFCC, f"is longer than {_MAX_LENGTH} bytes")
+        raise _bad_header(_XFCC, f"is longer than {_MAX_LENGTH} bytes")
     uris: list[str] = []
     position = 0
     while pair := _PAIR.match(value, position):
@@ -56,19 +67,19 @@ def from_xfcc(value: str) -> str:
             uris.clear()
         position = pair.end()
     else:
-        raise bad_header(_XFCC, "is not KEY=VALUE pairs with balanced quotes")
+        raise _bad_header(_XFCC, "is not KEY=VALUE pairs with balanced quotes")
     if len(uris) != 1 or not is_spiffe_id(uris[0]):
-        raise bad_header(_XFCC, "must have exactly one URI in its last element, a SPIFFE id")
+        raise _bad_header(_XFCC, "must have exactly one URI in its last element, a SPIFFE id")
     return uris[0]
 
 
 def from_l5d(value: str) -> str:
     if not (is_linkerd_name(value) or is_spiffe_id(value)):
-        raise bad_header(_L5D, "must be one Linkerd name or SPIFFE id")
+        raise _bad_header(_L5D, "must be one Linkerd name or SPIFFE id")
     return value
 
 
-def bad_header(name: str, problem: str) -> Unauthenticated:
+def _bad_header(name: str, problem: str) -> Unauthenticated:
     return Unauthenticated(f"the header `{name}` {problem}", reason="BAD_WORKLOAD_ID")
 
 
@@ -78,28 +89,17 @@ BY_PROXY: Mapping[str, MeshHeader] = {
 }
 
 
-# Who is calling, from what a call's connection and headers prove.
-
-Context = grpc.aio.ServicerContext[bytes, bytes]
-
-Identify = Callable[[Context], Awaitable[Principal]]
-"""Raises a Refusal. A stream is identified again each second, and ends at its claims' `exp`."""
-
-Peer = Callable[[Context], str]
-"""The id of the workload that the connection proves, or "". Raises Unauthenticated."""
-
-
 def by_credentials(verifier: Verifier, peer: Peer | None = None) -> Identify:
-    def identify(context: Context) -> Awaitable[Principal]:
+    def identify(context: RpcContext) -> Awaitable[Principal]:
         workload_id = peer(context) if peer else ""
-        token = _bearer(values_of(context, "authorization"))
-        account = workload_token(values_of(context, WORKLOAD_TOKEN_HEADER))
+        token = _bearer(_values_of(context, "authorization"))
+        account = workload_token(_values_of(context, WORKLOAD_TOKEN_HEADER))
         return verifier.verify(token, account, workload_id)
 
     return identify
 
 
-def values_of(context: Context, header: str) -> list[str]:
+def _values_of(context: RpcContext, header: str) -> list[str]:
     """Only a header whose name ends in -bin has bytes."""
     return [str(value) for name, value in context.invocation_metadata() or () if name == header]
 
@@ -123,13 +123,6 @@ def _bearer(given: Sequence[str]) -> str:
     return token.strip()
 
 
-# Which workload is at the other end of a call's connection.
-#
-# Never by its address: a proxy or the workers' supervisor hides that.
-
-_REMEMBERED_CERTIFICATES = 1024
-
-
 @dataclass(frozen=True, slots=True)
 class _Certificate:
     uris: tuple[str, ...]
@@ -138,9 +131,9 @@ class _Certificate:
 
 def by_certificate(*, names_workloads: bool) -> Peer:
     """Nobody, if the connection has no certificate, or that has no SPIFFE id."""
-    read = functools.lru_cache(_REMEMBERED_CERTIFICATES)(_read)
+    read = functools.lru_cache(_CACHED_CERTIFICATES)(_read)
 
-    def peer(context: Context) -> str:
+    def peer(context: RpcContext) -> str:
         pem = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
         if pem is None:
             return ""
@@ -156,16 +149,16 @@ def by_header(header: MeshHeader, proxy_ids: Collection[str]) -> Peer:
     """With no `proxy_ids`, whoever connects is taken for the proxy."""
     proxy = by_certificate(names_workloads=True)
 
-    def peer(context: Context) -> str:
+    def peer(context: RpcContext) -> str:
         if proxy_ids and proxy(context) not in proxy_ids:
             message = "only a proxy that is in mesh.proxy_ids may connect here"
             raise Unauthenticated(message, reason="NO_WORKLOAD")
-        given = values_of(context, header.name)
+        given = _values_of(context, header.name)
         if not given:
             message = f"the proxy sent no `{header.name}`; is the caller in the mesh, with mTLS?"
             raise Unauthenticated(message, reason="NO_WORKLOAD")
         if len(given) > 1:
-            raise bad_header(header.name, "was sent more than once")
+            raise _bad_header(header.name, "was sent more than once")
         return header.workload_id(given[0])
 
     return peer
@@ -221,11 +214,13 @@ def bind(server: grpc.aio.Server, address: str, credentials: grpc.ServerCredenti
     return address if is_socket else f"{address.rpartition(':')[0]}:{port}"
 
 
-def taken(address: str) -> SetupError:
-    return SetupError(
+def taken(address: str, key: str = "") -> SetupError:
+    """`key` names the setting, unless that is `listen`."""
+    problem = (
         f"can't listen on {address}: it's in use, or isn't an address of this machine. "
-        "Stop what holds it, or choose another with --listen."
+        "Stop what holds it, or choose another"
     )
+    return SetupError(f"{key}: {problem}." if key else f"{problem} with --listen.")
 
 
 def free_socket(address: str) -> Path:

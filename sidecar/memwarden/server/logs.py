@@ -17,13 +17,13 @@ from memwarden.core.stages import followed
 _DESCRIPTION = re.compile(r"[\n(<].*", re.DOTALL)
 
 
-class TextFormat(logging.Formatter):
+class _TextFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = f"{self.formatTime(record)} {record.levelname} {_message(record)}"
         return "\n".join(filter(None, (line, _exception(record))))
 
 
-class JsonFormat(logging.Formatter):
+class _JsonFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         entry = {
@@ -51,7 +51,7 @@ def set_up_from(read: Callable[[], Config], environ: Mapping[str, str]) -> Confi
     finally:
         root.removeHandler(holder)
         handler = logging.StreamHandler()
-        handler.setFormatter(JsonFormat() if as_json else TextFormat())
+        handler.setFormatter(_JsonFormat() if as_json else _TextFormat())
         logging.basicConfig(level=logging.WARNING, handlers=[handler])
         logging.captureWarnings(as_json)
         for record in holder.buffer:
@@ -62,7 +62,7 @@ def set_up_from(read: Callable[[], Config], environ: Mapping[str, str]) -> Confi
 
 
 def is_json() -> bool:
-    return any(isinstance(each.formatter, JsonFormat) for each in logging.getLogger().handlers)
+    return any(isinstance(each.formatter, _JsonFormat) for each in logging.getLogger().handlers)
 
 
 def _message(record: logging.LogRecord) -> str:

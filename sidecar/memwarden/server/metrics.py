@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any
@@ -16,12 +17,10 @@ from prometheus_client.registry import Collector
 from memwarden.core.decision import AuditRecord
 from memwarden.core.errors import Shed
 from memwarden.server import http
-from memwarden.server.observing import Followed
+from memwarden.server.observing import TimedCall
 from memwarden.server.worker import Worker
 
 log = logging.getLogger(__name__)
-
-# Prometheus metrics of calls and decisions. No label's value is a caller's to choose.
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _NANO = 1e-9
@@ -29,6 +28,11 @@ _DENIALS = ("POLICY_DENIED", "GUARDIAN_DENIED")
 # There from the start, since `rate` can't see the first step of a series.
 _ALERTED_ON = ("OVERLOADED", "RATE_LIMITED", "INTERNAL")
 MOST_VALUES = 200
+_SIBLING_SECONDS = 3.0
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_Families = list[Any]
+"""For each its name, help, type and samples, as JSON can hold them."""
 
 
 class Bounded:
@@ -44,23 +48,24 @@ class Bounded:
 
 
 class Meter:
+    """Counts calls and decisions. No label's value is a caller's to choose."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         shared: dict[str, Any] = {"namespace": "memwarden", "registry": registry}
         self._calls = Counter("calls", "Calls that have ended.", ["method", "code"], **shared)
         self._refusals = Counter("refusals", "Calls that ended in an error.", ["reason"], **shared)
+        timing = {**shared, "buckets": _SECONDS}
         self._seconds = Histogram(
             "call_duration_seconds",
             "How long calls took, leaving out streams and those that were shed.",
             ["method"],
-            buckets=_SECONDS,
-            **shared,
+            **timing,
         )
         self._stages = Histogram(
             "stage_duration_seconds",
             "How long a call spent in a stage, in all.",
             ["stage"],
-            buckets=_SECONDS,
-            **shared,
+            **timing,
         )
         self._streams = Gauge("streams", "Streams that are open.", **shared)
         self._decisions = Counter(
@@ -71,20 +76,19 @@ class Meter:
         )
         self._redactions = Counter("redactions", "Values redacted.", ["entity"], **shared)
         self._source, self._entity = Bounded(), Bounded()
-        self._streaming: dict[tuple[str, str], bool] = {}
         for reason in _ALERTED_ON:
             self._refusals.labels(reason)
 
     @contextlib.contextmanager
-    def recording(self, call: Followed) -> Iterator[None]:
+    def recording(self, call: TimedCall) -> Iterator[None]:
         method = call.timeline.method
-        if streams := self._is_stream(call.service, method):
+        if streams := _is_stream(call.service, method):
             self._streams.inc()
         try:
             yield
         finally:
             self._calls.labels(method, call.code).inc()
-            if refusal := call.seen.refusal:
+            if refusal := call.outcome.refusal:
                 self._refusals.labels(refusal.reason).inc()
             if streams:
                 self._streams.dec()
@@ -108,20 +112,10 @@ class Meter:
                 for source in {reason["source"] for reason in details["reasons"]}:
                     self._denials.labels(self._source(source)).inc()
 
-    def _is_stream(self, service: str, method: str) -> bool:
-        if (service, method) not in self._streaming:
-            found = descriptor_pool.Default().FindMethodByName(f"{service}.{method}")
-            self._streaming[service, method] = found.server_streaming
-        return self._streaming[service, method]
 
-
-# `/metrics`, on which the first worker reports for them all.
-
-_SIBLING_SECONDS = 3.0
-_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
-_Families = list[Any]
-"""For each its name, help, type and samples, as JSON can hold them."""
+@functools.cache
+def _is_stream(service: str, method: str) -> bool:
+    return bool(descriptor_pool.Default().FindMethodByName(f"{service}.{method}").server_streaming)
 
 
 @contextlib.asynccontextmanager

@@ -1,15 +1,17 @@
 """What metrics, traces and logs are told of each call."""
 
 import contextlib
+import logging
 import re
 import time
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from google.protobuf.message import Message
 
-from memwarden.core.errors import Refusal
+from memwarden.core.errors import Internal, Refusal
 from memwarden.core.stages import FOLLOWED, Timeline
 
 Headers = Iterable[tuple[str, str | bytes]]
@@ -22,7 +24,7 @@ _TRACEPARENT = re.compile(
 
 
 @dataclass(slots=True)
-class Observed:
+class CallOutcome:
     """Filled in as the call goes. A call that its caller gave up on ends in CancelledError."""
 
     request: Message | None = None
@@ -33,14 +35,14 @@ class Observed:
 class Observer(Protocol):
     def call(
         self, service: str, method: str, headers: Headers
-    ) -> contextlib.AbstractContextManager[Observed]: ...
+    ) -> contextlib.AbstractContextManager[CallOutcome]: ...
 
 
 class Unobserved:
     def call(
         self, service: str, method: str, headers: Headers
-    ) -> contextlib.AbstractContextManager[Observed]:
-        return contextlib.nullcontext(Observed())
+    ) -> contextlib.AbstractContextManager[CallOutcome]:
+        return contextlib.nullcontext(CallOutcome())
 
 
 class Parent(NamedTuple):
@@ -52,13 +54,13 @@ class Parent(NamedTuple):
 
 
 @dataclass(slots=True)
-class Followed:
+class TimedCall:
     """A call as its recorders see it. Its times are `time.perf_counter_ns()`."""
 
     service: str
     parent: Parent | None
     timeline: Timeline
-    seen: Observed
+    outcome: CallOutcome
     start: int
     end: int = 0
     code: str = "CANCELLED"
@@ -66,29 +68,29 @@ class Followed:
 
 
 class Recorder(Protocol):
-    def recording(self, call: Followed) -> contextlib.AbstractContextManager[None]:
+    def recording(self, call: TimedCall) -> contextlib.AbstractContextManager[None]:
         """The call has ended when the block does."""
 
 
-class Following:
+@dataclass(frozen=True, slots=True)
+class RecordingObserver:
     """With no recorder it still gives the log each call's method and trace."""
 
-    def __init__(self, recorders: Sequence[Recorder]) -> None:
-        self._recorders = recorders
+    recorders: Sequence[Recorder]
 
     @contextlib.contextmanager
-    def call(self, service: str, method: str, headers: Headers) -> Iterator[Observed]:
-        parent, seen = parent_in(headers), Observed()
+    def call(self, service: str, method: str, headers: Headers) -> Iterator[CallOutcome]:
+        parent, outcome = parent_in(headers), CallOutcome()
         timeline = Timeline(method, *parent[:2]) if parent else Timeline(method)
-        call = Followed(service, parent, timeline, seen, time.perf_counter_ns())
+        call = TimedCall(service, parent, timeline, outcome, time.perf_counter_ns())
         # Never reset: each call has a task, and so a context, of its own.
         FOLLOWED.set(timeline)
         with contextlib.ExitStack() as stack:
-            for recorder in self._recorders:
+            for recorder in self.recorders:
                 stack.enter_context(recorder.recording(call))
             try:
-                yield seen
-                call.code = seen.refusal.status if seen.refusal else "OK"
+                yield outcome
+                call.code = outcome.refusal.status if outcome.refusal else "OK"
             finally:
                 call.end, timeline.ended = time.perf_counter_ns(), True
 
@@ -102,3 +104,12 @@ def parent_in(headers: Headers) -> Parent | None:
     if not found or (found["version"] == "00" and found["more"]):
         return None
     return Parent(found["trace"], found["span"], bool(int(found["flags"], 16) & 1))
+
+
+def as_refusal(error: Exception, call: str, log: logging.Logger) -> Refusal:
+    """Any other exception's text can quote an item, so only its type and place are logged."""
+    if isinstance(error, Refusal):
+        return error
+    place = "".join(traceback.format_tb(error.__traceback__))
+    log.error("%s failed with %s\n%s", call, type(error).__name__, place)
+    return Internal("the sidecar failed; its log says where")

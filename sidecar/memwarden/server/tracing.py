@@ -1,4 +1,7 @@
-"""Spans for each call and stage, and their export to `tracing.endpoint`."""
+"""Spans for each call and stage, and their export to `tracing.endpoint`.
+
+Nothing imports this module unless that is set.
+"""
 
 import asyncio
 import contextlib
@@ -27,14 +30,10 @@ from memwarden.config.sections import TracingConfig
 from memwarden.config.tls import Tls
 from memwarden.core.decision import Denied
 from memwarden.core.errors import SetupError
-from memwarden.server.observing import Followed, Parent
+from memwarden.server.observing import Parent, TimedCall
 from memwarden.v1 import memory_pb2 as pb
 
 log = logging.getLogger(__name__)
-
-# A span for each call, under OpenTelemetry's GenAI memory conventions, and one for each stage.
-#
-# Attributes come from the sidecar's own side of a call. None is copied from a request.
 
 # A store is an upsert, since the sidecar may replace an item or fold a repeat into one.
 _OPERATIONS = {
@@ -56,14 +55,21 @@ _OPERATIONS = {
 }
 # The other codes are answers to the caller, and no fault of the server's.
 _FAULTS = ("UNAVAILABLE", "INTERNAL")
+_EXPORT_SECONDS = 5.0
+_LAST_EXPORT_SECONDS = 1.0
+_DELAY_MILLISECONDS = 1000
+_QUEUED_SPANS = 4096
+_HEADER = re.compile(r"[0-9a-z_.-]+(?<!-bin)=[ -~]+")
 
 
 class Spans:
+    """Under OpenTelemetry's GenAI memory conventions. No attribute is copied from a request."""
+
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
 
     @contextlib.contextmanager
-    def recording(self, call: Followed) -> Iterator[None]:
+    def recording(self, call: TimedCall) -> Iterator[None]:
         timeline, epoch = call.timeline, time.time_ns() - time.perf_counter_ns()
         name = _OPERATIONS.get(timeline.method) or f"{call.service}/{timeline.method}"
         span = self._tracer.start_span(
@@ -83,7 +89,7 @@ class Spans:
             self._add_stages(span, call, epoch)
             span.end(epoch + call.end)
 
-    def _add_stages(self, span: Span, call: Followed, epoch: int) -> None:
+    def _add_stages(self, span: Span, call: TimedCall, epoch: int) -> None:
         context = trace.set_span_in_context(span, Context())
         for lap in call.timeline.laps:
             named = {"memwarden.guardian": lap.guardian, "error.type": lap.failure}
@@ -103,8 +109,8 @@ def _under(parent: Parent | None) -> Context:
     return trace.set_span_in_context(NonRecordingSpan(ids), Context())
 
 
-def _attributes(call: Followed) -> dict[str, str | int]:
-    timeline, refusal = call.timeline, call.seen.refusal
+def _attributes(call: TimedCall) -> dict[str, str | int]:
+    timeline, refusal = call.timeline, call.outcome.refusal
     found: dict[str, str | int] = {
         "rpc.system.name": "grpc",
         "rpc.method": f"{call.service}/{timeline.method}",
@@ -112,14 +118,14 @@ def _attributes(call: Followed) -> dict[str, str | int]:
     }
     if operation := _OPERATIONS.get(timeline.method):
         found["gen_ai.operation.name"] = operation
-        found |= _records(call.seen.reply)
+        found |= _records(call.outcome.reply)
     if timeline.memory:
         found["gen_ai.memory.store.id"] = timeline.memory
     if timeline.laps_dropped:
         found["memwarden.stages.dropped"] = timeline.laps_dropped
     if call.code != "OK":
         found["error.type"] = refusal.reason if refusal else call.code
-    decision = getattr(call.seen.reply, "decision", None)
+    decision = getattr(call.outcome.reply, "decision", None)
     if isinstance(refusal, Denied):
         found["memwarden.decision.id"] = refusal.decision.id
         found["memwarden.decision.verdict"] = refusal.decision.verdict.value
@@ -143,15 +149,6 @@ def _records(reply: Any) -> dict[str, str | int]:
     if isinstance(item := getattr(reply, "item", None), pb.Item) and item.id:
         return {"gen_ai.memory.record.id": item.id, "gen_ai.memory.record.count": 1}
     return {}
-
-
-# Sends spans to `tracing.endpoint`. Nothing imports it unless that is set.
-
-_EXPORT_SECONDS = 5.0
-_LAST_EXPORT_SECONDS = 1.0
-_DELAY_MILLISECONDS = 1000
-_QUEUED_SPANS = 4096
-_HEADER = re.compile(r"[0-9a-z_.-]+(?<!-bin)=[ -~]+")
 
 
 class SpanExport(SpanExporter):

@@ -5,22 +5,21 @@ import os
 import re
 import threading
 import zlib
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import regex
+from cachetools import LRUCache
 
 from memwarden.core.errors import SetupError
 from memwarden.core.pii import MODELLED, Finding, ScanJob
 from memwarden.pii.names.loader import ModelLoader
 from memwarden.pii.names.tags import gather
-from memwarden.pii.passage import MASK, NormalizedText, Passage, Rule, Span, vocabulary, words
+from memwarden.pii.passage import MASK, Passage, Rule, Span, vocabulary, words
 
 # Names of software and the like, which a model takes for people, places and companies.
-
 # Common first names, such as Ada, Cassandra, Claude, Julia and Ruby, are left out on purpose: to
 # redact a language is a nuisance, and to miss a person is a leak.
 _TECHNICAL = vocabulary("""
@@ -63,18 +62,6 @@ _NOBODY = _TECHNICAL | _COMMON
 _WORD = re.compile(r"[^\W_]+")
 
 
-class Allowed:
-    def __init__(self, values: Sequence[str]) -> None:
-        self._own = frozenset(NormalizedText(value).text for value in values)
-
-    def covers(self, text: str, name: Finding) -> bool:
-        """Only if it's all there is to the name: Kafka is allowed, and Franz Kafka isn't."""
-        words = _WORD.findall(text, name.start, name.end)
-        return all(word in self._own or word.lower() in _NOBODY for word in words)
-
-
-# What the words around a name say, where a model trained on news is unsure.
-
 _REACH = 24
 _CAPITALIZED = r"[^\W\d_a-z][^\W\d_]{1,30}(?:['’-][^\W\d_a-z][^\W\d_]{0,30})?(?!\w)"
 _INTRODUCED = re.compile(
@@ -93,18 +80,32 @@ _STREET_AFTER = re.compile(
 _STREET = re.compile(r"\b(?:Rua|Rue|rue|Avenida|Avda\.|Av\.|Calle|Viale|Piazza|ul\.) ")
 _STREET_BEFORE = re.compile(rf"{_STREET.pattern}\Z")
 
+_LINE_END = regex.compile(r"(?<=\w)[\r\n\t](?=\s*\w)")
+_SHOUTED = regex.compile(r"\b\p{Lu}{2,}+(?:,? (?:\p{Lu}\.? )?\p{Lu}{2,}+\b)+")
+_PAIR = regex.compile(r"(?<!\S)(\p{Ll}{3,}+) (?:\p{Ll}\.? )?(\p{Ll}{3,}+)(?=[,.!?]?(?:\s|$))")
 
-def introduced(text: str) -> Iterator[Finding]:
+# A full stop after a short word may end an initial, a title or an abbreviation.
+_SENTENCE_END = re.compile(r"(?:(?<=[a-z]{4}\.)|(?<=[!?]))\s+|\n\s*|[。！？]")
+_SPACE = re.compile(r"\s(?=(\S{1,12}))")
+_SHORTEST_SENTENCE, _SHORTEST_LINE = 32, 80
+_SHORTEST, _LONGEST, _OVERLAP = 160, 384, 48
+
+_CACHED_ANSWERS = 32_768
+_LETTER = re.compile(r"[^\W\d_]")
+
+
+def _introduced(text: str) -> Iterator[Finding]:
+    """Names by the words before them, where a model trained on news is unsure."""
     return (Finding("PERSON", *match.span(1)) for match in _INTRODUCED.finditer(text))
 
 
-def name_in_field(text: str, label: str) -> Span | None:
+def _name_in_field(text: str, label: str) -> Span | None:
     """A short value under a name such as `last_name` is a name, whatever it looks like."""
     value = _NAME_FIELD.search(" ".join(words(label))) and _SHORT_VALUE.fullmatch(text)
     return value.span(1) if value else None
 
 
-def placed(text: str, name: Finding) -> Finding:
+def _street_as_place(text: str, name: Finding) -> Finding:
     """A street is a place, whoever it's named after."""
     if name.entity == "PERSON" and (
         _STREET_AFTER.match(text, name.end)
@@ -115,14 +116,8 @@ def placed(text: str, name: Finding) -> Finding:
     return name
 
 
-# Makes a text more like the news that models learn from, and moves no character.
-
-_LINE_END = regex.compile(r"(?<=\w)[\r\n\t](?=\s*\w)")
-_SHOUTED = regex.compile(r"\b\p{Lu}{2,}+(?:,? (?:\p{Lu}\.? )?\p{Lu}{2,}+\b)+")
-_PAIR = regex.compile(r"(?<!\S)(\p{Ll}{3,}+) (?:\p{Ll}\.? )?(\p{Ll}{3,}+)(?=[,.!?]?(?:\s|$))")
-
-
-def as_prose(text: str, is_common: Callable[[str], bool]) -> str:
+def _as_prose(text: str, is_common: Callable[[str], bool]) -> str:
+    """More like the news that models learn from. It moves no character."""
     if text.islower():  # two rare words together may be a name that was typed without capitals
         for pair in list(_PAIR.finditer(text, overlapped=True)):
             if not is_common(pair[1]) and not is_common(pair[2]):
@@ -137,18 +132,6 @@ def _in_title_case(match: regex.Match[str]) -> str:
     return titled if len(titled) == len(match[0]) else match[0]
 
 
-# Cuts a text into the pieces that a model reads.
-#
-# Where it cuts depends on the words nearby, not on the distance from the start. So a redaction
-# changes only its own window, and the next pass over the text has the other answers already.
-
-# A full stop after a short word may end an initial, a title or an abbreviation.
-_SENTENCE_END = re.compile(r"(?:(?<=[a-z]{4}\.)|(?<=[!?]))\s+|\n\s*|[。！？]")
-_SPACE = re.compile(r"\s(?=(\S{1,12}))")
-_SHORTEST_SENTENCE, _SHORTEST_LINE = 32, 80
-_SHORTEST, _LONGEST, _OVERLAP = 160, 384, 48
-
-
 @dataclass(frozen=True, slots=True)
 class Cut:
     shown: Span
@@ -157,6 +140,11 @@ class Cut:
 
 
 def cuts(text: str) -> Iterator[Cut]:
+    """The pieces that a model reads.
+
+    Where it cuts depends on the words nearby, not on the distance from the start. So a redaction
+    changes only its own window, and the next pass over the text has the other answers already.
+    """
     for first, last in _sentences(text):
         start = first
         while start < last:
@@ -185,10 +173,6 @@ def _break(text: str, start: int) -> int:
     return -lowest[1] if lowest else start + _LONGEST
 
 
-_REMEMBERED = 32_768
-_LETTER = re.compile(r"[^\W\d_]")
-
-
 class _Window(Passage):
     """The three rules share one run of the model."""
 
@@ -207,13 +191,13 @@ def _spans(entity: str, window: Passage) -> Iterator[Span]:
     return ((name.start, name.end) for name in window.names if name.entity == entity)
 
 
-class Names:
-    def __init__(self, model: str, allow: Sequence[str]) -> None:
+class NameFinder:
+    def __init__(self, model: str, allowed: frozenset[str]) -> None:
         self.rules = [Rule(entity, None, partial(_spans, entity)) for entity in sorted(MODELLED)]
         self._loader = ModelLoader(model)
-        self._allowed = Allowed(allow)
+        self._allowed = allowed
         # Offsets under keyed hashes, and no text. Items are scanned again whenever they're read.
-        self._answers: OrderedDict[bytes, tuple[Finding, ...]] = OrderedDict()
+        self._answers = LRUCache[bytes, tuple[Finding, ...]](_CACHED_ANSWERS)
         self._key = os.urandom(32)
         self._lock = threading.Lock()
 
@@ -227,7 +211,7 @@ class Names:
             raise SetupError(
                 f"The names model has no label for {min(missing)}. Choose another pii.names_model."
             )
-        if span := name_in_field(text, label):
+        if span := _name_in_field(text, label):
             yield _Window(text, 0, lambda: [Finding("PERSON", *span)])
         for cut in cuts(text):
             if job.abandoned.is_set():
@@ -237,21 +221,23 @@ class Names:
 
     def _names(self, text: str, cut: Cut, org: str) -> list[Finding]:
         start, end = (position - cut.shown[0] for position in cut.own)
-        tagged = (n for n in self._answer(text, org) if not self._allowed.covers(text, n))
-        names = (placed(text, name) for name in (*tagged, *introduced(text)))
+        tagged = (n for n in self._answer(text, org) if not self._is_allowed(text, n))
+        names = (_street_as_place(text, name) for name in (*tagged, *_introduced(text)))
         return [name for name in names if name.start < end and start < name.end]
+
+    def _is_allowed(self, text: str, name: Finding) -> bool:
+        """Only if it's all there is to the name: Kafka is allowed, and Franz Kafka isn't."""
+        parts = _WORD.findall(text, name.start, name.end)
+        return all(word in self._allowed or word.lower() in _NOBODY for word in parts)
 
     def _answer(self, text: str, org: str) -> tuple[Finding, ...]:
         key = hashlib.blake2b(f"{org}\0{text}".encode(), key=self._key, digest_size=16).digest()
         with self._lock:
             if key in self._answers:
-                self._answers.move_to_end(key)
                 return self._answers[key]
         tagger = self._loader.tagger()
-        text = as_prose(text, tagger.knows)
+        text = _as_prose(text, tagger.knows)
         answer = tuple(gather(text, tagger.words(text)))
         with self._lock:
             self._answers[key] = answer
-            if len(self._answers) > _REMEMBERED:
-                self._answers.popitem(last=False)
         return answer

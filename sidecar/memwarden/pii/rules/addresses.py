@@ -6,8 +6,6 @@ from ipaddress import IPv4Address, IPv6Address, IPv6Network
 
 from memwarden.pii.passage import UNSPACED, Passage, Rule, Span, vocabulary, words
 
-# Email addresses in any script, apart from the logins and file names that look like one.
-
 # An address ends where the script changes to one without spaces, unless all of it is in that one.
 _WORD = rf"[^\W{UNSPACED}]"
 _LETTER = rf"[^\W\d_{UNSPACED}]"
@@ -31,8 +29,29 @@ _LOGIN_BEFORE = re.compile(
 _PATH_OR_CALL = re.compile(r":(?:/|~|[-\w./]{1,80}\.git\b)|\(\)")
 _REST_OF_URL = re.compile(r"/|:[0-9]{1,5}(?:/|\s|$)")
 
+_QUAD = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}"
+_V4 = re.compile(rf"(?<![0-9])(?<![0-9]\.){_QUAD}(?!\.?[0-9])")
+_V6 = re.compile(
+    rf"(?<![0-9a-z])[0-9a-f]{{3,4}}(?:::?(?:{_QUAD}|[0-9a-f]{{1,4}})(?![0-9a-z])){{1,7}}(?:::)?",
+    re.IGNORECASE | re.ASCII,
+)
+_UNICAST = IPv6Network("2000::/3")
+_NETWORK = vocabulary("""
+    ip ips ipv addr address addresses host hosts server dns resolver resolvers nameserver gateway
+    client peer remote ping ssh curl http https tcp udp src dst proxy firewall block blocked allow
+    allowlist whitelist ban banned login traffic connect connection request requests resolves
+""")
+_VERSION = vocabulary("""
+    v ver version versions release released build rev firmware upgrade upgraded upgrading update
+    updated downgrade downgraded bump bumped pin pinned install installed patch patched driver sdk
+    assembly package kernel section sections clause chapter paragraph oid requires shipped
+    fixed rolled
+""")
+_REQUIREMENT = re.compile(r"(?:[=~<>!]=|[A-Za-z]/|\^) ?\Z")
+
 
 def _find_emails(passage: Passage) -> Iterator[Span]:
+    """Email addresses in any script, apart from the logins and file names that look like one."""
     text = passage.text
     backwards = text[::-1]
     at = -1
@@ -61,30 +80,8 @@ def _is_login(passage: Passage, start: int, domain: re.Match[str], top_level: st
 EMAILS = Rule("EMAIL_ADDRESS", r"@[^\s@]+\.", _find_emails)
 
 
-# Public IP addresses. Private, loopback and documentation ranges point at nobody.
-
-_QUAD = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}"
-_V4 = re.compile(rf"(?<![0-9])(?<![0-9]\.){_QUAD}(?!\.?[0-9])")
-_V6 = re.compile(
-    rf"(?<![0-9a-z])[0-9a-f]{{3,4}}(?:::?(?:{_QUAD}|[0-9a-f]{{1,4}})(?![0-9a-z])){{1,7}}(?:::)?",
-    re.IGNORECASE | re.ASCII,
-)
-_UNICAST = IPv6Network("2000::/3")
-_NETWORK = vocabulary("""
-    ip ips ipv addr address addresses host hosts server dns resolver resolvers nameserver gateway
-    client peer remote ping ssh curl http https tcp udp src dst proxy firewall block blocked allow
-    allowlist whitelist ban banned login traffic connect connection request requests resolves
-""")
-_VERSION = vocabulary("""
-    v ver version versions release released build rev firmware upgrade upgraded upgrading update
-    updated downgrade downgraded bump bumped pin pinned install installed patch patched driver sdk
-    assembly package kernel section sections clause chapter paragraph oid requires shipped
-    fixed rolled
-""")
-_REQUIREMENT = re.compile(r"(?:[=~<>!]=|[A-Za-z]/|\^) ?\Z")
-
-
 def _find_ips(passage: Passage) -> Iterator[Span]:
+    """Public IP addresses. Private, loopback and documentation ranges point at nobody."""
     for match in _V4.finditer(passage.text):
         octets = [int(part) for part in match[0].split(".")]
         if max(octets) > 255:

@@ -5,15 +5,13 @@ from collections.abc import Iterator
 
 from memwarden.pii.passage import Passage, Rule, Span, names_a_thing, vocabulary, words
 
-# Payment cards: the Luhn check, and either an issuer's range or talk of a card.
-
 # A lookahead, so that every group is tried as a start: a number may stand before the card's.
 _CARD = re.compile(
     r"(?<![0-9])(?=([0-9]{12,19}(?![0-9])"
     r"|[0-9]{4,8}(?:(?:[ \t\n]{1,2}|[-.+_]| - )[0-9]{1,13}(?![0-9])){1,4}))"
 )
 _GROUP = re.compile(r"[0-9]+")
-_ISSUED = re.compile(
+_ISSUED_CARD = re.compile(
     r"""
       4 (?: .{12} | .{15} | .{18} )                                   # Visa
     | (?: 5[1-5].. | 222[1-9] | 22[3-9]. | 2[3-6].. | 27[01]. | 2720 ) .{12}   # Mastercard
@@ -27,61 +25,14 @@ _ISSUED = re.compile(
     re.VERBOSE,
 )
 _TIMESTAMP = re.compile(r"1[4-9](?:.{11}|.{14}|.{17})|20[0-9]{2}[01].[0-3].[0-2].[0-5].(?:..)?")
-_CUES = vocabulary("""
+_CARD_CUES = vocabulary("""
     card cards cc ccn pan credit debit creditcard cardnumber cardno cardholder visa mastercard
     maestro amex discover diners jcb unionpay rupay cvv cvc tarjeta carte karte kreditkarte
     kartennummer carta cartão cartao kaart karta kort карта карты карту
 """)
-_UNSPACED_CUE = re.compile("卡|カード|카드")
+_UNSPACED_CARD_CUE = re.compile("卡|カード|카드")
 _DOUBLED = str.maketrans("0123456789", "0246813579")
 _WHOLE_FLOAT = re.compile(r"\.0(?![0-9])")
-
-
-def _find_cards(passage: Passage) -> Iterator[Span]:
-    for candidate in _CARD.finditer(passage.text):
-        start, digits = candidate.start(), ""
-        for group in _GROUP.finditer(passage.text, *candidate.span(1)):
-            digits += group[0]
-            if (
-                12 <= len(digits) <= 19
-                and _luhn(digits)
-                and _is_card(passage, start, group.end(), digits)
-            ):
-                yield start, group.end()
-            if len(group[0]) < 3:  # only the last group is ever this short
-                break
-
-
-def _luhn(digits: str) -> bool:
-    summed = (digits[-1::-2] + digits[-2::-2].translate(_DOUBLED)).encode()
-    return (sum(summed) - ord("0") * len(summed)) % 10 == 0
-
-
-def _is_card(passage: Passage, start: int, end: int, digits: str) -> bool:
-    if len(set(digits)) == 1:
-        return False
-    issued = bool(_ISSUED.fullmatch(digits))
-    before = words(passage.before(start, 64))
-    labelled = not _CUES.isdisjoint(before[-2:])
-    if passage.joined_before(start) or (
-        passage.joined_after(end) and not _WHOLE_FLOAT.match(passage.text, end)
-    ):
-        return issued and labelled
-    unbroken = end - start == len(digits)
-    if unbroken and names_a_thing(before) and not labelled:
-        return False
-    if issued:
-        return True
-    return not _TIMESTAMP.fullmatch(digits) and (
-        not _CUES.isdisjoint(before[-6:] + words(passage.after(end, 32))[:4])
-        or bool(_UNSPACED_CUE.search(passage.before(start, 8)))
-    )
-
-
-CARDS = Rule("CREDIT_CARD", r"[0-9]{4}(?:[-.+_ \t\n]*[0-9]){8}", _find_cards)
-
-
-# IBANs: the country's length, and the mod-97 check.
 
 _COUNTRIES_BY_LENGTH = {
     15: "NO",
@@ -114,8 +65,60 @@ _IBAN = re.compile(
 )
 _HEXADECIMAL = re.compile(r"[-0-9a-f]+")
 
+_SSN_SHAPE = r"[0-9]{3}(?:[-. ]| - )?[0-9]{2}(?:[-. ]| - )?[0-9]{4}"
+_SSN = re.compile(rf"(?<![0-9]){_SSN_SHAPE}(?![0-9])")
+_ISSUABLE_SSN = re.compile(r"(?!000|666|9)...-(?!00)..-(?!0000)....")
+_PERSONAL = vocabulary("ssn tax taxpayer national security")
+_SSN_CUE = re.compile(r"\b(?:ssns?|ss|social ?security|soc sec|(?:my|his|her|their) social)\b")
+
+
+def _find_cards(passage: Passage) -> Iterator[Span]:
+    """Payment cards: the Luhn check, and either an issuer's range or talk of a card."""
+    for candidate in _CARD.finditer(passage.text):
+        start, digits = candidate.start(), ""
+        for group in _GROUP.finditer(passage.text, *candidate.span(1)):
+            digits += group[0]
+            if (
+                12 <= len(digits) <= 19
+                and _luhn(digits)
+                and _is_card(passage, start, group.end(), digits)
+            ):
+                yield start, group.end()
+            if len(group[0]) < 3:  # only the last group is ever this short
+                break
+
+
+def _luhn(digits: str) -> bool:
+    summed = (digits[-1::-2] + digits[-2::-2].translate(_DOUBLED)).encode()
+    return (sum(summed) - ord("0") * len(summed)) % 10 == 0
+
+
+def _is_card(passage: Passage, start: int, end: int, digits: str) -> bool:
+    if len(set(digits)) == 1:
+        return False
+    issued = bool(_ISSUED_CARD.fullmatch(digits))
+    before = words(passage.before(start, 64))
+    labelled = not _CARD_CUES.isdisjoint(before[-2:])
+    if passage.joined_before(start) or (
+        passage.joined_after(end) and not _WHOLE_FLOAT.match(passage.text, end)
+    ):
+        return issued and labelled
+    unbroken = end - start == len(digits)
+    if unbroken and names_a_thing(before) and not labelled:
+        return False
+    if issued:
+        return True
+    return not _TIMESTAMP.fullmatch(digits) and (
+        not _CARD_CUES.isdisjoint(before[-6:] + words(passage.after(end, 32))[:4])
+        or bool(_UNSPACED_CARD_CUE.search(passage.before(start, 8)))
+    )
+
+
+CARDS = Rule("CREDIT_CARD", r"[0-9]{4}(?:[-.+_ \t\n]*[0-9]){8}", _find_cards)
+
 
 def _find_ibans(passage: Passage) -> Iterator[Span]:
+    """IBANs: the country's length, and the mod-97 check."""
     for match in _IBAN.finditer(passage.text):
         start, end = match.span(1)
         in_uuid = _HEXADECIMAL.fullmatch(match[1].lower()) and (
@@ -133,16 +136,8 @@ IBANS = Rule(
 )
 
 
-# US social security numbers: with hyphens anywhere, and in any other form when called one.
-
-_SHAPE = r"[0-9]{3}(?:[-. ]| - )?[0-9]{2}(?:[-. ]| - )?[0-9]{4}"
-_SSN = re.compile(rf"(?<![0-9]){_SHAPE}(?![0-9])")
-_ISSUABLE = re.compile(r"(?!000|666|9)...-(?!00)..-(?!0000)....")
-_PERSONAL = vocabulary("ssn tax taxpayer national security")
-_CUE = re.compile(r"\b(?:ssns?|ss|social ?security|soc sec|(?:my|his|her|their) social)\b")
-
-
 def _find_ssns(passage: Passage) -> Iterator[Span]:
+    """US social security numbers: with hyphens anywhere, and in any other form when called one."""
     for match in _SSN.finditer(passage.text):
         start, end = match.span()
         before = words(passage.before(start, 64))
@@ -152,9 +147,9 @@ def _find_ssns(passage: Passage) -> Iterator[Span]:
             found = not _PERSONAL.isdisjoint(before[-3:])
         else:
             around = [*before[-7:], "|", *words(passage.after(end, 32))[:4]]
-            found = bool(_ISSUABLE.fullmatch(match[0]) or _CUE.search(" ".join(around)))
+            found = bool(_ISSUABLE_SSN.fullmatch(match[0]) or _SSN_CUE.search(" ".join(around)))
         if found:
             yield start, end
 
 
-SSNS = Rule("US_SSN", _SHAPE, _find_ssns)
+SSNS = Rule("US_SSN", _SSN_SHAPE, _find_ssns)

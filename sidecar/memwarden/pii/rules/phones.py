@@ -18,19 +18,6 @@ from memwarden.pii.passage import (
     words,
 )
 
-# Whether the words around a number say that it is a phone's.
-
-
-class Cue(Enum):
-    LABEL = auto()
-    """It is called a phone number: "tel. 555 0164"."""
-    HINT = auto()
-    """It is used as one: "call Ana at 555 0164"."""
-    OTHER = auto()
-    """It is called something else: "order 555 0164"."""
-    NONE = auto()
-
-
 _NOUNS = vocabulary("""
     phone phones telephone tel ph phn mobile mob cell cellphone cellular smartphone landline fax
     telefax facsimile pager hotline helpline switchboard voicemail whatsapp whats viber sms msisdn
@@ -111,108 +98,6 @@ _CONTACT_BLOCK = re.compile(
 )
 _NOT_IN_A_BLOCK = re.compile(r"\d{5}-\d{3,4}|\d{3}-\d\d-\d{4}|(?:\d+ )*\d \d.*")
 
-
-def cue_for(passage: Passage, start: int, end: int, grouped: bool) -> Cue:
-    """`grouped` numbers, written with spaces or hyphens, need less evidence than plain digits."""
-    written = passage.before(start)
-    before = words(written)
-    if passage.joined_before(start) and passage.text[start] not in "+(":
-        return Cue.LABEL if before and before[-1] in _NOUNS else Cue.NONE
-    if not grouped and _KEY_BEFORE.search(written) and _NOUNS.isdisjoint(before[-2:]):
-        return Cue.NONE
-    if _UNSPACED_NOUN.search(written[-16:]) or written.rstrip(": \ufe0f").endswith(
-        ("☎", "📞", "📱")
-    ):
-        return Cue.LABEL
-    adjacent = _adjacent(before, grouped)
-    if adjacent is Cue.LABEL:
-        return adjacent
-    if names_a_thing(before):
-        return Cue.OTHER
-    if is_labelled_after(passage, end) or _PHRASE_AFTER.match(passage.after(end, 48)):
-        return Cue.HINT
-    if grouped and _STREET_AFTER.match(passage.after(end, 48)) and adjacent is Cue.NONE:
-        return Cue.OTHER
-    if (
-        adjacent is Cue.HINT
-        or _in_sentence(before, grouped)
-        or (grouped and _is_introduced(written, passage.after(end)))
-        or _after_heading(written, before, grouped)
-        or (grouped and _in_contact_block(passage, start, end))
-    ):
-        return Cue.HINT
-    return Cue.NONE
-
-
-def is_labelled_after(passage: Passage, end: int) -> bool:
-    return bool(_LABEL_AFTER.match(passage.after(end, 32)))
-
-
-def _adjacent(before: list[str], grouped: bool) -> Cue:
-    """A cue with nothing but small words between it and the number."""
-    cue, crossed = Cue.NONE, False
-    for index in range(len(before) - 1, -1, -1):
-        word, previous = before[index], before[index - 1] if index else ""
-        if word in _NOUNS:
-            return Cue.HINT if crossed and index < len(before) - 2 else Cue.LABEL
-        if (word in _NUMBER_WORDS and previous in _OWNERS - {"line", "s", "new", "this"}) or (
-            word in _NUMBER_WORDS and grouped and (previous in _FILLERS or previous in ("", STOP))
-        ):
-            cue = Cue.HINT
-        elif word in _VERBS and (grouped or not crossed):
-            # "messages: 1048576" counts them.
-            counted = word.endswith("s") and _LINKS.isdisjoint(before[index:])
-            return Cue.HINT if grouped or not counted else cue
-        elif word == STOP:
-            crossed = True
-        elif word not in _FILLERS and not (word == NUMBER and previous in _NOUNS):
-            break
-    return cue
-
-
-def _in_sentence(before: list[str], grouped: bool) -> bool:
-    """A cue earlier in the sentence: "ring the front office on 555 0164"."""
-    sentence = before[-10:]
-    while STOP in sentence:
-        sentence = sentence[sentence.index(STOP) + 1 :]
-    last = sentence[-1] if sentence else ""
-    if nouns := _NOUNS.intersection(sentence):
-        certain = nouns - _ALSO_TECHNICAL or not _POSSESSIVES.isdisjoint(sentence)
-        if last in ("at", "on", "is") or (grouped and (certain or last in _LINKS)):
-            return True
-    # "a text to my old 555 0164"
-    owned = any(link in _LINKS and owner in _POSSESSIVES for link, owner in pairwise(sentence[-4:]))
-    if owned and not _VERBS.isdisjoint(sentence):
-        return True
-    if grouped:
-        cues = _VERBS | _NUMBER_WORDS | (_PARTICIPLES if last in ("at", "on") else frozenset())
-        return last in _LINKS and not cues.isdisjoint(sentence)
-    return bool(_PERSON_AT.search(" ".join(sentence)))
-
-
-def _is_introduced(before: str, after: str) -> bool:
-    return bool(_INTRODUCTION.search(before[-48:]) or _CALLING_AFTER.match(after))
-
-
-def _after_heading(written: str, before: list[str], grouped: bool) -> bool:
-    """A signature's short labels: "Office: 555 0164", "M. 555 0164"."""
-    word = next((word for word in reversed(before[-2:]) if word != STOP), "")
-    if word in _INITIALS:
-        return grouped and bool(re.search(r"(?:\A|[\s|(])\w[:.)]?\s*\Z", written[-8:]))
-    return word in _PLACES and (grouped or (word != "line" and written.rstrip().endswith(":")))
-
-
-def _in_contact_block(passage: Passage, start: int, end: int) -> bool:
-    """On a line or in a cell of its own, among an address, an email or a farewell."""
-    before, after = passage.before(start), passage.after(end)
-    return bool(
-        _CELL_END.match(after)
-        and (_CELL_START.search(before) or _COLUMN_BEFORE_EMAIL.match(after))
-        and not _NOT_IN_A_BLOCK.fullmatch(passage.text, start, end)
-        and _CONTACT_BLOCK.search(f"{before}\n{after}")
-    )
-
-
 _UNIT = (
     r"(?:%| ?(?:[kmgt]i?b|bytes?|bits?|[mnuµ]s|secs?|seconds?|minutes?|hours?|days?|times|rows?"
     r"|records?|items?|tokens?|requests?|events?|users?|lines?|files?|ops|rps|qps|px|km|kg|usd|eur"
@@ -274,6 +159,119 @@ _LISTED = re.compile(r"[\s,;/|&*\"'-]*(?:(?:or|and)\s+(?:(?:on|at)\s+)?)?", re.I
 _VERSION_BEFORE = re.compile(r"[0-9]\.[0-9]{1,3}\Z")
 _OPERAND_BEFORE = re.compile(r"[0-9)\]] \Z")
 _GROUP = re.compile(r"[0-9]+")
+
+
+class _Cue(Enum):
+    """Whether the words around a number say that it is a phone's."""
+
+    LABEL = auto()
+    """It is called a phone number: "tel. 555 0164"."""
+    HINT = auto()
+    """It is used as one: "call Ana at 555 0164"."""
+    OTHER = auto()
+    """It is called something else: "order 555 0164"."""
+    NONE = auto()
+
+
+def _cue_for(passage: Passage, start: int, end: int, grouped: bool) -> _Cue:
+    """`grouped` numbers, written with spaces or hyphens, need less evidence than plain digits."""
+    written = passage.before(start)
+    before = words(written)
+    if passage.joined_before(start) and passage.text[start] not in "+(":
+        return _Cue.LABEL if before and before[-1] in _NOUNS else _Cue.NONE
+    if not grouped and _KEY_BEFORE.search(written) and _NOUNS.isdisjoint(before[-2:]):
+        return _Cue.NONE
+    if _UNSPACED_NOUN.search(written[-16:]) or written.rstrip(": \ufe0f").endswith(
+        ("☎", "📞", "📱")
+    ):
+        return _Cue.LABEL
+    adjacent = _adjacent(before, grouped)
+    if adjacent is _Cue.LABEL:
+        return adjacent
+    if names_a_thing(before):
+        return _Cue.OTHER
+    if _is_labelled_after(passage, end) or _PHRASE_AFTER.match(passage.after(end, 48)):
+        return _Cue.HINT
+    if grouped and _STREET_AFTER.match(passage.after(end, 48)) and adjacent is _Cue.NONE:
+        return _Cue.OTHER
+    if (
+        adjacent is _Cue.HINT
+        or _in_sentence(before, grouped)
+        or (grouped and _is_introduced(written, passage.after(end)))
+        or _after_heading(written, before, grouped)
+        or (grouped and _in_contact_block(passage, start, end))
+    ):
+        return _Cue.HINT
+    return _Cue.NONE
+
+
+def _is_labelled_after(passage: Passage, end: int) -> bool:
+    return bool(_LABEL_AFTER.match(passage.after(end, 32)))
+
+
+def _adjacent(before: list[str], grouped: bool) -> _Cue:
+    """A cue with nothing but small words between it and the number."""
+    cue, crossed = _Cue.NONE, False
+    for index in range(len(before) - 1, -1, -1):
+        word, previous = before[index], before[index - 1] if index else ""
+        if word in _NOUNS:
+            return _Cue.HINT if crossed and index < len(before) - 2 else _Cue.LABEL
+        if (word in _NUMBER_WORDS and previous in _OWNERS - {"line", "s", "new", "this"}) or (
+            word in _NUMBER_WORDS and grouped and (previous in _FILLERS or previous in ("", STOP))
+        ):
+            cue = _Cue.HINT
+        elif word in _VERBS and (grouped or not crossed):
+            # "messages: 1048576" counts them.
+            counted = word.endswith("s") and _LINKS.isdisjoint(before[index:])
+            return _Cue.HINT if grouped or not counted else cue
+        elif word == STOP:
+            crossed = True
+        elif word not in _FILLERS and not (word == NUMBER and previous in _NOUNS):
+            break
+    return cue
+
+
+def _in_sentence(before: list[str], grouped: bool) -> bool:
+    """A cue earlier in the sentence: "ring the front office on 555 0164"."""
+    sentence = before[-10:]
+    while STOP in sentence:
+        sentence = sentence[sentence.index(STOP) + 1 :]
+    last = sentence[-1] if sentence else ""
+    if nouns := _NOUNS.intersection(sentence):
+        certain = nouns - _ALSO_TECHNICAL or not _POSSESSIVES.isdisjoint(sentence)
+        if last in ("at", "on", "is") or (grouped and (certain or last in _LINKS)):
+            return True
+    # "a text to my old 555 0164"
+    owned = any(link in _LINKS and owner in _POSSESSIVES for link, owner in pairwise(sentence[-4:]))
+    if owned and not _VERBS.isdisjoint(sentence):
+        return True
+    if grouped:
+        cues = _VERBS | _NUMBER_WORDS | (_PARTICIPLES if last in ("at", "on") else frozenset())
+        return last in _LINKS and not cues.isdisjoint(sentence)
+    return bool(_PERSON_AT.search(" ".join(sentence)))
+
+
+def _is_introduced(before: str, after: str) -> bool:
+    return bool(_INTRODUCTION.search(before[-48:]) or _CALLING_AFTER.match(after))
+
+
+def _after_heading(written: str, before: list[str], grouped: bool) -> bool:
+    """A signature's short labels: "Office: 555 0164", "M. 555 0164"."""
+    word = next((word for word in reversed(before[-2:]) if word != STOP), "")
+    if word in _INITIALS:
+        return grouped and bool(re.search(r"(?:\A|[\s|(])\w[:.)]?\s*\Z", written[-8:]))
+    return word in _PLACES and (grouped or (word != "line" and written.rstrip().endswith(":")))
+
+
+def _in_contact_block(passage: Passage, start: int, end: int) -> bool:
+    """On a line or in a cell of its own, among an address, an email or a farewell."""
+    before, after = passage.before(start), passage.after(end)
+    return bool(
+        _CELL_END.match(after)
+        and (_CELL_START.search(before) or _COLUMN_BEFORE_EMAIL.match(after))
+        and not _NOT_IN_A_BLOCK.fullmatch(passage.text, start, end)
+        and _CONTACT_BLOCK.search(f"{before}\n{after}")
+    )
 
 
 def _find(passage: Passage) -> Iterator[Span]:
@@ -347,16 +345,16 @@ def _is_local(passage: Passage, match: re.Match[str], listed: bool) -> bool:
     if _QUANTITY.match(passage.text, end) or passage.before(start, 1) in ("$", "€", "£", "¥"):
         return False
     grouped = number != digits
-    cue = cue_for(passage, start, end, grouped)
-    if cue is Cue.LABEL:
+    cue = _cue_for(passage, start, end, grouped)
+    if cue is _Cue.LABEL:
         return bool(_PLAIN_OR_DOTTED.fullmatch(number) or not _OTHER_NUMBER.fullmatch(number))
-    if cue is Cue.OTHER or not 7 <= len(digits) <= 15:
+    if cue is _Cue.OTHER or not 7 <= len(digits) <= 15:
         return False
     if any(shape.fullmatch(number) for shape in (_OTHER_NUMBER, _COUNTER, _RANGE)):
         return False
     if passage.joined_before(start) and number[0] not in "+(":
         return False
-    return cue is Cue.HINT or listed or _needs_no_context(match, digits)
+    return cue is _Cue.HINT or listed or _needs_no_context(match, digits)
 
 
 def _needs_no_context(match: re.Match[str], digits: str) -> bool:
@@ -371,7 +369,7 @@ def _needs_no_context(match: re.Match[str], digits: str) -> bool:
 
 
 def _continues(passage: Passage, end: int) -> bool:
-    return passage.joined_after(end) and not is_labelled_after(passage, end)
+    return passage.joined_after(end) and not _is_labelled_after(passage, end)
 
 
-RULE = Rule("PHONE_NUMBER", r"[0-9](?:[-./() ]*[0-9]){5}", _find)
+PHONES = Rule("PHONE_NUMBER", r"[0-9](?:[-./() ]*[0-9]){5}", _find)

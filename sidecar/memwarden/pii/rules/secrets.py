@@ -1,12 +1,10 @@
-"""Secrets, known by their name, their place or their form."""
+"""Secrets, known by their name, their place (a URL, a header or a command) or their form."""
 
 import re
 from collections.abc import Iterator
 
 from memwarden.pii.passage import MASK, UNSPACED, Passage, Rule, Span, vocabulary, words
 from memwarden.pii.patterns import Pattern
-
-# Where a value ends, and whether it is a secret or a reference, a mask or a variable.
 
 _QUOTED = re.compile(
     r"""[bru]?(?:(\\{1,3}["'])(?P<nested>(?:(?!\1).){1,4096}+)\1"""
@@ -56,47 +54,6 @@ _IDENTIFIER = re.compile(
     r"[a-z]+(?:[-_.:/ ]+(?:[a-z]+[0-9]{0,2}|[0-9]+))+|[A-Z]+(?:_[A-Z]+[0-9]?)+"
 )
 
-
-def value_at(text: str, position: int, limit: int | None = None) -> tuple[int, int, bool]:
-    """Its span, and whether it is in quotes."""
-    limit = len(text) if limit is None else limit
-    if quoted := _QUOTED.match(text, position, limit):
-        return (*quoted.span(quoted.lastgroup or 0), True)
-    if not (bare := _BARE.match(text, position, limit)):
-        return position, position, False
-    value = bare[1].rstrip(".,;")
-    for opening, closing in ("()", "[]", "{}"):
-        if opening not in value:
-            value = value.rstrip(closing)
-    return bare.start(1), bare.start(1) + len(value), False
-
-
-def is_literal(value: str) -> bool:
-    return bool(value) and value.lower() not in _KEYWORDS and not _STAND_IN.fullmatch(value)
-
-
-def is_variable(value: str) -> bool:
-    """Whether text with no quotes around it is code that yields the secret."""
-    return len(value) <= 128 and bool(_CODE.fullmatch(value))
-
-
-def is_mixed(value: str) -> bool:
-    """Whether it has the digits or symbols that set a password apart from a word."""
-    return len(value) >= 6 and bool(_DIGIT_OR_SYMBOL.search(value))
-
-
-def is_generated(value: str, shortest: int = 8) -> bool:
-    """Whether it looks like a credential, and not like a word, a number or a resource's name."""
-    if len(value) < shortest or " " in value or _IDENTIFIER.fullmatch(value):
-        return False
-    pieces = _PIECE.findall(value[:256])
-    if any(map(str.isdigit, pieces)):
-        return any(map(str.isalpha, pieces))
-    return len(value) >= 16 and len(pieces) * 3 > len(value[:256])
-
-
-# Secrets known by their name: in a field, an assignment, a flag or a sentence.
-
 _PASSWORD = (
     "pass(?:word|wd|phrase|code|wort)|pwd|kennwort|contraseña|senha|mot de passe|пароль"
     "|密码|密碼|パスワード|비밀번호"
@@ -142,101 +99,6 @@ _NOT_SECRET = vocabulary("""
     foreign partition sort cache object routing dedup shard row method function commit
 """)
 
-
-def _field(passage: Passage) -> Iterator[Span]:
-    """The whole of a field that is named for a secret, spaces and all."""
-    value = passage.text.strip()
-    for name in _NAME.finditer(passage.label):
-        if name.end() < len(passage.label) or not _is_name(passage.label, name):
-            continue
-        if is_literal(value) and (not name["loose"] or is_generated(value.rpartition(" ")[2])):
-            start = passage.text.index(value)
-            yield start, start + len(value)
-
-
-def _named(passage: Passage) -> Iterator[Span]:
-    text, position, rejected = passage.text, 0, 0
-    for name_start, _ in _NAME_STARTS.overlapping_spans(passage):
-        if name_start < position or not (name := _NAME.match(text, name_start)):
-            continue
-        position = name.end()
-        link = _LINK.match(text, position)
-        if not link or not _is_name(text, name):
-            continue
-        # Inside a value that was turned down, read only so far, or each name would read the rest.
-        limit = link.end() + 128 if link.end() < rejected else len(text)
-        start, end, quoted = value_at(text, link.end(), limit)
-        if _is_secret(text, name, link, (start, end), quoted):
-            start, position, _ = value_at(text, link.end())
-            yield start, position
-        else:
-            rejected = max(rejected, end)
-
-
-def _is_name(text: str, name: re.Match[str]) -> bool:
-    if name["password"]:
-        return True
-    before = text[max(0, name.start() - 24) : name.start()]
-    in_a_word = before[-1:].isalpha() and before[-1:].isascii() and name[0].islower()
-    if name["loose"] and in_a_word and name[0] in ("pass", "pw", "sig", "auth"):
-        return False
-    return _NOT_SECRET.isdisjoint(words(before.rpartition(" ")[2])[-1:])
-
-
-def _is_secret(
-    text: str, name: re.Match[str], link: re.Match[str], span: Span, quoted: bool
-) -> bool:
-    value = text[span[0] : span[1]]
-    if not is_literal(value) or (not quoted and is_variable(value)):
-        return False
-    before = text[max(0, name.start() - 24) : name.start()]
-    in_prose = link["said"] or (link["spaced"] and not _FLAG.search(before))
-    if name["loose"]:
-        word = name[0].lower()
-        if in_prose:
-            return word in ("token", "secret") and is_generated(value, 20)
-        if word in ("pass", "pw") and before.endswith("_") and link[0] == "=":
-            return not value.isdigit()
-        return is_generated(value, 16 if word in ("_key", "sig", "signature") else 8)
-    if in_prose:
-        if quoted and name["password"] and (link["said"] or name[0].isupper()):
-            return True
-        if link["spaced"] or name["key"]:
-            return is_generated(value) and not _TERM.fullmatch(value)
-        return is_mixed(value) and not _TERM.fullmatch(value)
-    if link["spaced"]:
-        return value[0] != "-"
-    if link[0] == ":" and not quoted and _is_part_of_a_key(text, before, name, value):
-        return False
-    if is_mixed(value):
-        return True
-    if name["key"] and (len(value) < 8 or _WORDS.fullmatch(value)):
-        return False
-    # "Password: must be long" is a sentence.
-    return quoted or link[0] == "=" or not _MORE_WORDS.match(text, span[1])
-
-
-def _is_part_of_a_key(text: str, before: str, name: re.Match[str], value: str) -> bool:
-    """Such as `user:password:reset`."""
-    alone = name.end() + 1 + len(value) == len(text) and " " not in before
-    return (before.endswith(":") and value.isdigit()) or (alone and bool(_PATH.fullmatch(value)))
-
-
-BY_NAME = (
-    Rule("SECRET", rf"(?i:(?:{_ANY_NAME}){_SUFFIX}:$)", _field),
-    # A loose name counts only before a sign, as a flag, or near a long value.
-    Rule(
-        "SECRET",
-        rf"(?i:{_PASSWORD}|{_KEY}|(?:{_LOOSE}){_SUFFIX}"
-        r"(?:[^a-z]*(?:[:=>]|value)|[是为は]| (?:\S+ )*\S{20})"
-        rf"|--[-a-z]*(?:{_LOOSE}))",
-        _named,
-    ),
-)
-
-
-# Secrets known by their place: in a URL, an authorization header or a client's arguments.
-
 _IN_URL = re.compile(
     r"://[^\s/:\"'<>\[]{0,128}+:(?![0-9]{1,5}(?:[/?#,\"']|\s|$))"
     r"((?:(?:(?!://)[^\s@\"])*+@(?=[^\s/@?\"',;]*+@))*+(?:(?!://)[^\s@\"])*+)@(?=[\w\[/$\{<\ufffc])"
@@ -254,44 +116,6 @@ _IN_COMMAND = re.compile(
     r"|(?i:\bidentified by )(?=[\"'])|(?<![\w:/])[\w.-]{1,32}+:(?=[^\s@:]{1,128}+@(?:tcp|unix)\())"
 )
 _GO_ADDRESS = r"@(?:tcp|unix)\("
-
-
-def _in_urls(passage: Passage) -> Iterator[Span]:
-    for match in _IN_URL.finditer(passage.text):
-        if is_literal(match[1]):
-            yield match.span(1)
-
-
-def _in_headers(passage: Passage) -> Iterator[Span]:
-    for match in _IN_HEADER.finditer(passage.text):
-        value = match["value"].rstrip(".")
-        is_word = value.isalpha() and value.islower()
-        if is_generated(value) or (match["header"] and is_literal(value) and not is_word):
-            yield match.start("value"), match.start("value") + len(value)
-
-
-def _in_commands(passage: Passage) -> Iterator[Span]:
-    text, position = passage.text, 0
-    while command := _IN_COMMAND.search(text, position):
-        start, position, _ = value_at(text, command.end())
-        value = re.split(_GO_ADDRESS, text[start:position])[0]
-        if is_literal(value):
-            yield start, start + len(value)
-
-
-BY_PLACE = (
-    Rule("SECRET", r"://[^ /]*:[^ ]*@", _in_urls),
-    Rule("SECRET", "(?i:bearer |authorization[^a-z]+(?:basic|token|apikey|bot) )", _in_headers),
-    Rule(
-        "SECRET",
-        rf"(?:curl|mysql|mariadb|sshpass|docker login|redis-cli).* -"
-        rf"|(?i:identified by )|{_GO_ADDRESS}",
-        _in_commands,
-    ),
-)
-
-
-# Secrets that show what they are: providers' keys, JWTs and private keys.
 
 # Each is a prefix, which the prefilter looks for too, and what follows it.
 _FORMATS = (
@@ -338,8 +162,177 @@ _PRIVATE_KEY = re.compile(
 )
 _KEY_MATERIAL = re.compile(r"[A-Za-z0-9+/]{8}")
 
+_PREFIXES = "|".join(prefix for prefix, _ in _FORMATS)
 
-def _find(passage: Passage) -> Iterator[Span]:
+
+def _value_at(text: str, position: int, limit: int | None = None) -> tuple[int, int, bool]:
+    """Its span, and whether it is in quotes."""
+    limit = len(text) if limit is None else limit
+    if quoted := _QUOTED.match(text, position, limit):
+        return (*quoted.span(quoted.lastgroup or 0), True)
+    if not (bare := _BARE.match(text, position, limit)):
+        return position, position, False
+    value = bare[1].rstrip(".,;")
+    for opening, closing in ("()", "[]", "{}"):
+        if opening not in value:
+            value = value.rstrip(closing)
+    return bare.start(1), bare.start(1) + len(value), False
+
+
+def _is_literal(value: str) -> bool:
+    return bool(value) and value.lower() not in _KEYWORDS and not _STAND_IN.fullmatch(value)
+
+
+def _is_variable(value: str) -> bool:
+    """Whether text with no quotes around it is code that yields the secret."""
+    return len(value) <= 128 and bool(_CODE.fullmatch(value))
+
+
+def _is_mixed(value: str) -> bool:
+    """Whether it has the digits or symbols that set a password apart from a word."""
+    return len(value) >= 6 and bool(_DIGIT_OR_SYMBOL.search(value))
+
+
+def _is_generated(value: str, shortest: int = 8) -> bool:
+    """Whether it looks like a credential, and not like a word, a number or a resource's name."""
+    if len(value) < shortest or " " in value or _IDENTIFIER.fullmatch(value):
+        return False
+    pieces = _PIECE.findall(value[:256])
+    if any(map(str.isdigit, pieces)):
+        return any(map(str.isalpha, pieces))
+    return len(value) >= 16 and len(pieces) * 3 > len(value[:256])
+
+
+def _field(passage: Passage) -> Iterator[Span]:
+    """The whole of a field that is named for a secret, spaces and all."""
+    value = passage.text.strip()
+    for name in _NAME.finditer(passage.label):
+        if name.end() < len(passage.label) or not _is_name(passage.label, name):
+            continue
+        if _is_literal(value) and (not name["loose"] or _is_generated(value.rpartition(" ")[2])):
+            start = passage.text.index(value)
+            yield start, start + len(value)
+
+
+def _named(passage: Passage) -> Iterator[Span]:
+    """Secrets known by their name: in a field, an assignment, a flag or a sentence."""
+    text, position, rejected = passage.text, 0, 0
+    for name_start, _ in _NAME_STARTS.overlapping_spans(passage):
+        if name_start < position or not (name := _NAME.match(text, name_start)):
+            continue
+        position = name.end()
+        link = _LINK.match(text, position)
+        if not link or not _is_name(text, name):
+            continue
+        # Inside a value that was turned down, read only so far, or each name would read the rest.
+        limit = link.end() + 128 if link.end() < rejected else len(text)
+        start, end, quoted = _value_at(text, link.end(), limit)
+        if _is_secret(text, name, link, (start, end), quoted):
+            start, position, _ = _value_at(text, link.end())
+            yield start, position
+        else:
+            rejected = max(rejected, end)
+
+
+def _is_name(text: str, name: re.Match[str]) -> bool:
+    if name["password"]:
+        return True
+    before = text[max(0, name.start() - 24) : name.start()]
+    in_a_word = before[-1:].isalpha() and before[-1:].isascii() and name[0].islower()
+    if name["loose"] and in_a_word and name[0] in ("pass", "pw", "sig", "auth"):
+        return False
+    return _NOT_SECRET.isdisjoint(words(before.rpartition(" ")[2])[-1:])
+
+
+def _is_secret(
+    text: str, name: re.Match[str], link: re.Match[str], span: Span, quoted: bool
+) -> bool:
+    value = text[span[0] : span[1]]
+    if not _is_literal(value) or (not quoted and _is_variable(value)):
+        return False
+    before = text[max(0, name.start() - 24) : name.start()]
+    in_prose = link["said"] or (link["spaced"] and not _FLAG.search(before))
+    if name["loose"]:
+        word = name[0].lower()
+        if in_prose:
+            return word in ("token", "secret") and _is_generated(value, 20)
+        if word in ("pass", "pw") and before.endswith("_") and link[0] == "=":
+            return not value.isdigit()
+        return _is_generated(value, 16 if word in ("_key", "sig", "signature") else 8)
+    if in_prose:
+        if quoted and name["password"] and (link["said"] or name[0].isupper()):
+            return True
+        if link["spaced"] or name["key"]:
+            return _is_generated(value) and not _TERM.fullmatch(value)
+        return _is_mixed(value) and not _TERM.fullmatch(value)
+    if link["spaced"]:
+        return value[0] != "-"
+    if link[0] == ":" and not quoted and _is_part_of_a_key(text, before, name, value):
+        return False
+    if _is_mixed(value):
+        return True
+    if name["key"] and (len(value) < 8 or _WORDS.fullmatch(value)):
+        return False
+    # "Password: must be long" is a sentence.
+    return quoted or link[0] == "=" or not _MORE_WORDS.match(text, span[1])
+
+
+def _is_part_of_a_key(text: str, before: str, name: re.Match[str], value: str) -> bool:
+    """Such as `user:password:reset`."""
+    alone = name.end() + 1 + len(value) == len(text) and " " not in before
+    return (before.endswith(":") and value.isdigit()) or (alone and bool(_PATH.fullmatch(value)))
+
+
+BY_NAME = (
+    Rule("SECRET", rf"(?i:(?:{_ANY_NAME}){_SUFFIX}:$)", _field),
+    # A loose name counts only before a sign, as a flag, or near a long value.
+    Rule(
+        "SECRET",
+        rf"(?i:{_PASSWORD}|{_KEY}|(?:{_LOOSE}){_SUFFIX}"
+        r"(?:[^a-z]*(?:[:=>]|value)|[是为は]| (?:\S+ )*\S{20})"
+        rf"|--[-a-z]*(?:{_LOOSE}))",
+        _named,
+    ),
+)
+
+
+def _in_urls(passage: Passage) -> Iterator[Span]:
+    for match in _IN_URL.finditer(passage.text):
+        if _is_literal(match[1]):
+            yield match.span(1)
+
+
+def _in_headers(passage: Passage) -> Iterator[Span]:
+    for match in _IN_HEADER.finditer(passage.text):
+        value = match["value"].rstrip(".")
+        is_word = value.isalpha() and value.islower()
+        if _is_generated(value) or (match["header"] and _is_literal(value) and not is_word):
+            yield match.start("value"), match.start("value") + len(value)
+
+
+def _in_commands(passage: Passage) -> Iterator[Span]:
+    text, position = passage.text, 0
+    while command := _IN_COMMAND.search(text, position):
+        start, position, _ = _value_at(text, command.end())
+        value = re.split(_GO_ADDRESS, text[start:position])[0]
+        if _is_literal(value):
+            yield start, start + len(value)
+
+
+BY_PLACE = (
+    Rule("SECRET", r"://[^ /]*:[^ ]*@", _in_urls),
+    Rule("SECRET", "(?i:bearer |authorization[^a-z]+(?:basic|token|apikey|bot) )", _in_headers),
+    Rule(
+        "SECRET",
+        rf"(?:curl|mysql|mariadb|sshpass|docker login|redis-cli).* -"
+        rf"|(?i:identified by )|{_GO_ADDRESS}",
+        _in_commands,
+    ),
+)
+
+
+def _by_form(passage: Passage) -> Iterator[Span]:
+    """Secrets that show what they are: providers' keys, JWTs and private keys."""
     text = passage.text
     for match in _TOKEN.finditer(text):
         if len(set(match[0][-16:])) > 1 or match[0][-1] not in "xX_":  # not `ghp_xxxx…`
@@ -354,5 +347,6 @@ def _find(passage: Passage) -> Iterator[Span]:
             yield match.span()
 
 
-_PREFIXES = "|".join(prefix for prefix, _ in _FORMATS)
-RULE = Rule("SECRET", rf"(?:^|[^A-Za-z0-9])(?:{_PREFIXES}|eyJ)|{_WEBHOOK_HOSTS}|PRIVATE KEY", _find)
+BY_FORM = Rule(
+    "SECRET", rf"(?:^|[^A-Za-z0-9])(?:{_PREFIXES}|eyJ)|{_WEBHOOK_HOSTS}|PRIVATE KEY", _by_form
+)

@@ -10,39 +10,24 @@ from functools import partial
 from typing import Any
 
 from memwarden.policy.builtins import encodings, numbers, strings, times
-from memwarden.policy.builtins.strings import (
-    data_index,
-    data_key,
-    find_groups,
-    find_n,
-    glob_delimiters,
-    glob_pattern,
-    has_match,
-    in_order,
-    regex_is_valid,
-    regex_replace,
-    regex_split,
-    template_string,
-)
-from memwarden.policy.builtins.times import add_date, format_time, parse_duration_ns, parse_ns
 
 _HASHES = ("md5", "sha1", "sha256")
 
 BUILTINS: Mapping[str, Callable[..., Any]] = {
     "sprintf": strings.sprintf,
     "trace": lambda _note: True,
-    "time.add_date": add_date,
+    "time.add_date": times.add_date,
     "time.clock": times.clock,
     "time.date": times.date,
     "time.diff": times.diff,
     "time.weekday": times.weekday,
-    "time.parse_duration_ns": parse_duration_ns,
-    "time.format": format_time,
-    "time.parse_ns": parse_ns,
-    "time.parse_rfc3339_ns": partial(parse_ns, "RFC3339"),
-    "regex.find_n": find_n,
-    "regex.replace": regex_replace,
-    "regex.split": regex_split,
+    "time.parse_duration_ns": times.parse_duration_ns,
+    "time.format": times.format_time,
+    "time.parse_ns": times.parse_ns,
+    "time.parse_rfc3339_ns": partial(times.parse_ns, "RFC3339"),
+    "regex.find_n": strings.find_n,
+    "regex.replace": strings.regex_replace,
+    "regex.split": strings.regex_split,
     "strings.any_prefix_match": partial(strings.any_match, str.startswith),
     "strings.any_suffix_match": partial(strings.any_match, str.endswith),
     "strings.count": strings.count,
@@ -52,7 +37,7 @@ BUILTINS: Mapping[str, Callable[..., Any]] = {
     "base64url.encode_no_pad": strings.base64url_encode_no_pad,
     **{f"crypto.{name}": partial(strings.digest, name) for name in _HASHES},
     **{f"crypto.hmac.{name}": partial(strings.keyed_digest, name) for name in (*_HASHES, "sha512")},
-    # wasm/replacements.py asks for the rest, in place of the compiled ones.
+    # wasm/corrections.py asks for the rest, in place of the compiled ones.
     "plus": partial(numbers.binary, operator.add),
     "minus": partial(numbers.binary, operator.sub),
     "mul": numbers.multiply,
@@ -80,16 +65,16 @@ BUILTINS: Mapping[str, Callable[..., Any]] = {
     "json.unmarshal": encodings.json_unmarshal,
     "net.cidr_contains": encodings.contains,
     "net.cidr_intersects": encodings.intersects,
-    "regex.find_all_string_submatch_n": find_groups,
-    "regex.is_valid": regex_is_valid,
-    "regex.match": has_match,
+    "regex.find_all_string_submatch_n": strings.find_groups,
+    "regex.is_valid": strings.regex_is_valid,
+    "regex.match": strings.has_match,
     "replace": strings.replace,
     "strings.replace_n": strings.replace_n,
-    "internal.template_string": template_string,
-    "sort": in_order,
-    "data key": data_key,
-    "data index": data_index,
+    "internal.template_string": strings.template_string,
+    "sort": strings.in_order,
+    "data key": strings.data_key,
+    "data index": strings.data_index,
     "a number in place of a key": strings.unknown,
-    "glob pattern": glob_pattern,
-    "glob delimiters": glob_delimiters,
+    "glob pattern": strings.glob_pattern,
+    "glob delimiters": strings.glob_delimiters,
 }

@@ -1,20 +1,20 @@
-"""Builtins for base64, JSON and IP networks."""
+"""Base64, JSON and IP networks. They read as strictly as OPA, and write as it does."""
 
 import base64
 import json
 import re
-from collections.abc import Callable
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any, NoReturn
 
+from memwarden.policy.builtins import values
 from memwarden.policy.builtins.values import Number, RegoObject, RegoSet, Undefined, order, string
-
-# Base64 and JSON, as strict as OPA reads them, and spelled as it writes them.
 
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
 _FROM_URL = str.maketrans("-_+/", "+/-_")
 _ESCAPED = re.compile("[<>&\u2028\u2029]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_CIDR = re.compile(r"[0-9A-Fa-f:.]+/[0-9]+")
+_MAPPED_BITS = 96
 
 
 def base64_decode(text: Any) -> str:
@@ -28,7 +28,7 @@ def base64url_decode(text: Any) -> str:
 
 
 def base64_is_valid(text: Any) -> bool:
-    return _succeeds(_decoded, text)
+    return values.succeeds(_decoded, text)
 
 
 def _decoded(text: Any) -> bytes:
@@ -43,7 +43,7 @@ def json_unmarshal(text: Any) -> Any:
 
 
 def json_is_valid(text: Any) -> bool:
-    return _succeeds(_parsed, text)
+    return values.succeeds(_parsed, text)
 
 
 def _parsed(text: Any) -> Any:
@@ -86,20 +86,6 @@ def json_marshal(value: Any) -> str:
     return _ESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def _succeeds(read: Callable[[Any], object], text: Any) -> bool:
-    try:
-        read(text)
-    except Undefined:
-        return False
-    return True
-
-
-# The `net.cidr_*` builtins. To OPA, ::ffff:10.1.2.3 is the IPv4 address 10.1.2.3.
-
-_CIDR = re.compile(r"[0-9A-Fa-f:.]+/[0-9]+")
-_MAPPED_BITS = 96
-
-
 def contains(cidr: Any, inner: Any) -> bool:
     outer = _network(string(cidr))
     if "/" not in string(inner):
@@ -126,6 +112,7 @@ def _network(text: str) -> IPv4Network | IPv6Network:
 
 
 def _unmapped(network: IPv4Network | IPv6Network) -> IPv4Network | IPv6Network:
+    """To OPA, ::ffff:10.1.2.3 is the IPv4 address 10.1.2.3."""
     if isinstance(network, IPv6Network) and (address := network.network_address.ipv4_mapped):
         return IPv4Network((address, network.prefixlen - _MAPPED_BITS))
     return network

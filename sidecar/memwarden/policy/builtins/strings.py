@@ -1,4 +1,8 @@
-"""Builtins on strings: small ones, regular expressions and `sprintf`."""
+"""Builtins on strings: small ones, regular expressions and `sprintf`.
+
+The `data_*` and `glob_*` functions turn an argument into one for which OPA's compiled library gives
+OPA's own answer.
+"""
 
 import base64
 import hashlib
@@ -22,12 +26,18 @@ from memwarden.policy.builtins.values import (
     members,
     order,
     string,
+    succeeds,
 )
-
-# Turns an argument into one for which OPA's compiled library gives OPA's own answer.
 
 _INDEX = re.compile(r"[-+]?[0-9]{1,100}")
 _GLOB_PART = re.compile(r"\[(?:\\.|[^\]])*\]|\\?([()$])|\\.", re.DOTALL)
+_GROUP = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)\})")
+_TOKEN = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\(\?<", re.DOTALL)
+# Go allows larger patterns, more names of classes, and two groups of one name.
+_GO_MAY_ALLOW = re.compile(rb"pattern too large|invalid character class.*\\[pP]|invalid named")
+_DIRECTIVE = re.compile(r"%([-+# 0]*)(?:\[(\d)\])?(\d{0,4})(?:\.(\d{0,4}))?(.?)", re.DOTALL | re.A)
+_ESCAPES = dict(zip("\a\b\f\n\r\t\v\\", "abfnrtv\\", strict=True))
+_TYPES = {int: "int", float: "float64", str: "string"}
 
 
 def data_key(number: Number) -> str:
@@ -61,9 +71,6 @@ def glob_delimiters(delimiters: Any) -> Any:
 
 def unknown() -> NoReturn:
     raise NotImplementedError
-
-
-# Small builtins on strings.
 
 
 def any_match(test: Callable[[str, tuple[str, ...]], bool], texts: Any, affixes: Any) -> bool:
@@ -127,14 +134,6 @@ def keyed_digest(algorithm: str, text: Any, key: Any) -> str:
     return hmac.digest(string(key).encode(), string(text).encode(), algorithm).hex()
 
 
-# Regular expressions. Go's syntax is RE2's, but it steps over empty matches its own way.
-
-_GROUP = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)\})")
-_TOKEN = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\(\?<", re.DOTALL)
-# Go allows larger patterns, more names of classes, and two groups of one name.
-_GO_MAY_ALLOW = re.compile(rb"pattern too large|invalid character class.*\\[pP]|invalid named")
-
-
 def regex_problem(pattern: str) -> str | None:
     """Why one of the engines would reject the pattern."""
     try:
@@ -149,11 +148,7 @@ def regex_problem(pattern: str) -> str | None:
 
 
 def regex_is_valid(pattern: Any) -> bool:
-    try:
-        _compile(pattern)
-    except Undefined:
-        return False
-    return True
+    return succeeds(_compile, pattern)
 
 
 def has_match(pattern: Any, text: Any) -> bool:
@@ -212,6 +207,7 @@ def _expand(template: str, match: Any) -> str:
 
 
 def _matches(compiled: Any, text: bytes) -> Iterator[Any]:
+    """Go's syntax is RE2's, but it steps over empty matches its own way."""
     position, last_end = 0, -1
     while position <= len(text) and (match := compiled.search(text, position)):
         start, end = match.span()
@@ -239,14 +235,8 @@ def _quiet() -> Any:
     return options
 
 
-# OPA's `sprintf`: Go's formatting of integers, floats, and all else as a string.
-
-_DIRECTIVE = re.compile(r"%([-+# 0]*)(?:\[(\d)\])?(\d{0,4})(?:\.(\d{0,4}))?(.?)", re.DOTALL | re.A)
-_ESCAPES = dict(zip("\a\b\f\n\r\t\v\\", "abfnrtv\\", strict=True))
-_TYPES = {int: "int", float: "float64", str: "string"}
-
-
 def sprintf(template: Any, values: Any) -> str:
+    """Go's formatting of integers and floats, and of all else as a string."""
     if not isinstance(values, list):
         raise Undefined
     operands = [_operand(value) for value in values]

@@ -1,4 +1,7 @@
-"""Calendar builtins. An instant is nanoseconds since the epoch, alone or as [instant, zone]."""
+"""Calendar builtins. An instant is nanoseconds since the epoch, alone or as [instant, zone].
+
+Times are formatted and parsed by Go's layouts, which spell out 2006-01-02 15:04:05 -0700.
+"""
 
 import calendar
 import re
@@ -9,107 +12,24 @@ from zoneinfo import ZoneInfo
 
 from memwarden.policy.builtins.values import Undefined, integer, string
 
-SECOND = 10**9
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_SECOND = 10**9
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_DAY = 86400 * SECOND
+_DAY = 86400 * _SECOND
 _UNITS = {
     "ns": 1,
     "us": 1000,
     "µs": 1000,
     "μs": 1000,
     "ms": 10**6,
-    "s": SECOND,
-    "m": 60 * SECOND,
-    "h": 3600 * SECOND,
+    "s": _SECOND,
+    "m": 60 * _SECOND,
+    "h": 3600 * _SECOND,
     "d": _DAY,
     "w": 7 * _DAY,
     "y": 365 * _DAY,
 }
 _PART = re.compile(rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(_UNITS)})")
-
-
-def zone(name: str) -> tzinfo | None:
-    """None is the machine's own."""
-    if name in ("", "UTC", "Local"):
-        return None if name == "Local" else UTC
-    try:
-        return ZoneInfo(name)
-    except (LookupError, ValueError, OSError):
-        raise Undefined from None
-
-
-def moment(value: Any) -> tuple[datetime, int]:
-    """The whole second in its zone, and the nanoseconds past it."""
-    parts = value if isinstance(value, list) else [value]
-    if not parts:
-        raise Undefined
-    if len(parts) > 2:
-        string(parts[2])
-    seconds, nanos = divmod(integer(parts[0]), SECOND)
-    where = zone(string(parts[1])) if len(parts) > 1 else UTC
-    return (_EPOCH + timedelta(seconds=seconds)).astimezone(where), nanos
-
-
-def instant(when: datetime, nanos: int) -> int:
-    total = (when - _EPOCH) // timedelta(seconds=1) * SECOND + nanos
-    if not -(2**63) <= total < 2**63:
-        raise Undefined
-    return total
-
-
-def date(value: Any) -> tuple[int, ...]:
-    return moment(value)[0].timetuple()[:3]
-
-
-def clock(value: Any) -> tuple[int, ...]:
-    return moment(value)[0].timetuple()[3:6]
-
-
-def weekday(value: Any) -> str:
-    return WEEKDAYS[moment(value)[0].weekday()]
-
-
-def add_date(value: Any, years: Any, months: Any, days: Any) -> int:
-    when, nanos = moment([value])
-    year, month = divmod((when.year + integer(years)) * 12 + when.month - 1 + integer(months), 12)
-    try:
-        # As in Go, a day past the month's end runs on into the next month.
-        first = when.replace(year=year, month=month + 1, day=1)
-        return instant(first + timedelta(days=when.day - 1 + integer(days)), nanos)
-    except (ValueError, OverflowError):
-        raise Undefined from None
-
-
-def diff(one: Any, other: Any) -> list[int]:
-    first = moment(one)[0]
-    early, late = sorted([first, moment(other)[0].astimezone(first.tzinfo)], key=datetime.timestamp)
-    parts = [b - a for a, b in zip(early.timetuple()[:6], late.timetuple()[:6], strict=True)]
-    sizes = (0, 12, calendar.monthrange(early.year, early.month)[1], 24, 60, 60)
-    for i in range(5, 0, -1):
-        if parts[i] < 0:
-            parts[i] += sizes[i]
-            parts[i - 1] -= 1
-    return parts
-
-
-def parse_duration_ns(value: Any) -> int:
-    text = string(value)
-    negative = text.startswith("-")
-    text = text[1:] if text.startswith(("-", "+")) else text
-    total = position = 0
-    while text != "0" and (position < len(text) or not text):
-        if not (part := _PART.match(text, position)):
-            raise Undefined
-        total += int(Fraction(part[1]) * _UNITS[part[2]])
-        position = part.end()
-    if total >= 2**63 + negative:
-        raise Undefined
-    return -total if negative else total
-
-
-# Formats and parses times by Go's layouts, which spell out 2006-01-02 15:04:05 -0700.
-
 _NAMED = {
     "ANSIC": "Mon Jan _2 15:04:05 2006",
     "UnixDate": "Mon Jan _2 15:04:05 MST 2006",
@@ -129,8 +49,8 @@ _MONTHS = (
 _NAMES = {
     "January": _MONTHS,
     "Jan": tuple(name[:3] for name in _MONTHS),
-    "Monday": WEEKDAYS,
-    "Mon": tuple(name[:3] for name in WEEKDAYS),
+    "Monday": _WEEKDAYS,
+    "Mon": tuple(name[:3] for name in _WEEKDAYS),
 }
 # Each number's meaning, its format, and the text that it is read from.
 _NUMBERS = {
@@ -156,6 +76,87 @@ _ELEMENT = re.compile(
 _FRACTION = r"(?:[.,]\d+)?"
 
 
+def zone(name: str) -> tzinfo | None:
+    """None is the machine's own."""
+    if name in ("", "UTC", "Local"):
+        return None if name == "Local" else UTC
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise Undefined from None
+
+
+def _moment(value: Any) -> tuple[datetime, int]:
+    """The whole second in its zone, and the nanoseconds past it."""
+    parts = value if isinstance(value, list) else [value]
+    if not parts:
+        raise Undefined
+    if len(parts) > 2:
+        string(parts[2])
+    seconds, nanos = divmod(integer(parts[0]), _SECOND)
+    where = zone(string(parts[1])) if len(parts) > 1 else UTC
+    return (_EPOCH + timedelta(seconds=seconds)).astimezone(where), nanos
+
+
+def _instant(when: datetime, nanos: int) -> int:
+    total = (when - _EPOCH) // timedelta(seconds=1) * _SECOND + nanos
+    if not -(2**63) <= total < 2**63:
+        raise Undefined
+    return total
+
+
+def date(value: Any) -> tuple[int, ...]:
+    return _moment(value)[0].timetuple()[:3]
+
+
+def clock(value: Any) -> tuple[int, ...]:
+    return _moment(value)[0].timetuple()[3:6]
+
+
+def weekday(value: Any) -> str:
+    return _WEEKDAYS[_moment(value)[0].weekday()]
+
+
+def add_date(value: Any, years: Any, months: Any, days: Any) -> int:
+    when, nanos = _moment([value])
+    year, month = divmod((when.year + integer(years)) * 12 + when.month - 1 + integer(months), 12)
+    try:
+        # As in Go, a day past the month's end runs on into the next month.
+        first = when.replace(year=year, month=month + 1, day=1)
+        return _instant(first + timedelta(days=when.day - 1 + integer(days)), nanos)
+    except (ValueError, OverflowError):
+        raise Undefined from None
+
+
+def diff(one: Any, other: Any) -> list[int]:
+    first = _moment(one)[0]
+    early, late = sorted(
+        [first, _moment(other)[0].astimezone(first.tzinfo)], key=datetime.timestamp
+    )
+    parts = [b - a for a, b in zip(early.timetuple()[:6], late.timetuple()[:6], strict=True)]
+    sizes = (0, 12, calendar.monthrange(early.year, early.month)[1], 24, 60, 60)
+    for i in range(5, 0, -1):
+        if parts[i] < 0:
+            parts[i] += sizes[i]
+            parts[i - 1] -= 1
+    return parts
+
+
+def parse_duration_ns(value: Any) -> int:
+    text = string(value)
+    negative = text.startswith("-")
+    text = text[1:] if text.startswith(("-", "+")) else text
+    total = position = 0
+    while text != "0" and (position < len(text) or not text):
+        if not (part := _PART.match(text, position)):
+            raise Undefined
+        total += int(Fraction(part[1]) * _UNITS[part[2]])
+        position = part.end()
+    if total >= 2**63 + negative:
+        raise Undefined
+    return -total if negative else total
+
+
 def _split(layout: str) -> list[str]:
     """Literal text and elements, in turn."""
     parts = _ELEMENT.split(_NAMED.get(layout, layout))
@@ -165,7 +166,7 @@ def _split(layout: str) -> list[str]:
 
 
 def format_time(value: Any) -> str:
-    when, nanos = moment(value)
+    when, nanos = _moment(value)
     layout = value[2] if isinstance(value, list) and len(value) > 2 else ""
     parts = _split(layout or "RFC3339Nano")
     parts[1::2] = (_write(element, when, nanos) for element in parts[1::2])
@@ -207,7 +208,7 @@ def parse_ns(layout: Any, value: Any) -> int:
         position = match.end()
     if position < len(text):
         raise Undefined
-    return _instant(read)
+    return _parsed_instant(read)
 
 
 def _literal(text: str) -> str:
@@ -254,7 +255,7 @@ def _read(element: str, text: str) -> dict[str, int]:
     return read
 
 
-def _instant(read: dict[str, int]) -> int:
+def _parsed_instant(read: dict[str, int]) -> int:
     hour = read["hour"]
     if "afternoon" in read and hour <= 12:
         hour = hour % 12 + 12 * read["afternoon"]
@@ -263,4 +264,4 @@ def _instant(read: dict[str, int]) -> int:
         when = day.replace(hour=hour, minute=read["minute"], second=read["second"])
     except ValueError:
         raise Undefined from None
-    return instant(when, read.get("nanos", 0) - read.get("offset", 0) * SECOND)
+    return _instant(when, read.get("nanos", 0) - read.get("offset", 0) * _SECOND)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -70,6 +70,14 @@ def encode(value: Any) -> bytes:
         case RegoObject(pairs):
             return b"{%b}" % b",".join(encode(key) + b":" + encode(each) for key, each in pairs)
     return json.dumps(value, ensure_ascii=False).encode()
+
+
+def succeeds(read: Callable[[Any], object], text: Any) -> bool:
+    try:
+        read(text)
+    except Undefined:
+        return False
+    return True
 
 
 def string(value: Any) -> str:

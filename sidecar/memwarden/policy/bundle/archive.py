@@ -15,14 +15,15 @@ from memwarden.core.validation import MIB
 from memwarden.policy.modules import Ref, overlap
 from memwarden.text import decode
 
-# A bundle's tar.gz, read in memory. Nothing in it is ever written to disk by its name.
-
 PACKED_BYTES = 16 * MIB
 UNPACKED_BYTES = 32 * MIB
 ENTRIES = 2000
 TOO_LARGE = f"is larger than the limit for a bundle, {PACKED_BYTES // MIB} MiB"
 _NAME_CHARACTERS = 512
 _EXTENDED_HEADERS = 64
+FILE = ".manifest"
+_REVISION_CHARACTERS = 200
+REVISION_RULE = f"must be at most {_REVISION_CHARACTERS} printable characters"
 
 
 class BadBundle(Exception):
@@ -98,15 +99,10 @@ def pack(files: Mapping[str, bytes]) -> bytes:
     return gzip.compress(plain.getvalue(), mtime=0)
 
 
-# A bundle's `.manifest`: its revision, and the roots that it keeps within.
-
-FILE = ".manifest"
-_REVISION_CHARACTERS = 200
-REVISION_RULE = f"must be at most {_REVISION_CHARACTERS} printable characters"
-
-
 @dataclass(frozen=True, slots=True)
 class BundleManifest:
+    """A bundle's `.manifest`: its revision, and the roots that it keeps within."""
+
     revision: str = ""
     roots: tuple[Ref, ...] = ((),)
 

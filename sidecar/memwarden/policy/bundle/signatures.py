@@ -18,53 +18,10 @@ from memwarden.policy import opa
 from memwarden.policy.bundle.archive import BadBundle, plain_name
 from memwarden.policy.source import PolicyFile, text_of
 
-# The bytes of a file that OPA hashes. For data and the manifest, that is their value as JSON.
-
 _STRUCTURED = ("data.json", "data.yaml", ".manifest")
 # Go escapes the two separators, and reads half a surrogate pair as U+FFFD.
 _SEPARATORS = {0x2028: "\\u2028", 0x2029: "\\u2029"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def hashed_form(path: str, content: bytes) -> bytes:
-    """A ValueError or a SetupError if the file doesn't parse."""
-    name = path.rpartition("/")[2]
-    if name not in _STRUCTURED:
-        return content
-    text = text_of(path, content)
-    try:
-        value = _parse(text)
-    except ValueError:
-        if name != "data.yaml":
-            raise
-        value = _parse(opa.yaml_as_json(PolicyFile(path, text)).decode())[0]
-    return _written(value)
-
-
-def _parse(text: str) -> Any:
-    """Numbers stay as they were written, as bytes: to OPA's hash, 1.0 isn't 1."""
-    return json.loads(text, parse_int=str.encode, parse_float=str.encode, parse_constant=_refuse)
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(constant)
-
-
-def _written(value: Any) -> bytes:
-    if isinstance(value, bytes):
-        return value
-    if isinstance(value, list):
-        return b"[%b]" % b",".join(map(_written, value))
-    if isinstance(value, dict):
-        members = {_SURROGATE.sub("\ufffd", key): member for key, member in value.items()}
-        pairs = (b"%b:%b" % (_written(key), _written(members[key])) for key in sorted(members))
-        return b"{%b}" % b",".join(pairs)
-    text = json.dumps(value, ensure_ascii=False)
-    return _SURROGATE.sub("\ufffd", text).translate(_SEPARATORS).encode()
-
-
-# `.signatures.json`: one JWT that lists every other file with its hash.
-
 FILE = ".signatures.json"
 _HASHES = {"SHA-256": "sha256", "SHA-384": "sha384", "SHA-512": "sha512"}
 _CURVES = {"ES256": "secp256r1", "ES384": "secp384r1", "ES512": "secp521r1"}
@@ -123,7 +80,7 @@ def sign(files: Mapping[str, bytes], key: SigningKey, scope: str) -> bytes:
     listed = [
         {
             "name": name,
-            "hash": hashlib.sha256(hashed_form(name, content)).hexdigest(),
+            "hash": hashlib.sha256(_hashed_form(name, content)).hexdigest(),
             "algorithm": "SHA-256",
         }
         for name, content in sorted(files.items())
@@ -178,10 +135,50 @@ def _claims(token: str, keys: Sequence[SigningKey]) -> Any:
 
 def _hash(path: str, content: bytes, algorithm: str) -> str | None:
     try:
-        return hashlib.new(_HASHES[algorithm], hashed_form(path, content)).hexdigest()
+        return hashlib.new(_HASHES[algorithm], _hashed_form(path, content)).hexdigest()
     except SetupError:
         if path.endswith(".yaml") and not opa.installed():
             raise
     except (ValueError, RecursionError):
         pass
     return None  # It parsed when it was signed, and a parser's complaint could quote it.
+
+
+def _hashed_form(path: str, content: bytes) -> bytes:
+    """The bytes that OPA hashes. For data and the manifest, that is their value as JSON.
+
+    A ValueError or a SetupError if the file doesn't parse.
+    """
+    name = path.rpartition("/")[2]
+    if name not in _STRUCTURED:
+        return content
+    text = text_of(path, content)
+    try:
+        value = _parse(text)
+    except ValueError:
+        if name != "data.yaml":
+            raise
+        value = _parse(opa.yaml_as_json(PolicyFile(path, text)).decode())[0]
+    return _written(value)
+
+
+def _parse(text: str) -> Any:
+    """Numbers stay as they were written, as bytes: to OPA's hash, 1.0 isn't 1."""
+    return json.loads(text, parse_int=str.encode, parse_float=str.encode, parse_constant=_refuse)
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(constant)
+
+
+def _written(value: Any) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, list):
+        return b"[%b]" % b",".join(map(_written, value))
+    if isinstance(value, dict):
+        members = {_SURROGATE.sub("\ufffd", key): member for key, member in value.items()}
+        pairs = (b"%b:%b" % (_written(key), _written(members[key])) for key in sorted(members))
+        return b"{%b}" % b",".join(pairs)
+    text = json.dumps(value, ensure_ascii=False)
+    return _SURROGATE.sub("\ufffd", text).translate(_SEPARATORS).encode()

@@ -11,7 +11,7 @@ from typing import Any
 from memwarden.policy.modules import Module, Node, Ref, ground, name_of, nodes, overlap, references
 from memwarden.policy.strict import mistakes, shapes
 from memwarden.policy.strict.mistakes import MissingKeys, Operations, literal_mistakes
-from memwarden.policy.strict.shapes import UNKNOWN, Collection, MissingKey, Shape, Shapes
+from memwarden.policy.strict.shapes import UNKNOWN, CollectionShape, MissingKey, Shape, Shapes
 
 _MOST_CALLS = 20_000
 # Each is undefined without its first argument, and gives much the same text or number.
@@ -159,7 +159,7 @@ class _Scope:
         else:
             value = frozenset([shapes.SetShape(scope._term(head["key"]))])
         if len(name_of(rule)) < len(head["ref"]):
-            value = frozenset([Collection(value)]) if len(head["ref"]) == 2 else UNKNOWN
+            value = frozenset([CollectionShape(value)]) if len(head["ref"]) == 2 else UNKNOWN
         return value | self.rule(rule["else"], arguments) if "else" in rule else value
 
     def _inner(self) -> "_Scope":
@@ -240,7 +240,7 @@ class _Scope:
                 scope = self._inner()
                 scope._body(value["body"])
                 parts = [scope._term(value[k]) for k in ("key", "value", "term") if k in value]
-                kind = shapes.SetShape if term["type"] == "setcomprehension" else Collection
+                kind = shapes.SetShape if term["type"] == "setcomprehension" else CollectionShape
                 return frozenset([kind(parts[-1])])
             case "templatestring":
                 self._body([p if "terms" in p else {"terms": p} for p in value["parts"] or ()])

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from memwarden.policy.builtins import times
 from memwarden.policy.builtins.strings import has_match, regex_problem
-from memwarden.policy.builtins.times import parse_duration_ns
 from memwarden.policy.builtins.values import Undefined
 from memwarden.policy.modules import (
     EFFECTS,
@@ -23,18 +22,7 @@ from memwarden.policy.modules import (
     overlap,
 )
 from memwarden.policy.strict import shapes
-from memwarden.policy.strict.shapes import (
-    Array,
-    Input,
-    ObjectShape,
-    Open,
-    Shapes,
-    Text,
-    members,
-    texts,
-)
-
-# Mistakes in the names of packages and rules, and in the kinds of the effect rules.
+from memwarden.policy.strict.shapes import Array, Input, ObjectShape, Open, Shapes, TextShape
 
 _FORMS = {
     "deny": "denied denies denys denying denial denials",
@@ -43,6 +31,17 @@ _FORMS = {
     "patch": "patches patchs patched patching",
 }
 _NAME = re.compile(r"[A-Za-z0-9_]+")
+_OPERATION = "input.operation"
+_PATTERN_ARGUMENT = {
+    "regex.match": 0,
+    "regex.split": 0,
+    "regex.find_n": 0,
+    "regex.find_all_string_submatch_n": 0,
+    "regex.replace": 1,
+}
+_ZONED = {"time.date", "time.clock", "time.weekday", "time.format", "time.add_date", "time.diff"}
+_CLAIMS = "input.principal.claims"
+_SMALLER_ARGUMENT = {"lt": 0, "lte": 0, "gt": 1, "gte": 1}
 
 
 def package_mistakes(own: Sequence[Module], shipped: Sequence[Module]) -> Iterator[str]:
@@ -162,11 +161,6 @@ def _resembles_policies(package: Ref) -> bool:
     return any(get_close_matches(part.lower(), POLICIES, cutoff=0.7) for part in package[:2])
 
 
-# Operations that don't exist. A rule about one never applies, and so guards nothing.
-
-OPERATION = "input.operation"
-
-
 def _may_match_regex(operation: str, pattern: str) -> bool:
     return regex_problem(pattern) is not None or has_match(pattern, operation)
 
@@ -188,7 +182,7 @@ _MATCHERS: Mapping[str, tuple[int, int, Callable[[str, str], bool]]] = {
 
 
 class Operations:
-    """Is shown what the policies compare, each with its file and line."""
+    """Finds operations that don't exist. A rule about one never applies, and so guards nothing."""
 
     def __init__(self, known: Sequence[str]) -> None:
         self._known = known
@@ -239,12 +233,12 @@ class Operations:
 
 def _is_operation(value: Shapes) -> bool:
     """Or else a literal, as with a default."""
-    parts = [shape for shape in value if not isinstance(shape, Text)]
-    return len(parts) == 1 and isinstance(parts[0], Input) and parts[0].path == OPERATION
+    parts = [shape for shape in value if not isinstance(shape, TextShape)]
+    return len(parts) == 1 and isinstance(parts[0], Input) and parts[0].path == _OPERATION
 
 
 def _words(value: Shapes) -> set[str]:
-    return {shape.value for shape in value if isinstance(shape, Text)}
+    return {shape.value for shape in value if isinstance(shape, TextShape)}
 
 
 def _parts(one: Shapes, other: Shapes) -> Iterator[tuple[Shapes, Shapes]]:
@@ -261,29 +255,18 @@ def _parts(one: Shapes, other: Shapes) -> Iterator[tuple[Shapes, Shapes]]:
                 return
 
 
-# Literal arguments that would leave a builtin undefined, or a comparison always false.
-
-_PATTERN_ARGUMENT = {
-    "regex.match": 0,
-    "regex.split": 0,
-    "regex.find_n": 0,
-    "regex.find_all_string_submatch_n": 0,
-    "regex.replace": 1,
-}
-_ZONED = {"time.date", "time.clock", "time.weekday", "time.format", "time.add_date", "time.diff"}
-
-
 def literal_mistakes(
     builtin: str, terms: Sequence[Node], arguments: Sequence[Shapes]
 ) -> Iterator[str]:
+    """Literal arguments that would leave a builtin undefined, or a comparison always false."""
     if len(arguments) > _PATTERN_ARGUMENT.get(builtin, len(arguments)):
-        for pattern in texts(arguments[_PATTERN_ARGUMENT[builtin]]):
+        for pattern in shapes.texts(arguments[_PATTERN_ARGUMENT[builtin]]):
             if problem := regex_problem(pattern):
                 yield f"the regular expression {pattern!r} is invalid: {problem}"
     elif builtin == "time.parse_duration_ns" and arguments:
-        for text in texts(arguments[0]):
+        for text in shapes.texts(arguments[0]):
             try:
-                parse_duration_ns(text)
+                times.parse_duration_ns(text)
             except Undefined:
                 yield f'{text!r} is not a duration; write it like "720h" or "1h30m"'
     elif builtin in _ZONED:
@@ -294,8 +277,8 @@ def literal_mistakes(
         yield from _near_misses(arguments[0], arguments[1])
         yield from _near_misses(arguments[1], arguments[0])
     elif builtin == "internal.member_2":
-        yield from _near_misses(arguments[0], members(arguments[1]))
-        yield from _near_misses(members(arguments[1]), arguments[0])
+        yield from _near_misses(arguments[0], shapes.members(arguments[1]))
+        yield from _near_misses(shapes.members(arguments[1]), arguments[0])
 
 
 def _zone_mistakes(term: Node) -> Iterator[str]:
@@ -309,18 +292,12 @@ def _zone_mistakes(term: Node) -> Iterator[str]:
 def _near_misses(subject: Shapes, compared: Shapes) -> Iterator[str]:
     """Only slips count: any other word may be one that a later version sends."""
     part = next(iter(subject))
-    if len(subject) == 1 and isinstance(part, Input) and part.path != OPERATION:
-        candidates = texts(compared)
+    if len(subject) == 1 and isinstance(part, Input) and part.path != _OPERATION:
+        candidates = shapes.texts(compared)
         for text in candidates:
             nearest = get_close_matches(text.lower(), part.words, n=1, cutoff=0.85)
             if nearest and text not in part.words and nearest[0] not in candidates:
                 yield f'{part.path} is never "{text}"; did you mean "{nearest[0]}"?'
-
-
-# Tests such as `claims.x != "y"`, which are undefined without the key, and so deny nothing.
-
-_CLAIMS = "input.principal.claims"
-_SMALLER_ARGUMENT = {"lt": 0, "lte": 0, "gt": 1, "gte": 1}
 
 
 class _Test(NamedTuple):
@@ -331,7 +308,7 @@ class _Test(NamedTuple):
 
 
 class MissingKeys:
-    """Is shown the policies' tests, and which rule uses which."""
+    """Finds tests such as `claims.x != "y"`, which deny nothing when the key is missing."""
 
     def __init__(self) -> None:
         self._tests: list[_Test] = []

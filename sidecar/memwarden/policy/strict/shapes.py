@@ -34,14 +34,14 @@ UNKNOWN: Shapes = frozenset([Shape()])
 
 
 @dataclass(frozen=True)
-class Text(Shape):
+class TextShape(Shape):
     value: str
     tabled: bool = False
     """It is from an object, where what it is for may depend on the keys beside it."""
 
 
 @dataclass(frozen=True)
-class Collection(Shape):
+class CollectionShape(Shape):
     of: Shapes
 
     def key(self, name: str) -> Shapes:
@@ -52,7 +52,7 @@ class Collection(Shape):
 
 
 @dataclass(frozen=True)
-class SetShape(Collection):
+class SetShape(CollectionShape):
     def keys(self) -> Shapes:
         return self.of
 
@@ -143,7 +143,9 @@ def at(shapes: Shapes, index: int) -> Shapes:
 
 
 def texts(shapes: Shapes) -> list[str]:
-    return sorted(shape.value for shape in shapes if isinstance(shape, Text) and not shape.tabled)
+    return sorted(
+        shape.value for shape in shapes if isinstance(shape, TextShape) and not shape.tabled
+    )
 
 
 def literals(values: Sequence[Any]) -> Shapes:
@@ -159,7 +161,7 @@ def table(values: Sequence[Any]) -> Shapes:
 
 def _literal(value: Any) -> Shape:
     if isinstance(value, str):
-        return Text(value)
+        return TextShape(value)
     if not isinstance(value, list | dict) or len(value) > _MOST_LITERALS:
         return Shape()
     if isinstance(value, list):
@@ -170,9 +172,9 @@ def _literal(value: Any) -> Shape:
 def _tabled(shapes: Shapes) -> Shapes:
     def mark(shape: Shape) -> Shape:
         match shape:
-            case Text(value):
-                return Text(value, tabled=True)
-            case Collection(of):
+            case TextShape(value):
+                return TextShape(value, tabled=True)
+            case CollectionShape(of):
                 return replace(shape, of=_tabled(of))
             case Array(elements):
                 return Array(tuple(map(_tabled, elements)))

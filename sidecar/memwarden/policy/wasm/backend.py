@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -25,7 +26,7 @@ _Late = Callable[[], bool]
 _INLINE_BYTES = 128 * 1024
 _KEPT_BYTES = 16 * 1024 * 1024
 _KEPT_INSTANCES = 4
-_LANE_THREADS = 2
+_POOL_THREADS = 2
 _LONGEST_WAIT = 5
 """In timeouts, starts included: a policy that keeps failing needs a new instance each time."""
 
@@ -37,7 +38,7 @@ class WasmBackend:
         self.closed = False
         self._shipped = shipped
         self._compiled: dict[bytes | tuple[str, ...], wasmtime.Module] = {}
-        self._lanes: dict[str, ThreadPoolExecutor] = {}
+        self._pools: dict[str, ThreadPoolExecutor] = {}
         self._stopped = threading.Event()
         self._ticker = threading.Thread(target=self._tick, name="policy-clock", daemon=True)
 
@@ -53,15 +54,15 @@ class WasmBackend:
     async def close(self) -> None:
         self.closed = True
         # Only the ticker can end a runaway evaluation, so it stops last.
-        for lane in list(self._lanes.values()):
-            await asyncio.to_thread(lane.shutdown)
+        for pool in list(self._pools.values()):
+            await asyncio.to_thread(pool.shutdown)
         self._stopped.set()
 
-    def lane(self, name: str) -> ThreadPoolExecutor:
+    def pool(self, name: str) -> ThreadPoolExecutor:
         """A slow policy has threads of its own, so that it queues only behind itself."""
-        if name not in self._lanes:
-            self._lanes[name] = ThreadPoolExecutor(_LANE_THREADS, "policy")
-        return self._lanes[name]
+        if name not in self._pools:
+            self._pools[name] = ThreadPoolExecutor(_POOL_THREADS, "policy")
+        return self._pools[name]
 
     def prepare(self, program: Program) -> Runner:
         if not program.precompiled:
@@ -131,18 +132,19 @@ def _lacks(builtin: str, modules: Sequence[Module]) -> str:
     )
 
 
+@dataclass(frozen=True, slots=True)
 class _SplitRunner:
     """A bundle's WebAssembly never answers for a shipped policy: this version's own does."""
 
-    def __init__(self, shipped_names: frozenset[str], shipped: Runner, bundled: Runner) -> None:
-        self._shipped_names = shipped_names
-        self._runners = {True: shipped, False: bundled}
+    shipped_names: frozenset[str]
+    shipped: Runner
+    bundled: Runner
 
     async def run(self, names: Sequence[str], request: bytes, *, alone: bool) -> Evaluation:
         answers: dict[str, Any] = {}
         prompt = True
-        for shipped, runner in self._runners.items():
-            if asked := [name for name in names if (name in self._shipped_names) == shipped]:
+        for is_shipped, runner in ((True, self.shipped), (False, self.bundled)):
+            if asked := [name for name in names if (name in self.shipped_names) == is_shipped]:
                 given = await runner.run(asked, request, alone=alone)
                 answers |= {name: given.answers.get(name) for name in asked}
                 prompt &= given.prompt
@@ -165,20 +167,20 @@ class _WasmRunner:
         timeout = allowance(self._backend.timeout, request)
         large = len(request) > _INLINE_BYTES
         if alone:
-            found = await self._in_lane(names[0], request, timeout, self._lateness(timeout))
+            found = await self._in_pool(names[0], request, timeout, self._lateness(timeout))
             # A large input is slow to parse whatever the policy, and never runs on the loop.
             return Evaluation(found.answers, found.prompt or large)
         if large:
-            return await self._in_lane(" large", request, timeout)
+            return await self._in_pool(" large", request, timeout)
         # A thread would cost more than the decision. One that overruns is asked again, alone.
         if instance := self._borrow():
             return self._evaluate(instance, request, None)
-        return await self._in_lane(" small", request, None)
+        return await self._in_pool(" small", request, None)
 
-    async def _in_lane(
-        self, lane: str, request: bytes, timeout: float | None, late: _Late | None = None
+    async def _in_pool(
+        self, pool: str, request: bytes, timeout: float | None, late: _Late | None = None
     ) -> Evaluation:
-        job = self._backend.lane(lane).submit(self._run_in_thread, request, timeout, late)
+        job = self._backend.pool(pool).submit(self._run_in_thread, request, timeout, late)
         return await asyncio.wrap_future(job)
 
     def _run_in_thread(

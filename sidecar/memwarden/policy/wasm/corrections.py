@@ -1,7 +1,11 @@
 """Rewrites what `opa build` compiled, wherever it would answer otherwise than OPA itself.
 
 It is done as a module is loaded, so it holds for a bundle that any version compiled. Only calls in
-the policies' own functions are redirected, each to a function of `replacements.py`.
+the policies' own functions are redirected, each to one of `_FUNCTIONS`.
+
+Those are in WebAssembly's text format. A value is an address, and 0 is undefined. `$opa_*` are the
+functions of OPA's compiled library. Asking the host for a builtin takes far longer than they do, so
+the commonest arguments stay with the library.
 """
 
 import re
@@ -14,13 +18,9 @@ import wasmtime
 
 from memwarden.policy.builtins import BUILTINS
 
-# Reads and rewrites a WebAssembly module, as far as correcting OPA's output takes.
-#
-# Whatever isn't as OPA writes it raises LookupError or ValueError.
-
-CALL, LOCAL_GET, LOCAL_SET, LOCAL_TEE, I32_LOAD = 0x10, 0x20, 0x21, 0x22, 0x28
+_CALL, _LOCAL_GET, _LOCAL_SET, _LOCAL_TEE, _I32_LOAD = 0x10, 0x20, 0x21, 0x22, 0x28
 _HEADER = b"\0asm\1\0\0\0"
-_CUSTOM, _TYPES, _FUNCTIONS, _CODE = 0, 1, 3, 10
+_CUSTOM, _TYPES, _FUNCTION_TYPES, _CODE = 0, 1, 3, 10
 _FUNCTION_NAMES = 1
 _I32 = b"\x7f"
 # How many numbers follow each opcode that OPA's compiler uses.
@@ -30,13 +30,21 @@ _OPERANDS = {
     **dict.fromkeys((0x11, *range(0x28, 0x3F)), 2),
 }
 
+HOST_NUMBERS: Mapping[int, str] = dict(enumerate(BUILTINS, start=1 << 20))
+"""Far above the numbers that a module gives to the builtins that it asks for."""
+_NUMBER, _STRING, _ARRAY, _OBJECT, _SET = 3, 4, 5, 6, 7
+_FROM_REGO = re.compile(r"g\d+\.")
+_CALLED = re.compile(r"\(call \$([\w.]+)")
+_DATA = 1
+"""The parameter by which every rule and function is given `data`."""
 
-class Instruction(NamedTuple):
+
+class _Instruction(NamedTuple):
     opcode: int
     operands: bytes
 
     @classmethod
-    def of(cls, opcode: int, *operands: int) -> "Instruction":
+    def of(cls, opcode: int, *operands: int) -> "_Instruction":
         return cls(opcode, b"".join(map(_encoded, operands)))
 
     @property
@@ -46,24 +54,26 @@ class Instruction(NamedTuple):
 
 
 @dataclass(slots=True)
-class Function:
+class _Function:
     """Its parameters and locals are all i32, as in every function that is compiled from Rego."""
 
     parameters: int
     locals: int
-    code: list[Instruction]
+    code: list[_Instruction]
 
     def new_local(self) -> int:
         self.locals += 1
         return self.parameters + self.locals - 1
 
 
-class Binary:
+class _Binary:
+    """A module to rewrite. What isn't as OPA writes it raises LookupError or ValueError."""
+
     def __init__(self, wasm: bytes) -> None:
         self._sections = list(_sections(wasm.removeprefix(_HEADER)))
         known = dict(self._sections)
         self._types = list(_signatures(BytesIO(known[_TYPES])))
-        declared, code = BytesIO(known[_FUNCTIONS]), BytesIO(known[_CODE])
+        declared, code = BytesIO(known[_FUNCTION_TYPES]), BytesIO(known[_CODE])
         self._function_types = [_number(declared) for _ in range(_number(declared))]
         self._bodies = [_bytes(code) for _ in range(_number(code))]
         self.indexes = dict(self._names())
@@ -71,15 +81,15 @@ class Binary:
         # Imports are numbered first, and OPA's last function has a name.
         self._imported = max(self.indexes.values()) + 1 - len(self._bodies)
 
-    def read(self, index: int) -> Function:
+    def read(self, index: int) -> _Function:
         body = BytesIO(self._bodies[index - self._imported])
         declared = [(_number(body), body.read(1)) for _ in range(_number(body))]
         if any(kind != _I32 for _, kind in declared):
             raise ValueError("a local is not an i32")
         parameters, _ = self._types[self._function_types[index - self._imported]]
-        return Function(len(parameters), sum(count for count, _ in declared), list(_code(body)))
+        return _Function(len(parameters), sum(count for count, _ in declared), list(_code(body)))
 
-    def write(self, index: int, function: Function) -> None:
+    def write(self, index: int, function: _Function) -> None:
         code = b"".join(bytes([opcode]) + operands for opcode, operands in function.code)
         self._bodies[index - self._imported] = _vector([_encoded(function.locals) + _I32]) + code
 
@@ -96,7 +106,7 @@ class Binary:
     def encode(self) -> bytes:
         changed = {
             _TYPES: _vector([b"\x60" + _sized(ins) + _sized(outs) for ins, outs in self._types]),
-            _FUNCTIONS: _vector([_encoded(number) for number in self._function_types]),
+            _FUNCTION_TYPES: _vector([_encoded(number) for number in self._function_types]),
             _CODE: _vector([_sized(body) for body in self._bodies]),
         }
         sections = (bytes([kind]) + _sized(changed.get(kind, old)) for kind, old in self._sections)
@@ -123,12 +133,12 @@ def _signatures(stream: BytesIO) -> Iterator[tuple[bytes, bytes]]:
         yield _bytes(stream), _bytes(stream)
 
 
-def _code(stream: BytesIO) -> Iterator[Instruction]:
+def _code(stream: BytesIO) -> Iterator[_Instruction]:
     while opcode := stream.read(1):
         start = stream.tell()
         for _ in range(_OPERANDS[opcode[0]]):
             _number(stream)
-        yield Instruction(opcode[0], stream.getvalue()[start : stream.tell()])
+        yield _Instruction(opcode[0], stream.getvalue()[start : stream.tell()])
 
 
 def _number(stream: BytesIO) -> int:
@@ -157,17 +167,6 @@ def _sized(content: bytes) -> bytes:
 
 def _vector(members: Sequence[bytes]) -> bytes:
     return _encoded(len(members)) + b"".join(members)
-
-
-# Functions, in WebAssembly's text format, that replace parts of OPA's compiled library.
-#
-# A value is an address, and 0 is undefined. `$opa_*` are the library's functions. Asking the host
-# for a builtin takes far longer than they do, so the commonest arguments stay with the library.
-
-HOST_NUMBERS: Mapping[int, str] = dict(enumerate(BUILTINS, start=1 << 20))
-"""Far above the numbers that a module gives to the builtins that it asks for."""
-
-_NUMBER, _STRING, _ARRAY, _OBJECT, _SET = 3, 4, 5, 6, 7
 
 
 def _function(parameters: str, body: str, variables: str = "") -> str:
@@ -319,11 +318,11 @@ _REPLACEMENTS = {
     **_GUARDED,
 }
 
-REPLACED: Mapping[str, str] = {name: f"corrected.{name}" for name in _REPLACEMENTS}
+_REPLACED: Mapping[str, str] = {name: f"corrected.{name}" for name in _REPLACEMENTS}
 """For a function of the library, the one that a policy calls in its place."""
 
-FUNCTIONS: Mapping[str, str] = {
-    **{REPLACED[name]: text for name, text in _REPLACEMENTS.items()},
+_FUNCTIONS: Mapping[str, str] = {
+    **{_REPLACED[name]: text for name, text in _REPLACEMENTS.items()},
     "data_get": _data_get(""),
     # In a rule's value, or where `with` replaces some data, OPA only sometimes takes 3 for "3".
     "uncertain_data_get": _data_get(f"(drop {_host('a number in place of a key', '')})"),
@@ -384,26 +383,20 @@ FUNCTIONS: Mapping[str, str] = {
 }
 
 
-_FROM_REGO = re.compile(r"g\d+\.")
-_CALLED = re.compile(r"\(call \$([\w.]+)")
-_DATA = 1
-"""The parameter by which every rule and function is given `data`."""
-
-
 def corrected(wasm: bytes) -> bytes:
-    binary = Binary(wasm)
+    binary = _Binary(wasm)
     names = {index: name for name, index in binary.indexes.items()}
     functions = {index: binary.read(index) for index in names if _FROM_REGO.match(names[index])}
     if not functions:
         raise LookupError("it has no rules")
     replaces_data = any(
-        opcode in (LOCAL_SET, LOCAL_TEE) and operands[0] == _DATA
+        opcode in (_LOCAL_SET, _LOCAL_TEE) and operands[0] == _DATA
         for function in functions.values()
         for opcode, operands in function.code
     )
     for index, function in functions.items():
-        calls = {at: names[i.target] for at, i in enumerate(function.code) if i.opcode == CALL}
-        changes = {at: REPLACED[name] for at, name in calls.items() if name in REPLACED}
+        calls = {at: names[i.target] for at, i in enumerate(function.code) if i.opcode == _CALL}
+        changes = {at: _REPLACED[name] for at, name in calls.items() if name in _REPLACED}
         lookup = "uncertain_data_get" if replaces_data else "data_get"
         changes |= _data_lookups(function, calls, lookup)
         for at in _in_array_comprehensions(function, calls):
@@ -417,7 +410,7 @@ def corrected(wasm: bytes) -> bytes:
     return binary.encode()
 
 
-def _data_lookups(function: Function, calls: dict[int, str], stored: str) -> dict[int, str]:
+def _data_lookups(function: _Function, calls: dict[int, str], stored: str) -> dict[int, str]:
     """The steps of each reference that starts at `data`, with the function that takes each.
 
     OPA reads those as a path in its store, where 3 and "3" are one key. A part of `data` that was
@@ -427,11 +420,11 @@ def _data_lookups(function: Function, calls: dict[int, str], stored: str) -> dic
     found: dict[int, str] = {}
     lookups = {_DATA: stored}
     for at, instruction in enumerate(function.code):
-        if instruction.opcode not in (LOCAL_SET, LOCAL_TEE) or instruction.target == _DATA:
+        if instruction.opcode not in (_LOCAL_SET, _LOCAL_TEE) or instruction.target == _DATA:
             continue
         called = calls.get(at - 1, "")
         source = function.code[at - 3] if called == "opa_value_get" else None
-        if source and source.opcode == LOCAL_GET and source.target in lookups:
+        if source and source.opcode == _LOCAL_GET and source.target in lookups:
             found[at - 1] = lookups[instruction.target] = lookups[source.target]
         elif _FROM_REGO.match(called):
             lookups[instruction.target] = "uncertain_data_get"
@@ -440,7 +433,7 @@ def _data_lookups(function: Function, calls: dict[int, str], stored: str) -> dic
     return found
 
 
-def _in_array_comprehensions(function: Function, calls: dict[int, str]) -> Iterator[int]:
+def _in_array_comprehensions(function: _Function, calls: dict[int, str]) -> Iterator[int]:
     """The calls between the making of an array and an append to it: only there does order show."""
     made: dict[int, int] = {}
     for at, name in calls.items():
@@ -451,19 +444,19 @@ def _in_array_comprehensions(function: Function, calls: dict[int, str]) -> Itera
             yield from (inner for inner in range(start, at) if inner in calls)
 
 
-def _redirect(binary: Binary, function: Function, changes: dict[int, str]) -> None:
+def _redirect(binary: _Binary, function: _Function, changes: dict[int, str]) -> None:
     for at, name in sorted(changes.items(), reverse=True):
-        code = [Instruction.of(CALL, _linked(binary, name))]
+        code = [_Instruction.of(_CALL, _linked(binary, name))]
         if name == "advance":
             cursor = function.new_local()
-            code.insert(0, Instruction.of(LOCAL_GET, cursor))
-            code += Instruction.of(LOCAL_TEE, cursor), Instruction.of(I32_LOAD, 0, 0)
+            code.insert(0, _Instruction.of(_LOCAL_GET, cursor))
+            code += _Instruction.of(_LOCAL_TEE, cursor), _Instruction.of(_I32_LOAD, 0, 0)
         function.code[at : at + 1] = code
 
 
-def _linked(binary: Binary, name: str) -> int:
+def _linked(binary: _Binary, name: str) -> int:
     """A function's index. One of ours is added first, with those that it calls."""
     if name not in binary.indexes:
-        text = _CALLED.sub(lambda call: f"(call {_linked(binary, call[1])}", FUNCTIONS[name])
+        text = _CALLED.sub(lambda call: f"(call {_linked(binary, call[1])}", _FUNCTIONS[name])
         binary.append(name, text)
     return binary.indexes[name]

@@ -31,16 +31,19 @@ _SHORT_TEXT = 2048
 _PAGE = 64 * 1024
 _NO_DEADLINE = 1 << 40
 _OUT_OF_MEMORY = "it ran out of memory"
+_CAUSES: Mapping[wasmtime.TrapCode | None, str] = {
+    wasmtime.TrapCode.MEMORY_OUT_OF_BOUNDS: _OUT_OF_MEMORY,
+}
 
 
 class Instance:
-    """After a Fault its heap may be in any state, so it must not be used again."""
+    """After a failure its heap may be in any state, so it must not be used again."""
 
     def __init__(self, engine: wasmtime.Engine, module: wasmtime.Module, data: bytes) -> None:
         store = self._store = wasmtime.Store(engine)
         store.set_epoch_deadline(_NO_DEADLINE)
         self._cause: str | None = None
-        self._hurried = self._lengthy = False
+        self._inline = self._slow_builtin = False
         self._began, self._extra_ticks = 0.0, 0
         # A cycle would keep the memory until the next full collection.
         this = weakref.proxy(self)
@@ -77,8 +80,8 @@ class Instance:
 
     def evaluate(self, request: bytes, timeout: float | None) -> Evaluation:
         """With no timeout it gets one slice, and gives up on builtins that could take long."""
-        self._hurried, self._lengthy, self._began = timeout is None, False, time.thread_time()
-        self._extra_ticks = _EXTRA_TICKS if self._hurried else 0
+        self._inline, self._slow_builtin, self._began = timeout is None, False, time.thread_time()
+        self._extra_ticks = _EXTRA_TICKS if self._inline else 0
         # The present tick is partly gone, and the clock may be one behind.
         ticks = math.ceil((timeout or 0) / TICK) + 2
         self._store.set_limits(self._heap + _WORKING_MEMORY + _PARSED_BYTES * len(request))
@@ -97,7 +100,7 @@ class Instance:
             raise EvaluationFailed("its answer is not valid JSON") from None
         except Trapped as trap:
             raise EvaluationFailed(self._cause or _CAUSES.get(trap.code, "it crashed")) from None
-        prompt = not self._lengthy and time.thread_time() - self._began <= _PROMPT
+        prompt = not self._slow_builtin and time.thread_time() - self._began <= _PROMPT
         return Evaluation(results[0]["result"] if results else {}, prompt)
 
     def close(self) -> None:
@@ -136,8 +139,8 @@ class Instance:
         try:
             dumped = [self._read(self._dump(address)) for address in addresses]
             if name.startswith("regex.") and sum(map(len, dumped)) > _SHORT_TEXT:
-                self._lengthy = True  # and nothing can interrupt a builtin
-                if self._hurried:
+                self._slow_builtin = True  # and nothing can interrupt a builtin
+                if self._inline:
                     return None
             return self._value(values.encode(BUILTINS[name](*map(values.parse, dumped))))
         except values.Undefined:
@@ -162,8 +165,3 @@ class Instance:
         if not 0 < address < self._memory.data_len(self._store):
             raise Trapped(None)
         return ctypes.string_at(self._base + address)
-
-
-_CAUSES: Mapping[wasmtime.TrapCode | None, str] = {
-    wasmtime.TrapCode.MEMORY_OUT_OF_BOUNDS: _OUT_OF_MEMORY,
-}
