@@ -10,7 +10,7 @@ from typing import Any
 
 from memwarden.policy.modules import Module, Node, Ref, ground, name_of, nodes, overlap, references
 from memwarden.policy.strict import mistakes, shapes
-from memwarden.policy.strict.mistakes import MissingKeys, Operations, literal_mistakes
+from memwarden.policy.strict.mistakes import MissingKeys, UnknownOperations, literal_mistakes
 from memwarden.policy.strict.shapes import UNKNOWN, CollectionShape, MissingKey, Shape, Shapes
 
 _MOST_CALLS = 20_000
@@ -28,7 +28,7 @@ class Flow:
         """The names that each package's rules define."""
         self.mocked: set[Ref] = set()
         operation = shapes.Input("", schema["properties"]["operation"], {})
-        self.operations = Operations(operation.words)
+        self.operations = UnknownOperations(operation.words)
         self.missing_keys = MissingKeys()
         self.roots: dict[str, Shapes] = {
             "input": frozenset([shapes.Input("input", schema, schema["definitions"])]),

@@ -181,7 +181,7 @@ _MATCHERS: Mapping[str, tuple[int, int, Callable[[str, str], bool]]] = {
 }
 
 
-class Operations:
+class UnknownOperations:
     """Finds operations that don't exist. A rule about one never applies, and so guards nothing."""
 
     def __init__(self, known: Sequence[str]) -> None:
