@@ -6,6 +6,8 @@ import struct
 import zlib
 
 import pytest
+from dulwich.object_format import SHA1
+from dulwich.pack import REF_DELTA, pack_object_chunks, pack_object_header
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -32,7 +34,7 @@ def damaged(draw, data):
 
 
 def delta_entry(base, delta):
-    return packs._header(7, len(delta)) + bytes.fromhex(base.id) + zlib.compress(delta)
+    return b"".join(pack_object_chunks(REF_DELTA, (bytes.fromhex(base.id), [delta]), SHA1))
 
 
 def outcome(read, *given):
@@ -70,12 +72,28 @@ def test_a_small_pack_that_would_unpack_to_gigabytes_is_refused():
         delta = packs._number(0x10000) + packs._number(declared) + copy
         with pytest.raises(Invalid, match=cause):
             packs.unpacked(packs.packed([delta_entry(base, delta)]), lambda _: base)
-    understated = packs._header(BLOB, 1) + zlib.compress(bytes(5_000_000))
+    understated = pack_object_header(BLOB, None, 1, SHA1) + zlib.compress(bytes(5_000_000))
     with pytest.raises(Invalid, match="damaged"):
         packs.unpacked(packs.packed([understated]), lambda _: None)
     body = b"PACK" + struct.pack(">II", 2, 2**32 - 1)
     with pytest.raises(Invalid, match="objects"):
         packs.unpacked(body + hashlib.sha1(body).digest(), lambda _: None)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        b"\x00",
+        b"\x50",
+        b"\x60\x00",
+        b"\x60" + b"\xff" * 99 + b"\x01",
+        b"\xb0" + b"\x80" * 99 + b"\0",
+    ],
+    ids=["kind 0", "kind 5", "its own base", "endless offset", "endless size"],
+)
+def test_an_entry_with_an_impossible_header_is_refused(header):
+    with pytest.raises(Invalid, match="damaged"):
+        packs.unpacked(packs.packed([header + zlib.compress(b"")]), lambda _: None)
 
 
 def test_a_delta_cannot_copy_from_a_stored_commit():
@@ -87,7 +105,7 @@ def test_a_delta_cannot_copy_from_a_stored_commit():
 
 def test_whole_requests_are_read():
     assert http.read_wants(WANTS) == http.Wants(ID, [ID], done=True, banded=True)
-    assert http.read_moves(MOVES).pack == b"PACK"
+    assert http.read_push(MOVES).pack == b"PACK"
     with pytest.raises(Invalid, match="lines"):
         http.read_wants(b"0000" * (http.LINES + 1))
 
@@ -98,7 +116,7 @@ def test_a_damaged_request_is_refused_or_gives_whole_ids(wants, moves):
     names = []
     if read := outcome(http.read_wants, wants):
         names += [read.want, *read.haves]
-    if sent := outcome(http.read_moves, moves):
-        names += [each.new for each in sent.moves]
-        assert list(http.report({each.ref: each.problem for each in sent.moves}, banded=True))
+    if sent := outcome(http.read_push, moves):
+        names += [each.new for each in sent.updates]
+        assert list(http.report({each.ref: each.problem for each in sent.updates}, banded=True))
     assert all(len(bytes.fromhex(name)) == 20 for name in names)

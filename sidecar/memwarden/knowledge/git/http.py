@@ -1,4 +1,4 @@
-"""The listener for git's smart HTTP. Around every request: identify, limit, parse, serve."""
+"""Git's smart HTTP, in version 0 of its protocol: requests, replies, and their listener."""
 
 import asyncio
 import logging
@@ -7,9 +7,11 @@ import traceback
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from urllib.parse import unquote
 
 from aiohttp import web
+from dulwich.protocol import pkt_line
 
 from memwarden.core.errors import Internal, Invalid, NotFound, Refusal, Stale
 from memwarden.core.fairness import Slots
@@ -23,23 +25,40 @@ from memwarden.server import http
 
 log = logging.getLogger(__name__)
 
-# Git's smart protocol, version 0: what a client's requests say, and the replies to them.
-
-UPLOAD, RECEIVE = "git-upload-pack", "git-receive-pack"
-FLUSH = b"0000"
+_UPLOAD, _RECEIVE = "git-upload-pack", "git-receive-pack"
+_FLUSH = b"0000"
 LINES = 20_000
 _NONE = "0" * 40
 _LONGEST = 65_520
 _REASON_CHARACTERS = 4000
 _CAPABILITIES = {
-    UPLOAD: f"multi_ack_detailed side-band-64k no-progress symref=HEAD:{BRANCH}",
+    _UPLOAD: f"multi_ack_detailed side-band-64k no-progress symref=HEAD:{BRANCH}",
     # Git sends a deletion only with delete-refs, and else gives no cause for failing.
-    RECEIVE: "report-status delete-refs side-band-64k atomic ofs-delta",
+    _RECEIVE: "report-status delete-refs side-band-64k atomic ofs-delta",
 }
 _LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
 _WANT = re.compile(rb"want ([0-9a-f]{40})((?: [ -~]*)?)")
 _HAVE = re.compile(rb"have ([0-9a-f]{40})")
-_MOVE = re.compile(rb"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\x00- \x7f]{1,1024})(?:\x00([ -~]*))?")
+_UPDATE = re.compile(rb"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\x00- \x7f]{1,1024})(?:\x00([ -~]*))?")
+
+PATH = "/git"
+_REQUESTS_AT_ONCE = 32
+_PACKS_AT_ONCE = 2  # each can take a whole repository's memory, and a thread
+_SECONDS = 300
+_ROUTE = re.compile(
+    rf"{PATH}/(?P<tier>{'|'.join(Tier)})(?:/(?P<owner>[^/]+))?\.git/"
+    rf"(?P<action>info/refs|{_UPLOAD}|{_RECEIVE})"
+)
+_STATUSES = {
+    "INVALID_ARGUMENT": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "FAILED_PRECONDITION": 409,
+    "RESOURCE_EXHAUSTED": 429,
+    "UNAVAILABLE": 503,
+}
+_HEADERS = {"Server": "memwarden", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +70,8 @@ class Wants:
 
 
 @dataclass(frozen=True, slots=True)
-class Moves:
-    moves: Sequence[RefUpdate]
+class PushRequest:
+    updates: Sequence[RefUpdate]
     pack: bytes
     banded: bool
 
@@ -76,70 +95,45 @@ def read_wants(body: bytes) -> Wants:
     return Wants(wants.pop(), list(haves), done, banded)
 
 
-def read_moves(body: bytes) -> Moves:
-    moves, banded = list[RefUpdate](), False
+def read_push(body: bytes) -> PushRequest:
+    updates, banded = list[RefUpdate](), False
     for text, end in _lines(body):
         if text is None:
-            return Moves(moves, body[end:], banded)
-        if move := _MOVE.fullmatch(text):
-            old, new = ("" if (name := move[n].decode()) == _NONE else name for n in (1, 2))
-            moves.append(RefUpdate(move[3].decode(errors="surrogateescape"), old, new))
-            banded |= b"side-band-64k" in (move[4] or b"").split()
+            return PushRequest(updates, body[end:], banded)
+        if update := _UPDATE.fullmatch(text):
+            old, new = ("" if (name := update[n].decode()) == _NONE else name for n in (1, 2))
+            updates.append(RefUpdate(update[3].decode(errors="surrogateescape"), old, new))
+            banded |= b"side-band-64k" in (update[4] or b"").split()
         elif not text.startswith(b"shallow "):
             break
     raise _malformed()
 
 
-def advertisement(service: str, head: str) -> bytes:
-    names = ["HEAD", BRANCH] if service == UPLOAD else [BRANCH]
+def _advertisement(service: str, head: str) -> bytes:
+    names = ["HEAD", BRANCH] if service == _UPLOAD else [BRANCH]
     refs = [f"{head} {name}" for name in names] if head else [f"{_NONE} capabilities^{{}}"]
     refs[0] += f"\0{_CAPABILITIES[service]} object-format=sha1 agent=memwarden"
-    return _line(f"# service={service}") + FLUSH + b"".join(map(_line, refs)) + FLUSH
-
-
-def unborn_advertisement() -> bytes:
-    """Only version 2 can name an empty repository's branch. `unborn_refs` is all that follows."""
-    return b"".join(map(_line, ["version 2", "agent=memwarden", "ls-refs=unborn"])) + FLUSH
-
-
-def asks_for_refs(body: bytes) -> bool:
-    return body[4:].startswith(b"command=ls-refs")
-
-
-def unborn_refs(body: bytes) -> bytes:
-    """As it was when it was advertised, whatever has been written since."""
-    is_understood = any(text == b"unborn" for text, _ in _lines(body))
-    return _line(f"unborn HEAD symref-target:{BRANCH}") * is_understood + FLUSH
-
-
-def acknowledgements(common: Sequence[str]) -> bytes:
-    return b"".join(_line(f"ACK {name} common") for name in common) + _line("NAK")
-
-
-def delivery(common: Sequence[str], pack: bytes, *, banded: bool) -> Iterator[bytes]:
-    yield _line(f"ACK {common[-1]}" if common else "NAK")
-    yield from _in_band(pack) if banded else [pack]
+    return _section(f"# service={service}") + _section(*refs)
 
 
 def report(problems: Mapping[str, str], *, banded: bool) -> Iterator[bytes]:
     """By ref. One that has no problem was moved."""
-    lines = (f"ng {r} {printable(why)}" if why else f"ok {r}" for r, why in problems.items())
-    status = b"".join(map(_line, ["unpack ok", *lines])) + FLUSH
+    lines = (f"ng {r} {_printable(why)}" if why else f"ok {r}" for r, why in problems.items())
+    status = _section("unpack ok", *lines)
     yield from _in_band(status) if banded else [status]
 
 
-def error_packet(message: str) -> bytes:
-    return _line(f"ERR {printable(message)}")
-
-
-def printable(message: str) -> str:
+def _printable(message: str) -> str:
     """Git puts it on a terminal as it is."""
     characters = message[:_REASON_CHARACTERS]
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in characters)
 
 
 def _lines(body: bytes) -> Iterator[tuple[bytes | None, int]]:
-    """Each pkt-line, with where it ends. A flush or a delimiter is None."""
+    """Each pkt-line, with where it ends. A flush or a delimiter is None.
+
+    Dulwich's reader would log what it reads, and has no bounds.
+    """
     position = 0
     for _ in range(LINES):
         if position == len(body):
@@ -156,46 +150,26 @@ def _lines(body: bytes) -> Iterator[tuple[bytes | None, int]]:
 
 def _in_band(data: bytes) -> Iterator[bytes]:
     for start in range(0, len(data), _LONGEST - 5):
-        yield _framed(b"\1" + data[start : start + _LONGEST - 5])
-    yield FLUSH
+        yield pkt_line(b"\1" + data[start : start + _LONGEST - 5])
+    yield _FLUSH
 
 
 def _line(text: str) -> bytes:
-    return _framed(f"{text}\n".encode(errors="surrogateescape"))
+    return pkt_line(f"{text}\n".encode(errors="surrogateescape"))
 
 
-def _framed(data: bytes) -> bytes:
-    return b"%04x%s" % (len(data) + 4, data)
+def _section(*texts: str) -> bytes:
+    return b"".join(map(_line, texts)) + _FLUSH
 
 
 def _malformed() -> Invalid:
     return Invalid("request", "isn't in git's protocol, or is cut short")
 
 
-PATH = "/git"
-_REQUESTS_AT_ONCE = 32
-_PACKS_AT_ONCE = 2  # each can take a whole repository's memory, and a thread
-_SECONDS = 300
-_ROUTE = re.compile(
-    rf"{PATH}/(?P<tier>{'|'.join(Tier)})(?:/(?P<owner>[^/]+))?\.git/"
-    rf"(?P<action>info/refs|{UPLOAD}|{RECEIVE})"
-)
-_STATUSES = {
-    "INVALID_ARGUMENT": 400,
-    "UNAUTHENTICATED": 401,
-    "PERMISSION_DENIED": 403,
-    "NOT_FOUND": 404,
-    "FAILED_PRECONDITION": 409,
-    "RESOURCE_EXHAUSTED": 429,
-    "UNAVAILABLE": 503,
-}
-_HEADERS = {"Server": "memwarden", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-
-
 @dataclass(frozen=True, slots=True)
 class _GitRequest:
     caller: Principal
-    place: RepositoryName
+    repo: RepositoryName
     service: str
 
 
@@ -204,14 +178,14 @@ class GitService:
         self._knowledge = knowledge
         self._verifier = verifier
         self._limit = knowledge.gate.limits.request_bytes
-        self._places = Slots(_REQUESTS_AT_ONCE)
+        self._slots = Slots(_REQUESTS_AT_ONCE)
         self._fetching = asyncio.Semaphore(_PACKS_AT_ONCE)
         self._pushing = asyncio.Semaphore(_PACKS_AT_ONCE)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            asked = _asked(request, await http.identify(request, self._verifier, basic=True))
-            with self._places.holding(asked.caller, "requests", "OVERLOADED"):
+            asked = _routed(request, await http.identify(request, self._verifier, basic=True))
+            with self._slots.holding(asked.caller, "requests", "OVERLOADED"):
                 async with asyncio.timeout(_SECONDS):
                     return await self._serve(request, asked)
         except (TimeoutError, ConnectionError):
@@ -236,13 +210,14 @@ class GitService:
         return response
 
     async def _advertise(self, request: web.BaseRequest, asked: _GitRequest) -> bytes:
-        knowledge, is_push = self._knowledge, asked.service == RECEIVE
+        knowledge, is_push = self._knowledge, asked.service == _RECEIVE
         call = knowledge.call(asked.caller, Context(), "push" if is_push else "fetch")
-        head = await (push.head if is_push else fetch.head)(knowledge, call, asked.place)
+        head = await (push.head if is_push else fetch.head)(knowledge, call, asked.repo)
         versions = request.headers.get("Git-Protocol", "").split(":")
         if not head and not is_push and "version=2" in versions:
-            return unborn_advertisement()
-        return advertisement(asked.service, head)
+            # Only version 2 can name an empty repository's branch. Only an ls-refs follows.
+            return _section("version 2", "agent=memwarden", "ls-refs=unborn")
+        return _advertisement(asked.service, head)
 
     async def _body(self, request: web.BaseRequest) -> tuple[bytes, bool]:
         """Up to the limit, and whether that is all of it."""
@@ -261,55 +236,59 @@ class GitService:
 
     async def _answer(self, asked: _GitRequest, body: bytes, is_whole: bool) -> Iterable[bytes]:
         """Git shows its user no body of a failed POST, so refusals go in the protocol itself."""
-        if body == FLUSH:  # git's test of its credentials, before a large request
+        if body == _FLUSH:  # git's test of its credentials, before a large request
             return []
-        if asked.service == RECEIVE:
-            return await self._receive(asked, read_moves(body), is_whole)
+        if asked.service == _RECEIVE:
+            return await self._receive(asked, read_push(body), is_whole)
         try:
             if not is_whole:
                 raise Invalid("request", f"is over the limit of {self._limit} bytes")
             return await self._upload(asked, body)
         except Exception as error:
-            return [error_packet(_refusal(error).message)]
+            return [_line(f"ERR {_printable(_refusal(error).message)}")]
 
     async def _upload(self, asked: _GitRequest, body: bytes) -> Iterable[bytes]:
-        knowledge, place = self._knowledge, asked.place
+        knowledge, repo = self._knowledge, asked.repo
         call = knowledge.call(asked.caller, Context(), "fetch")
-        if asks_for_refs(body):
-            return [unborn_refs(body)]
+        if body[4:].startswith(b"command=ls-refs"):
+            # It's answered as it was advertised, whatever has been written since.
+            is_understood = any(text == b"unborn" for text, _ in _lines(body))
+            return [_section(f"unborn HEAD symref-target:{BRANCH}") if is_understood else _FLUSH]
         wants = read_wants(body)
         if not wants.done:
-            return [acknowledgements(await fetch.common(knowledge, call, place, wants.haves))]
+            common = await fetch.common(knowledge, call, repo, wants.haves)
+            return [b"".join(_line(f"ACK {name} common") for name in common) + _line("NAK")]
         async with self._fetching:
-            common, pack = await fetch.fetch(knowledge, call, place, wants.want, wants.haves)
-        return delivery(common, pack, banded=wants.banded)
+            common, pack = await fetch.fetch(knowledge, call, repo, wants.want, wants.haves)
+        last = _line(f"ACK {common[-1]}" if common else "NAK")
+        return chain([last], _in_band(pack) if wants.banded else [pack])
 
-    async def _receive(self, asked: _GitRequest, sent: Moves, is_whole: bool) -> Iterable[bytes]:
+    async def _receive(
+        self, asked: _GitRequest, sent: PushRequest, is_whole: bool
+    ) -> Iterable[bytes]:
         why, pack = "", sent.pack if is_whole else None
         try:
             async with self._pushing:
                 call = self._knowledge.call(asked.caller, Context(), "push")
-                await push.push(self._knowledge, call, asked.place, sent.moves, pack)
+                await push.push(self._knowledge, call, asked.repo, sent.updates, pack)
         except Exception as error:
             refusal = _refusal(error)
             # Git knows these two words, and adds its own advice.
             is_late = isinstance(refusal, Stale) and refusal.reason == "STALE_REVISION"
             why = "fetch first" if is_late else refusal.message
-        return report({m.ref: m.problem or why for m in sent.moves}, banded=sent.banded)
+        return report({m.ref: m.problem or why for m in sent.updates}, banded=sent.banded)
 
 
-def _asked(request: web.BaseRequest, caller: Principal) -> _GitRequest:
+def _routed(request: web.BaseRequest, caller: Principal) -> _GitRequest:
     if not (route := _ROUTE.fullmatch(request.rel_url.raw_path)):
         raise NotFound(f"a repository's URL ends in {PATH}/TIER.git or {PATH}/TIER/NAME.git")
     if route["action"] == "info/refs":
         service, is_fit = request.query.get("service", ""), request.method == "GET"
     else:
         service = route["action"]
-        is_fit = (request.method, request.content_type) == (
-            "POST",
-            f"application/x-{service}-request",
-        )
-    if not is_fit or service not in (UPLOAD, RECEIVE):
+        media_type = f"application/x-{service}-request"
+        is_fit = request.method == "POST" and request.content_type == media_type
+    if not is_fit or service not in (_UPLOAD, _RECEIVE):
         raise Invalid("request", "isn't one of git's smart HTTP")
     owner = unquote(route["owner"] or "", errors="surrogateescape")
     return _GitRequest(caller, RepositoryName(Tier(route["tier"]), owner), service)
@@ -318,16 +297,15 @@ def _asked(request: web.BaseRequest, caller: Principal) -> _GitRequest:
 def _refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
-    # The exception's own text can quote a file, so only its type and place are logged.
-    place = "".join(traceback.format_tb(error.__traceback__))
-    log.error("a git request failed with %s\n%s", type(error).__name__, place)
+    # The exception's own text can quote a file, so only its type and traceback are logged.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    log.error("a git request failed with %s\n%s", type(error).__name__, frames)
     return Internal("the sidecar failed; its log says where")
 
 
 def _plain(refusal: Refusal) -> web.Response:
     status = _STATUSES.get(refusal.status, 500)
     challenge = {"WWW-Authenticate": 'Basic realm="memwarden"'} if status == 401 else {}
-    text = f"{printable(refusal.message)}\n"
-    return web.Response(
-        text=text, status=status, headers=_HEADERS | challenge | http.retry_after(refusal)
-    )
+    text = f"{_printable(refusal.message)}\n"
+    headers = _HEADERS | challenge | http.retry_after(refusal)
+    return web.Response(text=text, status=status, headers=headers)

@@ -4,11 +4,11 @@ import asyncio
 import hmac
 import os
 import zlib
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from uuid import uuid4
 
+from cachetools import Cache, LRUCache
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -21,7 +21,7 @@ from memwarden.knowledge.git.packs import Bundle
 from memwarden.knowledge.git.repository import Advance, Repository
 from memwarden.knowledge.repository import GitPacks, RepositorySnapshot, RepositoryUpdate
 
-FILES = 10_000
+_FILES = 10_000
 _NONCE_BYTES = 12
 _INLINE_BYTES = 8192
 _RACES = 8
@@ -31,27 +31,24 @@ _REPOSITORY_BYTES, _OBJECT_BYTES, _DIFFERENCE_BYTES = 2000, 400, 600
 
 class GitRepositories:
     def __init__(
-        self,
-        store: GitPacks,
-        keyring: Keyring,
-        *,
-        repository_bytes: int,
-        cache_bytes: int,
+        self, store: GitPacks, keyring: Keyring, *, repository_bytes: int, cache_bytes: int
     ) -> None:
         self._store = store
         self._keyring = keyring
-        self._most = repository_bytes
-        self._room = cache_bytes
-        self._cache: OrderedDict[Scope, Repository] = OrderedDict()
+        self._repository_bytes = repository_bytes
+        # A repository that is larger than the whole cache is kept too, alone.
+        self._cache = LRUCache[Scope, Repository](
+            cache_bytes, lambda each: min(_weight(each), cache_bytes)
+        )
         self._era = ""
 
     async def heads(self, permit: Permit, scopes: Sequence[Scope]) -> list[str]:
-        pack_head = await self._pack_head(permit, scopes)
-        return [f"{self._era} {each.epoch} {each.packs}" if each else "" for each in pack_head]
+        heads = await self._pack_heads(permit, scopes)
+        return [f"{self._era} {each.epoch} {each.packs}" if each else "" for each in heads]
 
     async def open(self, permit: Permit, scopes: Sequence[Scope]) -> list[RepositorySnapshot]:
-        pack_head = await self._pack_head(permit, scopes)
-        return [await self._current(permit, *each) for each in zip(scopes, pack_head, strict=True)]
+        heads = await self._pack_heads(permit, scopes)
+        return [await self._current(permit, *each) for each in zip(scopes, heads, strict=True)]
 
     async def clients(self, permit: Permit) -> list[Scope]:
         return await self._store.clients(permit)
@@ -84,7 +81,7 @@ class GitRepositories:
         write = PackWrite(before.scope, before.pack_head, after, data)
         store = await permit.store()
         await store.commit(permit, replace(commit, pack=write))
-        self._remember(start.extended([bundle], after))
+        self._cache[before.scope] = start.extended([bundle], after)
 
     async def scopes(self, erasure_permit: ErasurePermit) -> list[Scope]:
         subject = erasure_permit.subject
@@ -98,23 +95,23 @@ class GitRepositories:
         write = PackWrite(snapshot.scope, snapshot.pack_head, None)
         store = await permit.store()
         await store.commit(permit, replace(commit, pack=write))
-        self._forget(snapshot.scope)
+        self._cache.pop(snapshot.scope, None)
 
     async def tend(self) -> None:
         """Forgets what was purged or erased through another sidecar, though nobody asks for it."""
-        if cached := list(self._cache.values()):
+        # Read as from a plain Cache, so that this doesn't count as a use.
+        if cached := [Cache.__getitem__(self._cache, scope) for scope in self._cache]:
             epochs = await self._store.epochs([each.scope for each in cached])
             for each in cached:
                 if each.pack_head and each.pack_head.epoch not in epochs:
-                    self._forget(each.scope)
+                    self._cache.pop(each.scope, None)
 
-    async def _pack_head(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
-        pack_head = await self._store.pack_head(permit, scopes)
+    async def _pack_heads(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
+        heads = await self._store.pack_head(permit, scopes)
         if self._store.era != self._era:
             self._era = self._store.era
-            for scope in list(self._cache):
-                self._forget(scope)
-        return pack_head
+            self._cache.clear()
+        return heads
 
     def _check_room(self, update: Advance, after: PackHead) -> None:
         """What only deletes is let through, so that a full repository can be put right."""
@@ -123,8 +120,12 @@ class GitRepositories:
         if not adds and len(update.revisions) <= len(update.before.files) - len(update.after.files):
             return
         for count, limit, unit in (
-            (after.size, self._most, "bytes with its history; purge what it no longer needs"),
-            (len(update.after.files), FILES, "files"),
+            (
+                after.size,
+                self._repository_bytes,
+                "bytes with its history; purge what it no longer needs",
+            ),
+            (len(update.after.files), _FILES, "files"),
         ):
             if count > limit:
                 message = f"the repository would be over the limit of {limit} {unit}"
@@ -137,7 +138,7 @@ class GitRepositories:
         empty = Repository(scope, hmac.digest(key or scope.id.bytes, b"ids", "sha256"))
         for _ in range(_RACES):
             if pack_head is None:
-                self._forget(scope)
+                self._cache.pop(scope, None)
                 return empty
             if pack_head.size and pack_head.encrypted != bool(key):
                 raise Incapable(
@@ -147,25 +148,22 @@ class GitRepositories:
                 )
             cached = self._cache.get(scope, empty)
             cached = cached if cached.id_key == empty.id_key else empty
-            had = (
-                cached.pack_head.packs
-                if cached.pack_head and cached.pack_head.epoch == pack_head.epoch
-                else 0
-            )
-            # A cache that is ahead was filled after the store was asked, unless it was restored.
-            if had == pack_head.packs and cached.pack_head == pack_head:
-                self._cache.move_to_end(scope)
+            if cached.pack_head == pack_head:
                 return cached
-            start = cached if 0 < had < pack_head.packs else empty
-            first = had if start is cached else 0
+            had = cached.pack_head
+            # A cache that is ahead was filled after the store was asked, unless it was restored.
+            if had and had.epoch == pack_head.epoch and had.packs < pack_head.packs:
+                start, first = cached, had.packs
+            else:
+                start, first = empty, 0
             packs = await self._store.packs(permit, scope, pack_head, first)
             if first + len(packs) == pack_head.packs:
                 loading = (start, packs, key if pack_head.encrypted else b"", pack_head)
                 small = sum(map(len, packs)) <= _INLINE_BYTES
                 loaded = _load(*loading) if small else await asyncio.to_thread(_load, *loading)
-                self._remember(loaded)
+                self._cache[scope] = loaded
                 return loaded
-            [pack_head] = await self._pack_head(permit, [scope])
+            [pack_head] = await self._pack_heads(permit, [scope])
         raise Unavailable("the repository keeps being purged, or lacks a pack", reason="CONTENDED")
 
     async def _key(self, permit: Permit, scope: Scope) -> bytes:
@@ -173,28 +171,13 @@ class GitRepositories:
             return b""
         return derived(await self._keyring.root(scope.org), f"packs {scope.id}")
 
-    def _remember(self, repository: Repository) -> None:
-        self._forget(repository.scope)
-        self._cache[repository.scope] = repository
-        self._room -= _weight(repository)
-        while self._room < 0 and len(self._cache) > 1:
-            self._forget(next(iter(self._cache)))
-
-    def _forget(self, scope: Scope) -> None:
-        if repository := self._cache.pop(scope, None):
-            self._room += _weight(repository)
-
 
 def _weight(repository: Repository) -> int:
     packs = repository.pack_head.size if repository.pack_head else 0
     revisions = repository.revisions.values()
-    told = sum(len(each.message) + _DIFFERENCE_BYTES * len(each.differences) for each in revisions)
-    return (
-        packs
-        + told
-        + _REPOSITORY_BYTES
-        + _OBJECT_BYTES * (len(repository.entries) + len(repository.purged))
-    )
+    commits = sum(len(e.message) + _DIFFERENCE_BYTES * len(e.differences) for e in revisions)
+    objects = _OBJECT_BYTES * (len(repository.entries) + len(repository.purged))
+    return _REPOSITORY_BYTES + packs + commits + objects
 
 
 def _load(start: Repository, packs: Sequence[bytes], key: bytes, pack_head: PackHead) -> Repository:

@@ -1,22 +1,20 @@
 """Git's commits and trees, read strictly so that a clone passes `git fsck`."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Protocol
 
 from dulwich.errors import ObjectFormatException
 from dulwich.objects import parse_tree
 
 from memwarden.core.values import SECOND
 from memwarden.knowledge.git.packs import COMMIT, TREE, GitObject
-from memwarden.knowledge.repository import File, GitCommit, Stamp
-
-# Git's commits and trees, read strictly: what is accepted has to pass `git fsck` in a clone.
+from memwarden.knowledge.repository import GitCommit, Stamp
 
 FOLDER, FILE, EXECUTABLE = 0o40000, 0o100644, 0o100755
-EMPTY_TREE = GitObject(TREE, b"").id
+_EMPTY_TREE = GitObject(TREE, b"").id
 
 Entries = Mapping[bytes, tuple[int, str]]
 """A tree's names, each with its mode and id."""
@@ -35,9 +33,22 @@ _SIGNATURE = re.compile(
 )
 _UNFIT = re.compile(r"[<>\x00-\x1f\x7f]")
 
+_PUSHED_CHANGES = 20_000
+_DEPTH = 32
+_KINDS = {0o120000: "a symlink", 0o160000: "a submodule"}
+
+_Lookup = Callable[[str], GitObject | None]
+Entry = tuple[int, str] | None
+_Step = tuple[str, Entry, Entry]
+"""A path, with what is there before and after."""
+
 
 class MalformedObject(Exception):
-    """Says what is wrong with an object, and quotes none of it."""
+    """Its message quotes none of the object. `path` hasn't been scanned for PII."""
+
+    def __init__(self, problem: str, path: str = "") -> None:
+        super().__init__(problem)
+        self.path = path
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,14 +81,14 @@ class CommitText:
         return CommitText(parts["tree"], parents, parts["people"], parts["message"], parts["extra"])
 
     @property
-    def said(self) -> str:
+    def full_message(self) -> str:
         """Its message, and the headers that git itself doesn't write."""
         extra = _SIGNATURE.sub("", self.extra, count=1)
         return f"{self.message}\n{extra}" if extra else self.message
 
     @property
     def headers(self) -> str:
-        """All that `said` leaves out, besides ids."""
+        """All that `full_message` leaves out, besides ids."""
         signature = _SIGNATURE.search(self.extra)
         return self.people + (signature[0] if signature else "")
 
@@ -106,53 +117,21 @@ def tree_of(entries: Entries) -> GitObject:
     return GitObject(TREE, b"".join(lines))
 
 
-# Reads, compares and edits the trees of one job, among stored objects and its own new ones.
-
-PUSHED_CHANGES = 20_000
-_DEPTH = 32
-_KINDS = {0o120000: "a symlink", 0o160000: "a submodule"}
-
-Entry = tuple[int, str] | None
-_Step = tuple[str, Entry, Entry]
-"""A path, with what is there before and after."""
-
-
-class ObjectSource(Protocol):
-    @property
-    def head(self) -> str: ...
-
-    @property
-    def revisions(self) -> Mapping[str, GitCommit]: ...
-
-    @property
-    def entries(self) -> Mapping[str, bytes]: ...
-
-    @property
-    def purged(self) -> frozenset[str]: ...
-
-    def chain(self, name: str) -> list[bytes]: ...
-
-    def object(self, name: str) -> GitObject: ...
-
-    def files_at(self, revision: GitCommit) -> Mapping[str, File]: ...
-
-
 class Trees:
-    def __init__(self, source: ObjectSource, pushed: Mapping[str, GitObject] | None = None) -> None:
+    """Reads, compares and edits trees, among the stored objects and its own new ones."""
+
+    def __init__(self, stored: _Lookup, pushed: Mapping[str, GitObject] | None = None) -> None:
         """What is pushed is read strictly, and within a limit on the work."""
-        self._loose = {EMPTY_TREE: GitObject(TREE, b""), **(pushed or {})}
-        self._steps_left = None if pushed is None else PUSHED_CHANGES
+        self._loose = {_EMPTY_TREE: GitObject(TREE, b""), **(pushed or {})}
+        self._steps_left = math.inf if pushed is None else _PUSHED_CHANGES
         # Bound methods would make a cycle, and a whole push would wait for the collector.
-        self.object = lru_cache(64)(partial(_load, self._loose, source))
+        self.object = lru_cache(64)(partial(_load, self._loose, stored))
         self._tree = lru_cache(64)(partial(_read_tree, self.object, pushed or {}))
 
     def spend(self, steps: int) -> None:
-        if self._steps_left is not None:
-            self._steps_left -= steps
-            if self._steps_left < 0:
-                raise MalformedObject(
-                    f"the push is over the limit of {PUSHED_CHANGES} changed paths"
-                )
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise MalformedObject(f"the push is over the limit of {_PUSHED_CHANGES} changed paths")
 
     def objects_of(self, revisions: Sequence[GitCommit]) -> Iterator[str]:
         """Each commit, with what it has that its first parent hasn't."""
@@ -175,7 +154,7 @@ class Trees:
             sides = old.get(name), new.get(name)
             path = folder + _checked_name(folder, name, sides[1])
             yield path, *sides
-            trees = [side[1] if side and side[0] == FOLDER else EMPTY_TREE for side in sides]
+            trees = [side[1] if side and side[0] == FOLDER else _EMPTY_TREE for side in sides]
             if trees[0] != trees[1]:
                 yield from self._walk(f"{path}/", *trees)
 
@@ -189,11 +168,11 @@ class Trees:
             elif entry is None and entries.get(name, (FOLDER,))[0] != FOLDER:
                 del entries[name]
         for name, within in inner.items():
-            mode, held = entries.get(name, (FOLDER, EMPTY_TREE))
+            mode, held = entries.get(name, (FOLDER, _EMPTY_TREE))
             if mode == FOLDER:
                 entries[name] = (FOLDER, self.edited(held, within))
         entries.update((path, entry) for path, entry in edits.items() if entry and b"/" not in path)
-        return self.keep(tree_of({n: e for n, e in entries.items() if e != (FOLDER, EMPTY_TREE)}))
+        return self.keep(tree_of({n: e for n, e in entries.items() if e != (FOLDER, _EMPTY_TREE)}))
 
     def held_at(self, tree: str, path: str) -> str:
         """The id of the file or folder at a path, or the empty string."""
@@ -203,19 +182,17 @@ class Trees:
         return held
 
     def root(self, commit: str) -> str:
-        return CommitText.read(self.object(commit)).tree if commit else EMPTY_TREE
+        return CommitText.read(self.object(commit)).tree if commit else _EMPTY_TREE
 
     def keep(self, made: GitObject) -> str:
         self._loose[name := made.id] = made
         return name
 
 
-def _load(loose: Mapping[str, GitObject], source: ObjectSource, name: str) -> GitObject:
-    if name in loose:
-        return loose[name]
-    if name not in source.entries:
-        raise MalformedObject("the pack lacks an object that it needs; is the clone shallow?")
-    return source.object(name)
+def _load(loose: Mapping[str, GitObject], stored: _Lookup, name: str) -> GitObject:
+    if found := loose.get(name) or stored(name):
+        return found
+    raise MalformedObject("the pack lacks an object that it needs; is the clone shallow?")
 
 
 def _read_tree(
@@ -227,14 +204,6 @@ def _read_tree(
     return entries
 
 
-class Unfit(MalformedObject):
-    """Something at a path, which hasn't been scanned for PII."""
-
-    def __init__(self, path: str, problem: str) -> None:
-        super().__init__(problem)
-        self.path = path
-
-
 def _checked_name(folder: str, name: bytes, entry: Entry) -> str:
     try:
         text = name.decode()
@@ -243,7 +212,7 @@ def _checked_name(folder: str, name: bytes, entry: Entry) -> str:
     if "/" in text or not text:
         raise MalformedObject("it has a name that is empty or holds a slash")
     if entry and entry[0] not in (FOLDER, FILE, EXECUTABLE):
-        raise Unfit(folder + text, f"is {_KINDS.get(entry[0], 'of an unknown kind')}")
-    if entry == (FOLDER, EMPTY_TREE):
-        raise Unfit(folder + text, "is an empty folder")
+        raise MalformedObject(f"is {_KINDS.get(entry[0], 'of an unknown kind')}", folder + text)
+    if entry == (FOLDER, _EMPTY_TREE):
+        raise MalformedObject("is an empty folder", folder + text)
     return text

@@ -1,32 +1,41 @@
-"""Git's pack format, and the bundle in which one write is stored."""
+"""Git's pack format, read within bounds, and the bundle in which one write is stored."""
 
 import hashlib
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import orjson
 from dulwich.errors import ApplyDeltaError
-from dulwich.pack import apply_delta
+from dulwich.object_format import SHA1
+from dulwich.pack import (
+    OFS_DELTA,
+    REF_DELTA,
+    apply_delta,
+    obj_sha,
+    pack_header_chunks,
+    pack_object_chunks,
+    unpack_object_at,
+)
 
 from memwarden.core.errors import Invalid
 from memwarden.core.items import Author, Origin
 from memwarden.core.validation import MIB
 from memwarden.knowledge.repository import Difference, File, GitCommit, Stamp
 
-# Git's pack format. What comes from a client is read within bounds.
-
-COMMIT, TREE, BLOB, _TAG, _OFFSET_DELTA, _ID_DELTA = 1, 2, 3, 4, 6, 7
-HEADER_BYTES = 12
-OBJECTS = 50_000
-UNPACKED_BYTES = 128 * MIB
-_NAMES = {COMMIT: b"commit", TREE: b"tree", BLOB: b"blob", _TAG: b"tag"}
-_STEP = 16_384
+COMMIT, TREE, BLOB, _TAG = 1, 2, 3, 4
+_HEADER_BYTES = 12
+_OBJECTS = 50_000
+_UNPACKED_BYTES = 128 * MIB
+_INFLATE_STEP = 16_384
 _LONGEST_COPY = 0xFFFF
 _LONGEST_INSERT = 127
+_FORMAT = 1
+_sha1 = partial(hashlib.sha1, usedforsecurity=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,107 +45,88 @@ class GitObject:
 
     @property
     def id(self) -> str:
-        head = b"%s %d\0" % (_NAMES[self.kind], len(self.data))
-        return hashlib.sha1(head + self.data, usedforsecurity=False).hexdigest()
+        return obj_sha(self.kind, [self.data], _sha1).hex()
 
 
 def entry(new: GitObject, base: tuple[str, GitObject] | None = None) -> bytes:
     """An object as a pack holds it: as a delta from `base`, if that saves half of it."""
     if base and len(delta := _delta(base[1].data, new.data)) < len(new.data) // 2:
-        return _header(_ID_DELTA, len(delta)) + bytes.fromhex(base[0]) + zlib.compress(delta)
-    return _header(new.kind, len(new.data)) + zlib.compress(new.data)
+        return b"".join(pack_object_chunks(REF_DELTA, (bytes.fromhex(base[0]), [delta]), SHA1))
+    return b"".join(pack_object_chunks(new.kind, [new.data], SHA1))
 
 
 def base_of(stored: bytes) -> str:
     """The id of the object that an entry of ours is a delta from, or the empty string."""
     kind, _, start = _read_header(stored, 0)
-    return stored[start : start + 20].hex() if kind == _ID_DELTA else ""
+    return stored[start : start + 20].hex() if kind == REF_DELTA else ""
 
 
 def opened(stored: bytes, base: GitObject | None) -> GitObject:
     kind, _, start = _read_header(stored, 0)
     if base is None:
         return GitObject(kind, zlib.decompress(stored[start:]))
-    return GitObject(
-        base.kind, b"".join(apply_delta(base.data, zlib.decompress(stored[start + 20 :])))
-    )
+    return _patched(base, zlib.decompress(stored[start + 20 :]))
 
 
 def packed(entries: Iterable[bytes]) -> bytes:
     entries = list(entries)
-    body = b"".join([b"PACK", struct.pack(">II", 2, len(entries)), *entries])
-    return body + hashlib.sha1(body, usedforsecurity=False).digest()
+    body = b"".join([*pack_header_chunks(len(entries)), *entries])
+    return body + _sha1(body).digest()
 
 
 def unpacked(pack: bytes, known: Callable[[str], GitObject | None]) -> dict[str, GitObject]:
     """A client's objects by id. `known` has the bases that a thin pack leaves out."""
     try:
         return _PackReader(pack, known).read() if pack else {}
-    except (IndexError, ValueError, struct.error, zlib.error, ApplyDeltaError):
+    except (AssertionError, IndexError, ValueError, struct.error, zlib.error, ApplyDeltaError):
         raise Invalid("push", "holds a damaged or incomplete pack", reason="BAD_PACK") from None
 
 
 class _PackReader:
     def __init__(self, pack: bytes, known: Callable[[str], GitObject | None]) -> None:
-        self._pack = memoryview(pack)[:-20]
-        self._sum = pack[-20:]
+        self._pack = pack
         self._known = known
-        self._room = UNPACKED_BYTES
+        self._room = _UNPACKED_BYTES
         self._objects: dict[str, GitObject] = {}
         self._waiting: dict[int | str, list[tuple[int, bytes]]] = {}
 
     def read(self) -> dict[str, GitObject]:
-        mark, version, count = struct.unpack_from(">4sII", self._pack)
-        digest = hashlib.sha1(self._pack, usedforsecurity=False).digest()
-        if (mark, version, digest) != (b"PACK", 2, self._sum):
+        body = memoryview(self._pack)[:-20]
+        mark, version, count = struct.unpack_from(">4sII", body)
+        if (mark, version, _sha1(body).digest()) != (b"PACK", 2, self._pack[-20:]):
             raise ValueError
-        if count > OBJECTS:
-            raise Invalid("push", f"is over the limit of {OBJECTS} objects", limit=OBJECTS)
+        if count > _OBJECTS:
+            raise Invalid("push", f"is over the limit of {_OBJECTS} objects", limit=_OBJECTS)
         whole: list[tuple[int, GitObject]] = []
-        position = HEADER_BYTES
+        position = _HEADER_BYTES
         for _ in range(count):
             offset = position
-            kind, size, position = _read_header(self._pack, position)
-            base, position = self._base(kind, offset, position)
-            data, position = self._inflate(position, size)
+            self._check_header(body, offset)
+            read, position = unpack_object_at(self._pack, offset, _sha1, zlib_bufsize=_INFLATE_STEP)
+            data, base = b"".join(read.decomp_chunks), read.delta_base
             if base is None:
-                whole.append((offset, GitObject(kind, data)))
+                whole.append((offset, GitObject(read.pack_type_num, data)))
             else:
-                self._waiting.setdefault(base, []).append((offset, data))
+                waits_for = offset - base if isinstance(base, int) else base.hex()
+                self._waiting.setdefault(waits_for, []).append((offset, data))
         self._resolve(whole)
         for name in [each for each in self._waiting if isinstance(each, str)]:
             # Anyone is told a commit's id, and a delta from it could copy a withheld message.
             if name in self._waiting and (found := self._known(name)) and found.kind != COMMIT:
                 self._spend(len(found.data))
                 self._resolve(self._built_on(found, self._waiting.pop(name)))
-        if self._waiting or position != len(self._pack):
+        if self._waiting or position != len(body):
             raise ValueError
         return self._objects
 
-    def _base(self, kind: int, offset: int, position: int) -> tuple[int | str | None, int]:
-        if kind in _NAMES:
-            return None, position
-        if kind == _ID_DELTA:
-            return self._pack[position : position + 20].hex(), position + 20
-        distance = -1
-        for end in range(position, position + 8 * (kind == _OFFSET_DELTA)):
-            distance = (distance + 1) << 7 | self._pack[end] & 127
-            if self._pack[end] < 128:
-                return offset - distance, end + 1
-        raise ValueError
-
-    def _inflate(self, position: int, size: int) -> tuple[bytes, int]:
-        self._spend(size)
-        inflater, data = zlib.decompressobj(), bytearray()
-        while not inflater.eof:
-            chunk = self._pack[position : position + _STEP]
-            data += inflater.decompress(chunk, size + 1 - len(data))
-            position += len(chunk) - len(inflater.unused_data)
-            if not chunk or len(data) > size:
-                raise ValueError
-        if len(data) != size:
+    def _check_header(self, body: memoryview, offset: int) -> None:
+        """Dulwich takes any kind and any size, and reads a number however long it is."""
+        kind, size, end = _read_header(body, offset)
+        if kind == OFS_DELTA:
+            _read_number(body, end)
+        elif kind not in (COMMIT, TREE, BLOB, _TAG, REF_DELTA):
             raise ValueError
-        return bytes(data), position
+        self._spend(size)
 
     def _resolve(self, ready: list[tuple[int, GitObject]]) -> None:
         while ready:
@@ -151,20 +141,24 @@ class _PackReader:
         built = []
         for offset, delta in deltas:
             self._spend(_result_size(delta))
-            built.append((offset, GitObject(base.kind, b"".join(apply_delta(base.data, delta)))))
+            built.append((offset, _patched(base, delta)))
         return built
 
     def _spend(self, size: int) -> None:
         self._room -= size
         if self._room < 0:
-            problem = f"is over the limit of {UNPACKED_BYTES} bytes once it's unpacked"
-            raise Invalid("push", problem, limit=UNPACKED_BYTES, reason="TOO_LARGE")
+            problem = f"is over the limit of {_UNPACKED_BYTES} bytes once it's unpacked"
+            raise Invalid("push", problem, limit=_UNPACKED_BYTES, reason="TOO_LARGE")
+
+
+def _patched(base: GitObject, delta: bytes) -> GitObject:
+    return GitObject(base.kind, b"".join(apply_delta(base.data, delta)))
 
 
 def _result_size(delta: bytes) -> int:
     """By its instructions, since the size that it declares may be a lie."""
     _, position = _read_number(delta, 0)
-    _, position = _read_number(delta, position)
+    declared, position = _read_number(delta, position)
     size = 0
     while position < len(delta):
         code, position = delta[position], position + 1
@@ -176,13 +170,16 @@ def _result_size(delta: bytes) -> int:
         for shift in (n for n in range(3) if code & 16 << n):
             length, position = length | delta[position] << 8 * shift, position + 1
         size += length or 0x10000
-    if size != _read_number(delta, _read_number(delta, 0)[1])[0]:
+    if size != declared:
         raise ValueError
     return size
 
 
 def _delta(old: bytes, new: bytes) -> bytes:
-    """Keeps what the two start and end with, which is nearly all of a folder or an edited file."""
+    """Keeps what the two start and end with, which is nearly all of a folder or an edited file.
+
+    Dulwich's `create_delta` takes quadratic time on two texts that differ throughout.
+    """
     head = _common(old, new)
     tail = _common(old[head:][::-1], new[head:][::-1])
     middle = new[head : len(new) - tail]
@@ -195,19 +192,13 @@ def _delta(old: bytes, new: bytes) -> bytes:
 def _common(one: bytes, other: bytes) -> int:
     """How many bytes they start with alike."""
     size = min(len(one), len(other))
-    return (
-        size - ((int.from_bytes(one[:size]) ^ int.from_bytes(other[:size])).bit_length() + 7) // 8
-    )
+    differing = int.from_bytes(one[:size]) ^ int.from_bytes(other[:size])
+    return size - (differing.bit_length() + 7) // 8
 
 
 def _copies(start: int, end: int) -> bytes:
     starts = range(start, end, _LONGEST_COPY)
     return b"".join(struct.pack("<BIH", 0xBF, n, min(end - n, _LONGEST_COPY)) for n in starts)
-
-
-def _header(kind: int, size: int) -> bytes:
-    first = kind << 4 | size & 15
-    return bytes([first | 128]) + _number(size >> 4) if size >> 4 else bytes([first])
 
 
 def _read_header(data: bytes | memoryview, position: int) -> tuple[int, int, int]:
@@ -230,17 +221,15 @@ def _read_number(data: bytes | memoryview, position: int) -> tuple[int, int]:
     raise ValueError
 
 
-# What one write stores: a git pack, after a header that spares a sidecar from parsing it.
-#
-# The format is the header's length in 4 bytes, big-endian; the header, as JSON compressed with
-# zlib; and a thin pack. The header holds what git has no place for: who really brought each commit,
-# and the entities that the gate found.
-
-_FORMAT = 1
-
-
 @dataclass(frozen=True, slots=True)
 class Bundle:
+    """What one write stores: a git pack, after a header that spares a sidecar from parsing it.
+
+    The format is the header's length in 4 bytes, big-endian; the header, as JSON compressed with
+    zlib; and a thin pack. The header holds what git has no place for: who really brought each
+    commit, and the entities that the gate found.
+    """
+
     head: str
     revisions: Sequence[GitCommit]
     """Each after its parents."""
@@ -253,16 +242,12 @@ class Bundle:
         def marked(file: File | None) -> File | None:
             return replace(file, pii=pii[file.blob]) if file and pii.get(file.blob) else file
 
-        revisions = [
-            replace(
-                each,
-                pii=pii.get(each.id, each.pii),
-                differences=[
-                    Difference(d.path, marked(d.before), marked(d.after)) for d in each.differences
-                ],
-            )
-            for each in self.revisions
-        ]
+        revisions = []
+        for each in self.revisions:
+            changed = [
+                Difference(d.path, marked(d.before), marked(d.after)) for d in each.differences
+            ]
+            revisions.append(replace(each, pii=pii.get(each.id, each.pii), differences=changed))
         return replace(self, revisions=revisions)
 
     def encoded(self) -> bytes:
@@ -283,7 +268,7 @@ class Bundle:
         if header["format"] != _FORMAT:
             raise ValueError("a later release wrote it")
         names = [name for name, _ in header["objects"]]
-        bounds = accumulate((size for _, size in header["objects"]), initial=end + HEADER_BYTES)
+        bounds = accumulate((size for _, size in header["objects"]), initial=end + _HEADER_BYTES)
         entries = {name: data[a:b] for name, (a, b) in zip(names, pairwise(bounds), strict=True)}
         revisions = [_revision(row) for row in header["commits"]]
         return Bundle(header["head"], revisions, entries, frozenset(header.get("purged", ())))

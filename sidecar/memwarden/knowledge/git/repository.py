@@ -17,9 +17,7 @@ from memwarden.knowledge.git.objects import (
     CommitText,
     Entry,
     MalformedObject,
-    ObjectSource,
     Trees,
-    Unfit,
 )
 from memwarden.knowledge.git.packs import BLOB, Bundle, GitObject
 from memwarden.knowledge.history import same
@@ -33,21 +31,21 @@ from memwarden.knowledge.repository import (
     Unpushable,
 )
 
-# Makes the bundle of a write, a push or a purge.
-
-PUSHED_COMMITS = 1000
+_PUSHED_COMMITS = 1000
 _STEPS_PER_MERGE = 20  # to find a parent's files takes a walk through the history
 _LONGEST_CHAIN = 24
 _PURGED = "Change files\n\nThe message went with a path that was purged.\n"
 _ERASED = "Change files\n\nThe message went when its author was erased.\n"
 
+_SHORTEST_NAME = 7
 
-class Builder:
-    """For one job."""
 
-    def __init__(self, base: ObjectSource) -> None:
+class _BundleBuilder:
+    """Makes the bundle of one write, push or purge."""
+
+    def __init__(self, base: "Repository") -> None:
         self._base = base
-        self._trees = Trees(base)
+        self._trees = Trees(base.find)
         self._sizes: dict[str, int] = {}
         self._entries: dict[str, bytes] = {}
         self._depths: dict[str, int] = {}
@@ -74,8 +72,7 @@ class Builder:
 
     def receive(self, pack: bytes, head: str, stamp: Stamp) -> Bundle:
         base = self._base
-        pushed = packs.unpacked(pack, lambda n: base.object(n) if n in base.entries else None)
-        self._trees = Trees(base, pushed)
+        self._trees = Trees(base.find, packs.unpacked(pack, base.find))
         commits, reached = self._new_commits(head)
         if purged := next((name for name in commits if name in base.purged), ""):
             raise Stale(
@@ -93,12 +90,12 @@ class Builder:
             try:
                 self._add(name, stamp, {})
             except MalformedObject as error:
-                raise _refusal(name, error) from None
+                raise Unpushable(name, error.path, str(error)) from None
         return self._bundle(head)
 
-    def rewrite(self, old: ObjectSource, rewrite: Rewrite) -> Bundle:
+    def rewrite(self, old: "Repository", rewrite: Rewrite) -> Bundle:
         """On an empty base."""
-        trees = self._trees = Trees(old)
+        trees = self._trees = Trees(old.find)
         gone = {(file.path, file.blob) for file in rewrite.versions}
         paths = {path for path, _ in gone}
         renamed: dict[str, str] = {}
@@ -142,14 +139,14 @@ class Builder:
                 reached.add(pending.pop())
             elif name in parents:
                 ordered[pending.pop()] = None
-            elif len(parents) == PUSHED_COMMITS:
-                problem = f"is over the limit of {PUSHED_COMMITS} commits"
-                raise Invalid("push", problem, limit=PUSHED_COMMITS)
+            elif len(parents) == _PUSHED_COMMITS:
+                problem = f"is over the limit of {_PUSHED_COMMITS} commits"
+                raise Invalid("push", problem, limit=_PUSHED_COMMITS)
             else:
                 try:
                     parents[name] = CommitText.read(self._trees.object(name)).parents
                 except MalformedObject as error:
-                    raise _refusal(name, error) from None
+                    raise Unpushable(name, error.path, str(error)) from None
                 pending += (each for each in reversed(parents[name]) if each not in ordered)
         return list(ordered), reached
 
@@ -166,9 +163,8 @@ class Builder:
         changed = []
         for path, old, new in self._trees.changes(text):
             if new:
-                self._store(
-                    new[1], old[1] if old and (old[0] == FOLDER) == (new[0] == FOLDER) else None
-                )
+                is_same_kind = old and (old[0] == FOLDER) == (new[0] == FOLDER)
+                self._store(new[1], old[1] if old and is_same_kind else None)
             if new and new[0] != FOLDER:
                 # What a merge takes from another parent is still that author's.
                 files[path] = self._file(path, new, stamp, [*others, written])
@@ -182,7 +178,9 @@ class Builder:
                 changed.append(Difference(path, held, file))
         self._files = {**dict(list(self._files.items())[-8:]), name: files}
         changed.sort(key=lambda each: each.path)
-        self._revisions[name] = GitCommit(name, tuple(text.parents), text.said, stamp, changed, pii)
+        self._revisions[name] = GitCommit(
+            name, tuple(text.parents), text.full_message, stamp, changed, pii
+        )
 
     def _file(
         self, path: str, entry: tuple[int, str], stamp: Stamp, known: Sequence[Mapping[str, File]]
@@ -198,18 +196,13 @@ class Builder:
         return File(path, entry[1], self._sizes[entry[1]], executable, stamp)
 
     def _files_at(self, name: str) -> Mapping[str, File]:
-        line = []
+        commits = []
         while name in self._revisions and name not in self._files:
-            line.append(self._revisions[name])
-            name = next(iter(line[-1].parents), "")
+            commits.append(self._revisions[name])
+            name = next(iter(commits[-1].parents), "")
         if name and name not in self._files:
             self._files[name] = self._base.files_at(self._base.revisions[name])
-        files = dict(self._files.get(name, {})) if line else self._files[name]
-        for difference in (d for each in reversed(line) for d in each.differences):
-            assert isinstance(files, dict)
-            files.pop(difference.path, None)
-            files.update({difference.path: difference.after} if difference.after else {})
-        return files
+        return _replayed(self._files.get(name, {}), commits) if commits else self._files[name]
 
     def _store(self, name: str, like: str | None) -> None:
         if name in self._entries or name in self._base.entries:
@@ -222,6 +215,17 @@ class Builder:
         self._depths[name] = depth + 1 if packs.base_of(self._entries[name]) else 1
 
 
+def _replayed(start: Mapping[str, File], newest_first: Sequence[GitCommit]) -> dict[str, File]:
+    files = dict(start)
+    for each in reversed(newest_first):
+        for difference in each.differences:
+            if difference.after:
+                files[difference.path] = difference.after
+            else:
+                del files[difference.path]
+    return files
+
+
 def _without_names(text: CommitText, commit: GitCommit, rewrite: Rewrite) -> CommitText:
     if stamp := rewrite.stamps.get(commit.stamp):
         return CommitText.by(stamp, text.tree, text.parents, _ERASED)
@@ -231,15 +235,6 @@ def _without_names(text: CommitText, commit: GitCommit, rewrite: Rewrite) -> Com
         repository.renamed(t, named, rewrite.alias) for t in (text.people, text.message)
     )
     return replace(text, people=lines, message=message)
-
-
-def _refusal(commit: str, error: MalformedObject) -> Invalid:
-    return Unpushable(commit, error.path if isinstance(error, Unfit) else "", str(error))
-
-
-# A repository in memory, as it was at one head.
-
-_SHORTEST_NAME = 7
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -290,6 +285,9 @@ class Repository:
             found = packs.opened(delta, found)
         return found
 
+    def find(self, name: str) -> GitObject | None:
+        return self.object(name) if name in self.entries else None
+
     def revision(self, name: str) -> GitCommit | None:
         if name in self.revisions or len(name) < _SHORTEST_NAME:
             return self.revisions.get(name)
@@ -300,18 +298,11 @@ class Repository:
         return CommitText.read(self.object(revision.id)).headers
 
     def files_at(self, revision: GitCommit) -> Mapping[str, File]:
-        line, name = [], revision.id
+        commits, name = [], revision.id
         while name and name != self.head:
-            line.append(self.revisions[name])
-            name = next(iter(line[-1].parents), "")
-        files = dict(self.files) if name else {}
-        for each in reversed(line):
-            for difference in each.differences:
-                if difference.after:
-                    files[difference.path] = difference.after
-                else:
-                    del files[difference.path]
-        return files
+            commits.append(self.revisions[name])
+            name = next(iter(commits[-1].parents), "")
+        return _replayed(self.files if name else {}, commits)
 
     def log(self) -> Iterator[GitCommit]:
         return reversed(list(self.revisions.values()))
@@ -321,17 +312,17 @@ class Repository:
         if stamp.author.client != self.scope.client and stamp.author.client:
             # Other clients can clone this repository, and no author line can be masked for them.
             signed = replace(stamp, author=replace(stamp.author, user=""))
-        return self._advance(Builder(self).commit(edits, message, stamp, signed))
+        return self._advance(_BundleBuilder(self).commit(edits, message, stamp, signed))
 
     def receive(self, pack: bytes, head: str, stamp: Stamp) -> "Advance":
-        return self._advance(Builder(self).receive(pack, head, stamp))
+        return self._advance(_BundleBuilder(self).receive(pack, head, stamp))
 
     def without(self, paths: frozenset[str]) -> "Advance":
         changed = (d for each in self.log() for d in each.differences if d.path in paths)
         return self.rewritten(Rewrite(frozenset(d.after for d in changed if d.after)))
 
     def rewritten(self, rewrite: Rewrite) -> "Advance":
-        bundle = Builder(self.emptied()).rewrite(self, rewrite)
+        bundle = _BundleBuilder(self.emptied()).rewrite(self, rewrite)
         return Advance(self, self.emptied().extended([bundle], None), [], bundle, rewrites=True)
 
     def missing(self, want: str, haves: Sequence[str]) -> Sequence[GitCommit]:
@@ -343,7 +334,7 @@ class Repository:
         return [each for each in self.revisions.values() if each.id in lacking]
 
     def pack(self, revisions: Sequence[GitCommit]) -> bytes:
-        names = dict.fromkeys(Trees(self).objects_of(revisions))
+        names = dict.fromkeys(Trees(self.find).objects_of(revisions))
 
         def sent(name: str) -> bytes:
             base = packs.base_of(stored := self.entries[name])
