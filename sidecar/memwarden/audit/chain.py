@@ -17,9 +17,15 @@ import orjson
 from memwarden.core.decision import AuditRecord
 from memwarden.core.values import Fields, Json, rfc3339
 
-# The keys that seal the audit log. A seal is its key's id, a dot, and 128 bits of HMAC-SHA256.
-
 _TAG_DIGITS = 8
+
+Position: TypeAlias = tuple[str, str]
+"""A record's time and id. Times are RFC 3339 in UTC with six decimals, so they sort as text."""
+
+LEAST_ID = "00000000-0000-0000-0000-000000000000"
+GREATEST_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
+EARLIEST = "0001-01-01T00:00:00.000000Z"
+LATEST = "9999-12-31T23:59:59.999999Z"
 
 
 class Check(Enum):
@@ -40,7 +46,10 @@ def key_id_in(seal: str) -> str:
 
 
 class AuditSigner:
-    """Every record passes it on the way into a store."""
+    """Seals every record on its way into a store.
+
+    A seal is its key's id, a dot, and 128 bits of HMAC-SHA256.
+    """
 
     def __init__(self) -> None:
         self._keys: dict[str, bytes] = {}
@@ -82,17 +91,17 @@ class AuditSigner:
         if not _same(seal[-_TAG_DIGITS:], self._tag(named, org, record)):
             return Check.FOREIGN
         try:
-            check = self.check(seal[:-_TAG_DIGITS], _born(org, time, record, details))
+            check = self.check(seal[:-_TAG_DIGITS], _record_value(org, time, record, details))
             if check is Check.BAD and "evicted" in details:
                 # Release 0.1.0 left this list out of the seal, so only the link covers it there.
                 rest = {name: value for name, value in details.items() if name != "evicted"}
-                return self.check(seal[:-_TAG_DIGITS], _born(org, time, record, rest))
+                return self.check(seal[:-_TAG_DIGITS], _record_value(org, time, record, rest))
             return check
         except orjson.JSONEncodeError:  # nested deeper than any record is
             return Check.BAD
 
     def _sealed(self, record: AuditRecord) -> AuditRecord:
-        seal = self.seal(_born(record.org, rfc3339(record.time), record.id, record.details))
+        seal = self.seal(_record_value(record.org, rfc3339(record.time), record.id, record.details))
         return replace(record, seal=seal + self._tag(self._current, record.org, record.id))
 
     def _tag(self, named: str, org: str, record: str) -> str:
@@ -105,21 +114,12 @@ class AuditSigner:
         return hmac.digest(self._keys[named], canonical, "sha256")[:16].hex()
 
 
-def _born(org: str, time: str, record: str, details: Fields) -> Json:
+def _record_value(org: str, time: str, record: str, details: Fields) -> Json:
     return ["record", org, time, record, details]
 
 
 def _same(given: str, right: str) -> bool:
     return hmac.compare_digest(given.encode(), right.encode())
-
-
-Position: TypeAlias = tuple[str, str]
-"""A record's time and id. Times are RFC 3339 in UTC with six decimals, so they sort as text."""
-
-LEAST_ID = "00000000-0000-0000-0000-000000000000"
-GREATEST_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
-EARLIEST = "0001-01-01T00:00:00.000000Z"
-LATEST = "9999-12-31T23:59:59.999999Z"
 
 
 @dataclass(frozen=True, slots=True)

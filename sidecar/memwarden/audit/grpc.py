@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -19,29 +20,33 @@ from memwarden.server import messages
 from memwarden.v1 import audit_pb2 as pb
 from memwarden.v1 import memory_pb2
 
-# AuditService's replies.
-
 _Reply = pb.SummarizeAuditResponse
 
+_VERDICTS = {
+    memory_pb2.VERDICT_UNSPECIFIED: "",
+    memory_pb2.VERDICT_ALLOW: "allow",
+    memory_pb2.VERDICT_MODIFY: "modify",
+    memory_pb2.VERDICT_DENY: "deny",
+}
+_NAMES = ("memory", "operation", "user", "agent", "source", "item_id")
 
-def record(found: LocatedRow) -> pb.AuditRecord:
+
+def _record(found: LocatedRow) -> pb.AuditRecord:
     row = found.row
     details: Any = row.details
+    time = _timestamp(instant_of(row.time))
     message = pb.AuditRecord(
-        decision_id=row.id,
-        time=_timestamp(instant_of(row.time)),
-        store=found.store,
-        number=row.number or 0,
+        decision_id=row.id, time=time, store=found.store, number=row.number or 0
     )
     message.details.update(details)
     return message
 
 
-def gaps(problems: Mapping[str, str]) -> list[pb.AuditGap]:
+def _gaps(problems: Mapping[str, str]) -> list[pb.AuditGap]:
     return [pb.AuditGap(store=store, reason=reason) for store, reason in problems.items()]
 
 
-def summary(given: Summary) -> pb.SummarizeAuditResponse:
+def _summary(given: Summary) -> pb.SummarizeAuditResponse:
     reply = _Reply(
         start_time=_timestamp(given.start),
         end_time=_timestamp(given.end),
@@ -50,7 +55,7 @@ def summary(given: Summary) -> pb.SummarizeAuditResponse:
         by_source=[_verdicts(*cell, counts) for cell, counts in sorted(given.sources.items())],
         by_agent=[_verdicts(*cell, counts) for cell, counts in sorted(given.agents.items())],
         truncated=given.truncated,
-        gaps=gaps(given.gaps),
+        gaps=_gaps(given.gaps),
     )
     reply.bucket.FromMicroseconds(given.width)
     for policy, tally in sorted(given.shadows.items()):
@@ -60,7 +65,7 @@ def summary(given: Summary) -> pb.SummarizeAuditResponse:
     return reply
 
 
-def progress_reply(given: Progress, org: str) -> pb.VerifyAuditResponse:
+def _progress(given: Progress, org: str) -> pb.VerifyAuditResponse:
     reply = pb.VerifyAuditResponse(
         checked=given.checked, total=given.total, finding_count=given.finding_count
     )
@@ -74,7 +79,7 @@ def progress_reply(given: Progress, org: str) -> pb.VerifyAuditResponse:
         )
     if given.done:
         reply.done, reply.org, reply.key_in_database = True, org, not given.key_is_secret
-        reply.gaps.extend(gaps(given.gaps))
+        reply.gaps.extend(_gaps(given.gaps))
     for store, head in given.heads:
         reply.heads.add(
             store=store,
@@ -101,73 +106,61 @@ def _timestamp(instant: Micros | None) -> Timestamp | None:
     return Timestamp(seconds=instant // 1_000_000, nanos=instant % 1_000_000 * 1000)
 
 
-_VERDICTS = {
-    memory_pb2.VERDICT_UNSPECIFIED: "",
-    memory_pb2.VERDICT_ALLOW: "allow",
-    memory_pb2.VERDICT_MODIFY: "modify",
-    memory_pb2.VERDICT_DENY: "deny",
-}
-_NAMES = ("memory", "operation", "user", "agent", "source", "item_id")
-
-
-class _Asking(Protocol):
-    @property
-    def context(self) -> memory_pb2.Context: ...
-
-    @property
-    def operator(self) -> bool: ...
-
-
+@dataclass(frozen=True, slots=True)
 class AuditService:
-    def __init__(self, audit: Audit) -> None:
-        self._audit = audit
+    audit: Audit
 
     async def ListAuditRecords(
         self, caller: Principal, request: pb.ListAuditRecordsRequest
     ) -> pb.ListAuditRecordsResponse:
-        asker, selection = _asker(caller, request), _selection(request.filter)
-        page = await self._audit.page(asker, selection, request.page_size, request.page_token)
+        auditor, selection = _auditor(caller, request), _selection(request.filter)
+        page = await self.audit.page(auditor, selection, request.page_size, request.page_token)
         return pb.ListAuditRecordsResponse(
-            records=map(record, page.found),
-            next_page_token=page.token,
-            gaps=gaps(page.gaps),
+            records=map(_record, page.found), next_page_token=page.token, gaps=_gaps(page.gaps)
         )
 
     async def GetAuditRecord(
         self, caller: Principal, request: pb.GetAuditRecordRequest
     ) -> pb.GetAuditRecordResponse:
-        found = await self._audit.one(_asker(caller, request), request.decision_id)
-        return pb.GetAuditRecordResponse(record=record(found))
+        found = await self.audit.one(_auditor(caller, request), request.decision_id)
+        return pb.GetAuditRecordResponse(record=_record(found))
 
     async def TailAudit(
         self, caller: Principal, request: pb.TailAuditRequest
     ) -> AsyncGenerator[pb.TailAuditResponse]:
-        asker, selection = _asker(caller, request), _selection(request.filter)
-        async with aclosing(self._audit.tail(asker, selection, request.cursor)) as stream:
+        auditor, selection = _auditor(caller, request), _selection(request.filter)
+        async with aclosing(self.audit.tail(auditor, selection, request.cursor)) as stream:
             async for news in stream:
                 yield pb.TailAuditResponse(
-                    records=map(record, news.found),
-                    cursor=news.token,
-                    gaps=gaps(news.gaps),
+                    records=map(_record, news.found), cursor=news.token, gaps=_gaps(news.gaps)
                 )
 
     async def SummarizeAudit(
         self, caller: Principal, request: pb.SummarizeAuditRequest
     ) -> pb.SummarizeAuditResponse:
-        asker, selection = _asker(caller, request), _selection(request.filter)
+        auditor, selection = _auditor(caller, request), _selection(request.filter)
         width = request.bucket.ToMicroseconds() if request.HasField("bucket") else None
-        return summary(await self._audit.summary(asker, selection, width))
+        return _summary(await self.audit.summary(auditor, selection, width))
 
     async def VerifyAudit(
         self, caller: Principal, request: pb.VerifyAuditRequest
     ) -> AsyncGenerator[pb.VerifyAuditResponse]:
-        asker = _asker(caller, request)
-        async with aclosing(self._audit.verify(asker, list(map(_mark, request.heads)))) as stream:
+        auditor = _auditor(caller, request)
+        async with aclosing(
+            self.audit.verify(auditor, list(map(_saved_head, request.heads)))
+        ) as stream:
             async for progress in stream:
-                yield progress_reply(progress, asker.org)
+                yield _progress(progress, auditor.org)
 
 
-def _asker(caller: Principal, request: _Asking) -> Auditor:
+class _Request(Protocol):
+    operator: bool
+
+    @property
+    def context(self) -> memory_pb2.Context: ...
+
+
+def _auditor(caller: Principal, request: _Request) -> Auditor:
     return Auditor(caller, messages.context(request.context), request.operator)
 
 
@@ -189,7 +182,7 @@ def _time(name: str, given: Timestamp) -> str:
         raise Invalid(f"filter.{name}", "must be in the years 1 to 9999") from None
 
 
-def _mark(head: pb.AuditHead) -> SavedHead:
+def _saved_head(head: pb.AuditHead) -> SavedHead:
     store, chain, tip = (
         check_text(f"heads.{name}", getattr(head, name), NAME_BYTES)
         for name in ("store", "chain", "tip")

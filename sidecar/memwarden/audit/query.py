@@ -1,7 +1,7 @@
 """Which records an auditor asks for: scanning, summarizing and following them."""
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,9 +23,19 @@ from memwarden.core.errors import Unavailable
 from memwarden.core.validation import MIB
 from memwarden.core.values import Fields, Json, Micros, instant_of
 
-# Which records an auditor asks for, and a scan for them across every store.
-
 _ITEM_LISTS = ("items", "dropped", "withheld", "evicted", "retained")
+
+_Cells = dict[tuple[Micros, str], Counter[str]]
+"""The count of each verdict, by bucket and name."""
+MOST_BUCKETS = 1000
+_MOST_CELLS = 5000
+_MOST_NAME_BYTES = 1024 * 1024
+_MOST_NAMES = 500
+_SAMPLES = 5
+_EFFECTS = ("deny", "drop", "redact", "patch", "failed")
+
+REPLY_BYTES = MIB
+"""Of records as JSON. As protobuf they are at most about twice that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +55,7 @@ class Selection:
     """The auditor's own, never the request's."""
 
     def holds(self, row: AuditRow) -> bool:
-        details, who = row.details, principal_of(row.details)
+        details, who = row.details, _principal_of(row.details)
         memory = str(details.get("memory", ""))
         return (
             self.since <= row.time < self.until
@@ -55,17 +65,9 @@ class Selection:
             and self.user in ("", who.get("user"))
             and self.agent in ("", who.get("agent"))
             and self.memory in ("", memory, memory.partition("/")[2])
-            and (not self.source or self._names_source(details))
-            and (not self.item_id or self._names_item(details))
+            and (not self.source or self.source in _sources_and_shadows(details))
+            and (not self.item_id or self.item_id in _items(details))
         )
-
-    def _names_source(self, details: Fields) -> bool:
-        return self.source in sources_of(details) or self.source in named(
-            details, "shadow", "policy"
-        )
-
-    def _names_item(self, details: Fields) -> bool:
-        return any(self.item_id in named(details, key, "id") for key in _ITEM_LISTS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,29 +76,37 @@ class LocatedRow:
     row: AuditRow
 
 
-def principal_of(details: Fields) -> Fields:
+def _principal_of(details: Fields) -> Fields:
     who = details.get("principal")
     return who if isinstance(who, dict) else {}
 
 
-def listed(details: Fields, key: str) -> Sequence[Json]:
+def _listed(details: Fields, key: str) -> Sequence[Json]:
     value = details.get(key)
     return value if isinstance(value, list) else ()
 
 
-def named(details: Fields, key: str, field: str) -> list[str]:
+def _named(details: Fields, key: str, field: str) -> list[str]:
     """The names in a list of names, or of objects that have one under `field`."""
-    found = (e.get(field) if isinstance(e, Mapping) else e for e in listed(details, key))
+    found = (e.get(field) if isinstance(e, Mapping) else e for e in _listed(details, key))
     return [name for name in found if isinstance(name, str)]
 
 
-def sources_of(details: Fields) -> set[str]:
+def _sources_of(details: Fields) -> set[str]:
     """The enforced policies and the guardians that spoke, dropped something or failed."""
     keys = ("reasons", "dropped", "failed", "failed_open")
-    return {name for key in keys if details.get(key) for name in named(details, key, "source")}
+    return {name for key in keys if details.get(key) for name in _named(details, key, "source")}
 
 
-def absent(databases: Sequence[AuditDatabase]) -> dict[str, str]:
+def _sources_and_shadows(details: Fields) -> set[str]:
+    return _sources_of(details).union(_named(details, "shadow", "policy"))
+
+
+def _items(details: Fields) -> Iterator[str]:
+    return (name for key in _ITEM_LISTS for name in _named(details, key, "id"))
+
+
+def unreachable(databases: Sequence[AuditDatabase]) -> dict[str, str]:
     """Each store that can't be asked, and why."""
     return {database.name: database.problem for database in databases if database.store is None}
 
@@ -123,16 +133,6 @@ async def newest_first(
         yield LocatedRow(name, waiting[name].pop())
 
 
-# Counts over a span of the log, in memory that doesn't grow with the span.
-
-MOST_BUCKETS = 1000
-_MOST_CELLS = 5000
-_MOST_NAME_BYTES = 1024 * 1024
-_MOST_NAMES = 500
-_SAMPLES = 5
-_EFFECTS = ("deny", "drop", "redact", "patch", "failed")
-
-
 @dataclass(slots=True)
 class Sampled:
     """How many decisions had each effect, and the newest few of them."""
@@ -146,20 +146,22 @@ class Sampled:
             self.samples[effect].append(decision)
 
 
+@dataclass(slots=True)
 class Summary:
-    def __init__(self, start: Micros, end: Micros, width: Micros) -> None:
-        self.start = start
-        self.end = end
-        self.width = width
-        self.total: Counter[str] = Counter()
-        self.buckets: defaultdict[Micros, Counter[str]] = defaultdict(Counter)
-        self.sources: dict[tuple[Micros, str], Counter[str]] = {}
-        self.agents: dict[tuple[Micros, str], Counter[str]] = {}
-        self.shadows: dict[str, Sampled] = {}
-        self.failed_open: dict[str, Sampled] = {}
-        self.truncated = False
-        self.gaps: dict[str, str] = {}
-        self._name_bytes = 0
+    """Counts over a span of the log, in memory that doesn't grow with the span."""
+
+    start: Micros
+    end: Micros
+    width: Micros
+    gaps: dict[str, str]
+    total: Counter[str] = field(default_factory=Counter)
+    buckets: dict[Micros, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    sources: _Cells = field(default_factory=dict)
+    agents: _Cells = field(default_factory=dict)
+    shadows: dict[str, Sampled] = field(default_factory=dict)
+    failed_open: dict[str, Sampled] = field(default_factory=dict)
+    truncated: bool = False
+    _name_bytes: int = 0
 
     def add(self, row: AuditRow) -> None:
         details, instant = row.details, instant_of(row.time) or self.start
@@ -168,25 +170,23 @@ class Summary:
         verdict = next((v for v in ("modify", "deny") if v == details.get("verdict")), "allow")
         self.total[verdict] += 1
         self.buckets[bucket][verdict] += 1
-        self._count(self.agents, bucket, str(principal_of(details).get("agent", "")), verdict)
-        for source in sources_of(details):
+        self._count(self.agents, bucket, str(_principal_of(details).get("agent", "")), verdict)
+        for source in _sources_of(details):
             self._count(self.sources, bucket, source, verdict)
         # A read is judged in stages, and counts once however many of them a policy spoke in.
         would = {
             (str(said.get("policy")), effect)
-            for said in listed(details, "shadow")
+            for said in _listed(details, "shadow")
             if isinstance(said, dict)
             for effect in _EFFECTS
             if said.get(effect)
         }
         for policy, effect in would:
             self._sample(self.shadows, policy, effect, row.id)
-        for guardian in set(named(details, "failed_open", "source")):
+        for guardian in set(_named(details, "failed_open", "source")):
             self._sample(self.failed_open, guardian, "failed", row.id)
 
-    def _count(
-        self, cells: dict[tuple[Micros, str], Counter[str]], bucket: Micros, name: str, verdict: str
-    ) -> None:
+    def _count(self, cells: _Cells, bucket: Micros, name: str, verdict: str) -> None:
         if (bucket, name) not in cells:
             if len(cells) >= _MOST_CELLS or self._name_bytes > _MOST_NAME_BYTES:
                 self.truncated = True
@@ -202,37 +202,33 @@ class Summary:
             self.truncated = True
 
 
-# Follows an org's chains. Their numbers have no holes, so a cursor made of them misses nothing.
-
-REPLY_BYTES = MIB
-"""Of records as JSON. As protobuf they are at most about twice that."""
-
-
 @dataclass(slots=True)
 class Tail:
+    """Follows an org's chains. Their numbers have no holes, so a cursor misses nothing."""
+
     org: str
     selection: Selection
     signer: AuditSigner
     began: str
     """A store that was out of reach then is followed from this time."""
-    places: dict[str, Any] = field(default_factory=dict)
+    cursors: dict[str, Any] = field(default_factory=dict)
     """For each store: its chain, the last number passed, and the earliest time wanted."""
 
     async def skip_to_end(self, name: str, store: AuditStore) -> None:
         head = await self._head(store)
-        self.places[name] = [head.chain, head.number, ""]
+        self.cursors[name] = [head.chain, head.number, ""]
 
     async def step(
         self, name: str, store: AuditStore, gaps: dict[str, str]
     ) -> tuple[list[LocatedRow], bool]:
         """The next records, and whether more are waiting."""
         head = await self._head(store)
-        chain, number, since = self.places.get(name, ("", 0, self.began))
+        chain, number, since = self.cursors.get(name, ("", 0, self.began))
         if number and (chain != head.chain or number > head.number):
             gaps[name], number = "its chain was cut or replaced; following it from its start", 0
-        elif name in self.places and number < head.floor:
+        elif name in self.cursors and number < head.floor:
             gaps[name] = "retention has removed records that came after the cursor"
-        elif name not in self.places:
+        elif name not in self.cursors:
             first = await store.first_since(self.org, since)
             number = head.number if first is None else min(first - 1, head.number)
         number, found, size = max(number, head.floor), [], 0
@@ -248,7 +244,7 @@ class Tail:
                 if number >= head.number:
                     number = head.number
                     break
-        self.places[name] = [head.chain, number, since]
+        self.cursors[name] = [head.chain, number, since]
         return found, number < head.number
 
     async def _head(self, store: AuditStore) -> Head:

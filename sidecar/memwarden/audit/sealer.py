@@ -6,7 +6,7 @@ Writers never wait for it. Two sealers that race compare and swap the head, and 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
 from memwarden.audit.chain import (
@@ -32,19 +32,13 @@ _BATCHES_A_TURN = 20
 _MOST_DOUBTS = 8
 
 
+@dataclass(slots=True)
 class Sealer:
-    def __init__(
-        self,
-        databases: Callable[[], Sequence[AuditDatabase]],
-        signer: AuditSigner,
-        clock: Callable[[], Micros],
-        retention: Micros | None,
-    ) -> None:
-        self._databases = databases
-        self._signer = signer
-        self._clock = clock
-        self._retention = retention
-        self._stuck: set[str] = set()
+    databases: Callable[[], Sequence[AuditDatabase]]
+    signer: AuditSigner
+    clock: Callable[[], Micros]
+    retention: Micros | None
+    _stuck: set[str] = field(default_factory=set)
 
     async def run(self, seconds: float) -> None:
         """Each store is linked at its own pace, so one that hangs holds up no other."""
@@ -64,7 +58,7 @@ class Sealer:
         failing: set[str] = set()
         async with asyncio.TaskGroup() as turns:
             while True:
-                for database in self._databases():
+                for database in self.databases():
                     if database.store and database.name not in busy:
                         busy.add(database.name)
                         turns.create_task(turn(database.name, database.store))
@@ -83,17 +77,17 @@ class Sealer:
             links, number, tip = [], head.number, head.tip
             for row in rows:
                 number += 1
-                links.append(row.linked(self._signer, org, head.chain, number, tip))
+                links.append(row.linked(self.signer, org, head.chain, number, tip))
                 tip = links[-1].tip
-            written = replace(head, number=number, tip=tip).written(self._signer, org)
+            written = replace(head, number=number, tip=tip).written(self.signer, org)
             if await store.advance(org, text, written, links, range(0)) and len(rows) < BATCH:
                 return False
         return True
 
     async def retire_all(self) -> None:
-        if self._retention is None:
+        if self.retention is None:
             return
-        cutoff = rfc3339(self._clock() - self._retention)
+        cutoff = rfc3339(self.clock() - self.retention)
 
         async def retire(store: AuditStore) -> None:
             due = await store.chained_orgs()
@@ -110,18 +104,15 @@ class Sealer:
     async def _link_turn(self, store: AuditStore, org: str) -> bool:
         try:
             return await self.link(store, org)
-        except (
-            Refusal,
-            WriteConflict,
-            TypeError,
-        ):  # one org's damaged rows mustn't hold up the rest
+        except (Refusal, WriteConflict, TypeError):
+            # One org's damaged rows mustn't hold up the rest.
             log.warning("an org's audit records couldn't be linked; that will be tried again")
             return False
 
     def _continued(self, text: str | None, last: int, org: str) -> Head:
         """The head to go on from. Sealing it anew mustn't make a tampered one good."""
-        now = rfc3339(self._clock())
-        head = Head("") if text is None else Head.read(text, self._signer, org, now)
+        now = rfc3339(self.clock())
+        head = Head("") if text is None else Head.read(text, self.signer, org, now)
         if last > head.number:
             head = replace(head, number=last, doubts=(*head.doubts, Doubt(now, "", "")))
         by_key = {key_id_in(doubt.seal): doubt for doubt in reversed(head.doubts)}
@@ -129,9 +120,9 @@ class Sealer:
         return replace(head, chain=head.chain or uuid4().hex, doubts=doubts)
 
     async def _retire(self, store: AuditStore, org: str, cutoff: str) -> bool:
-        """One batch; says whether to go on. Only what verifies goes, so no backdated record."""
+        """One batch; says whether to go on. A backdated record doesn't verify, so it stays."""
         text, last = await store.head(org)
-        head, signer = self._continued(text, last, org), self._signer
+        head, signer = self._continued(text, last, org), self.signer
         floor, tip = head.floor, head.floor_tip
         # Every org is asked every minute, and most have nothing due.
         oldest = await store.linked(org, (floor, GREATEST_ID), 1)
@@ -158,7 +149,7 @@ class Sealer:
 
     async def _on_each(self, work: Callable[[AuditStore], Awaitable[None]]) -> None:
         """Side by side, and to the end in each, whichever fails."""
-        begun = [work(database.store) for database in self._databases() if database.store]
+        begun = [work(database.store) for database in self.databases() if database.store]
         for outcome in await asyncio.gather(*begun, return_exceptions=True):
             if outcome:
                 raise outcome

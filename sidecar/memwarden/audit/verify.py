@@ -80,9 +80,9 @@ class ChainVerifier:
         self._head_is_bad = any(each.fault is AuditFault.BAD_HEAD for each in self._found)
         self._number, self._tip = self.head.floor, self.head.floor_tip
 
-    async def run(self, marks: Sequence[SavedHead]) -> AsyncIterator[list[AuditFinding]]:
+    async def run(self, saved: Sequence[SavedHead]) -> AsyncIterator[list[AuditFinding]]:
         """What each batch turned up. It may be nothing."""
-        tips = {mark.number: mark.tip for mark in marks}
+        tips = {each.number: each.tip for each in saved}
         if tips.get(self.head.floor, self.head.floor_tip) != self.head.floor_tip:
             self._rewritten(self.head.floor, tips[self.head.floor])
         # These come first, so that one that is linked meanwhile is still met.
@@ -132,9 +132,8 @@ class ChainVerifier:
             return
         await self._missing(number - 1, row.previous, AuditFault.REMOVED)
         if self._tip not in (None, row.previous) and (row.previous or not self._head_is_bad):
-            self._find(
-                AuditFault.REORDERED, "it was linked after another record than it follows", row
-            )
+            message = "it was linked after another record than it follows"
+            self._find(AuditFault.REORDERED, message, row)
         if tips.get(number, row.tip) != row.tip:
             self._rewritten(number, tips[number])
         elif number == self.head.number and row.tip != self.head.tip:
@@ -152,7 +151,7 @@ class ChainVerifier:
             message = "it is missing"
             if first < last:
                 message = f"it is missing, as are the {last - first:,} before it, from {first}"
-            self._found.append(AuditFinding(self.name, fault, message, last, tip.partition(" ")[0]))
+            self._find_at(fault, message, last, tip)
         self._number, self._tip = last, None
 
     def _check_seal(self, row: AuditRow) -> bool:
@@ -167,10 +166,10 @@ class ChainVerifier:
 
     def _rewritten(self, number: int, tip: str) -> None:
         message = "an exported head ends in it, but the chain was cut back and has grown again"
-        record_id = tip.partition(" ")[0]
-        self._found.append(
-            AuditFinding(self.name, AuditFault.TRUNCATED, message, number, record_id)
-        )
+        self._find_at(AuditFault.TRUNCATED, message, number, tip)
+
+    def _find_at(self, fault: AuditFault, message: str, number: int, tip: str) -> None:
+        self._found.append(AuditFinding(self.name, fault, message, number, tip.partition(" ")[0]))
 
     def _unknown_key(self, seal: str, row: AuditRow | None = None) -> None:
         if (key := key_id_in(seal)) not in self._unknown and len(self._unknown) < _MOST_KEYS:
