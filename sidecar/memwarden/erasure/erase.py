@@ -43,41 +43,33 @@ class EraseRequest:
         return instance_for(caller, client=self.client, agent=self.agent, instance=self.instance)
 
 
+@dataclass(frozen=True, slots=True)
 class Erase:
-    def __init__(
-        self,
-        gate: Gate,
-        placement: Placement,
-        erasure_jobs: ErasureJobs,
-        rewriter: Rewriter,
-        knowledge: Knowledge,
-    ) -> None:
-        self._knowledge = knowledge
-        self._rewriter = rewriter
-        self._gate = gate
-        self._placement = placement
-        self._erasure_jobs = erasure_jobs
+    gate: Gate
+    placement: Placement
+    erasure_jobs: ErasureJobs
+    rewriter: Rewriter
+    knowledge: Knowledge
 
-    async def run(self, caller: Principal, order: EraseRequest, context: Context) -> Erased:
+    async def run(self, caller: Principal, request: EraseRequest, context: Context) -> Erased:
         for name in ("user", "client", "memory", "agent", "instance"):
-            validation.check_text(name, getattr(order, name), validation.NAME_BYTES)
-        validation.check_id("execution_id", order.execution_id)
-        catalog = self._gate.catalog
-        named = catalog.find(order.memory, caller.org) if order.memory else None
-        async with self._gate.deciding(self._call(caller, context, named)) as builder:
-            subject = order.subject(caller)
+            validation.check_text(name, getattr(request, name), validation.NAME_BYTES)
+        validation.check_id("execution_id", request.execution_id)
+        catalog = self.gate.catalog
+        named = catalog.find(request.memory, caller.org) if request.memory else None
+        async with self.gate.deciding(self._call(caller, context, named)) as builder:
+            subject = request.subject(caller)
         subject = replace(subject, memory=named.id if named else None)
         job = ErasureJob(builder.id, caller, context, subject, builder.call.now)
         run = self._run(job, builder, resumed=False)
-        await run.admit(
-            [named] if named else [each.memory for each in catalog.all_declared(caller.org)]
-        )
+        memories = [named] if named else [each.memory for each in catalog.all_declared(caller.org)]
+        await run.admit(memories)
         return await run.carry_out()
 
     async def resume(self) -> None:
         """Goes on with every erasure that is due."""
-        now = self._gate.clock()
-        while due := await self._erasure_jobs.take_due(now, self._gate.clock() + LEASE):
+        now = self.gate.clock()
+        while due := await self.erasure_jobs.take_due(now, self.gate.clock() + LEASE):
             job = ErasureJob.restored(due[2])
             builder = DecisionBuilder(self._call(job.caller, job.context, None))
             run = self._run(job, builder, resumed=True)
@@ -85,8 +77,8 @@ class Erase:
                 log.info("the erasure %s has finished", job.id)
 
     def _run(self, job: ErasureJob, builder: DecisionBuilder, *, resumed: bool) -> ErasureRun:
-        means = self._gate, self._placement, self._erasure_jobs, self._rewriter, self._knowledge
-        return ErasureRun(*means, job, builder, resumed=resumed)
+        services = self.gate, self.placement, self.erasure_jobs, self.rewriter, self.knowledge
+        return ErasureRun(*services, job, builder, resumed=resumed)
 
     def _call(self, caller: Principal, context: Context, named: Memory | None) -> Call:
-        return self._gate.call_on(caller, named or Memory("*", "*"), context, "erase")
+        return self.gate.call_on(caller, named or Memory("*", "*"), context, "erase")

@@ -1,4 +1,4 @@
-"""One go at an erasure: store by store, and batch by batch through the gate."""
+"""One run of an erasure: store by store, and batch by batch through the gate."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,8 @@ from memwarden.core.values import SECOND, Micros
 from memwarden.gate.call import Call, DecisionBuilder, permit_within
 from memwarden.gate.gate import Gate
 from memwarden.gate.maintenance import ErasureGate, remainder
-from memwarden.knowledge.erasure import is_section, part_in
+from memwarden.knowledge.erasure import part_in
+from memwarden.knowledge.index import path_of
 from memwarden.knowledge.repository import File, RepositorySnapshot
 from memwarden.knowledge.tree import Knowledge
 from memwarden.knowledge.versions import stored_item
@@ -54,14 +55,12 @@ class StoreTally:
 
 @dataclass(slots=True)
 class _StoreProgress:
-    """To one store."""
-
-    place: ErasureTarget
+    target: ErasureTarget
     eraser: Eraser
     tally: StoreTally
     repositories: Collection[Scope] = ()
     examined: set[tuple[str, int]] = field(default_factory=set)
-    """The ids and versions of items that need no second look."""
+    """The ids and versions of items that needn't be judged again."""
     items_left: dict[str, Remaining] = field(default_factory=dict)
     files_left: list[Remaining] = field(default_factory=list)
 
@@ -92,7 +91,7 @@ class ErasureJob:
     erased: dict[str, int] = field(default_factory=dict)
     scrubbed: dict[str, bool] = field(default_factory=dict)
     retained: dict[str, int] = field(default_factory=dict)
-    """For each store that is done, and isn't visited again."""
+    """For each store that is done, and is skipped from then on."""
     tallies: dict[str, StoreTally] = field(default_factory=dict)
     """Of those stores, with what remains there."""
     cleared_at: Micros | None = None
@@ -101,44 +100,34 @@ class ErasureJob:
     @staticmethod
     def restored(kept: Any) -> "ErasureJob":
         lists = {name: tuple(kept["caller"][name]) for name in ("teams", "roles")}
+        tallies = {
+            name: StoreTally(**each | {"remaining": [Remaining(**r) for r in each["remaining"]]})
+            for name, each in kept.get("tallies", {}).items()
+        }
         parts = {
             "caller": Principal(**kept["caller"] | lists),
             "context": Context(**kept["context"]),
             "subject": DataSubject(**kept["subject"]),
-            "tallies": {
-                name: StoreTally(
-                    **each | {"remaining": [Remaining(**r) for r in each["remaining"]]}
-                )
-                for name, each in kept.get("tallies", {}).items()
-            },
         }
-        return ErasureJob(**kept | parts)
+        return ErasureJob(**kept | parts | {"tallies": tallies})
 
 
+@dataclass(slots=True)
 class ErasureRun:
-    def __init__(
-        self,
-        gate: Gate,
-        placement: Placement,
-        erasure_jobs: ErasureJobs,
-        rewriter: Rewriter,
-        knowledge: Knowledge,
-        job: ErasureJob,
-        builder: DecisionBuilder,
-        *,
-        resumed: bool,
-    ) -> None:
-        self._gate = gate
-        self._placement = placement
-        self._erasure_jobs = erasure_jobs
-        self._rewriter = rewriter
-        self._knowledge = knowledge
-        self._job = job
-        self._builder = builder
-        self._resumed = resumed
-        self._saved_at: Micros = 0
-        self._erasing: ErasureGate = gate.erasing(job.subject)
-        self._denials: dict[tuple[str, tuple[PolicyRef, ...]], Denied | None] = {}
+    gate: Gate
+    placement: Placement
+    erasure_jobs: ErasureJobs
+    rewriter: Rewriter
+    knowledge: Knowledge
+    job: ErasureJob
+    builder: DecisionBuilder
+    resumed: bool
+    _saved_at: Micros = 0
+    _denials: dict[tuple[str, tuple[PolicyRef, ...]], Denied | None] = field(default_factory=dict)
+    _erasing: ErasureGate = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._erasing = self.gate.erasing(self.job.subject)
 
     async def admit(self, memories: Sequence[Memory]) -> None:
         """Refuses the call if every Memory's policies do."""
@@ -147,57 +136,55 @@ class ErasureRun:
             raise denials[0]
 
     async def carry_out(self) -> Erased:
-        job, builder, subject = self._job, self._builder, self._job.subject
+        job, builder, subject = self.job, self.builder, self.job.subject
         before = dict(job.erased)
         await self._save()
-        await self._placement.refresh()
+        await self.placement.refresh()
         tallies = []
-        for place in self._placement.places(subject.org, subject.memory):
-            tally = job.tallies.get(place.name) or StoreTally(
-                place.name, job.erased.get(place.name, 0)
+        for target in self.placement.places(subject.org, subject.memory):
+            name = target.name
+            tallies.append(
+                tally := job.tallies.get(name) or StoreTally(name, job.erased.get(name, 0))
             )
-            tallies.append(tally)
-            if place.name in job.retained:
-                tally.retained = job.retained[place.name]
-                continue
-            if place.eraser is None:
-                tally.pending = place.problem
-                continue
-            progress = _StoreProgress(place, place.eraser, tally)
-            try:
-                await self._clear(progress)
-            except (Unavailable, Incapable) as refusal:
-                tally.pending = refusal.message
+            if name in job.retained:
+                tally.retained = job.retained[name]
+            elif target.eraser is None:
+                tally.pending = target.problem
+            else:
+                try:
+                    await self._clear(_StoreProgress(target, target.eraser, tally))
+                except (Unavailable, Incapable) as refusal:
+                    tally.pending = refusal.message
         tallies += await self._indexes()
         finished = not any(tally.pending for tally in tallies)
-        if finished or not self._resumed or job.erased != before:
+        if finished or not self.resumed or job.erased != before:
             builder.note("erasure", {"id": job.id, **asdict(subject)})
             builder.notes["stores"] = [asdict(tally) for tally in tallies]
             await self._erasing.record(builder)
         if finished:
-            await self._erasure_jobs.strike(subject.org, job.id)
+            await self.erasure_jobs.strike(subject.org, job.id)
         return Erased(tallies, builder.decision())
 
     async def _indexes(self) -> list[StoreTally]:
-        job, subject = self._job, self._job.subject
+        job, subject = self.job, self.job.subject
         try:
             until = job.cleared_at or await self._latest()
-            purges = await self._placement.purges(subject.org, subject.memory, until)
+            purges = await self.placement.purges(subject.org, subject.memory, until)
         except (Unavailable, Incapable) as refusal:
             return [StoreTally("vector indexes", pending=refusal.message)]
         return [StoreTally(name, pending=problem) for name, problem in purges.items()]
 
     async def _latest(self) -> Micros:
-        subject = self._job.subject
-        removed = await self._placement.last_removal(subject.org, subject.memory)
-        return max(removed, self._gate.clock())
+        subject = self.job.subject
+        removed = await self.placement.last_removal(subject.org, subject.memory)
+        return max(removed, self.gate.clock())
 
     async def _save(self) -> None:
-        job, self._saved_at = self._job, self._gate.clock()
-        await self._erasure_jobs.note(job.subject.org, job.id, asdict(job), self._saved_at + LEASE)
+        job, self._saved_at = self.job, self.gate.clock()
+        await self.erasure_jobs.note(job.subject.org, job.id, asdict(job), self._saved_at + LEASE)
 
     async def _clear(self, progress: _StoreProgress) -> None:
-        job, tally = self._job, progress.tally
+        job, tally = self.job, progress.tally
         progress.repositories = set(await self._repositories(progress))
         await self._clear_items(progress)
         for scope in await self._repositories(progress):
@@ -218,13 +205,13 @@ class ErasureRun:
 
     async def _clear_items(self, progress: _StoreProgress) -> None:
         """A pass sees no one moment of the store, so they go on until one finds nothing."""
-        subject = self._job.subject
+        subject = self.job.subject
         for number in range(_PASSES):
             erased, raced = progress.tally.erased, False
             async for items in progress.eraser.items_of(self._erasing.erasure_permit, _BATCH):
                 fresh = [each for each in items if (each.id, each.version) not in progress.examined]
                 try:
-                    await self._clear_some(progress, list(filter(self._predates_order, fresh)))
+                    await self._clear_some(progress, list(filter(self._predates_request, fresh)))
                 except WriteConflict:  # an item changed after it was judged
                     raced = True
                 await self._renew()
@@ -233,33 +220,31 @@ class ErasureRun:
                 return
         progress.tally.pending = "other writers keep changing the items"
 
-    def _predates_order(self, item: Item) -> bool:
+    def _predates_request(self, item: Item) -> bool:
         """A resumed erasure spares what was made since, unless it's made of earlier items."""
-        job = self._job
+        job = self.job
         sources = (each.create_time for each in item.sources if job.subject.wrote(each.author))
-        return not self._resumed or min([item.create_time, *sources]) <= job.ordered
+        return not self.resumed or min([item.create_time, *sources]) <= job.ordered
 
     def _is_rewritten(self, item: Item) -> bool:
         """Whether the subject has replaced their shared note since. It may hold the old text."""
-        job, subject = self._job, self._job.subject
+        job, subject = self.job, self.job.subject
         is_note = not (subject.owns(item.scope) or item.is_card or item.sources)
-        is_later = self._resumed and item.update_time > job.ordered
+        is_later = self.resumed and item.update_time > job.ordered
         return is_note and is_later and subject.wrote(item.editor)
 
     async def _clear_some(self, progress: _StoreProgress, items: list[Item]) -> None:
         """They are of one scope. A Memory that can't judge them leaves the others to go on."""
         if not items:
             return
-        job, tally, scope = self._job, progress.tally, items[0].scope
+        job, tally, scope = self.job, progress.tally, items[0].scope
         try:
-            builder = DecisionBuilder(
-                self._call(self._placement.governing(progress.place, scope.memory))
-            )
+            builder = self._builder_for(progress, scope)
             if not self._covers(builder.call, items[0]):
                 return
-            opened = await self._placement.opened(items)
+            opened = await self.placement.opened(items)
             if builder.call.memory.type is MemoryType.KNOWLEDGE or scope in progress.repositories:
-                opened = [each for each in opened if not is_section(each)]  # they follow files
+                opened = [each for each in opened if not path_of(each)]  # sections follow files
             due = [each for each in opened if self._is_due(progress, each)]
             changes = await self._judged(builder, scope, due) if due else []
         except Incapable as refusal:
@@ -279,12 +264,12 @@ class ErasureRun:
                 commit = Transaction([(change, None) for change in changes], [builder.record()])
                 await progress.eraser.remove(self._erasing.erasure_permit, builder.call.now, commit)
             else:
-                await self._rewriter.commit(builder.call, changes, builder.record())
+                await self.rewriter.commit(builder.call, changes, builder.record())
             job.erased[tally.name] = tally.erased = tally.erased + len(changes)
 
     def _is_due(self, progress: _StoreProgress, item: Item) -> bool:
         """Whether something can be taken out of it. One that has to stay as it is gets listed."""
-        subject = self._job.subject
+        subject = self.job.subject
         progress.items_left.pop(item.id, None)
         if self._is_rewritten(item):
             progress.leave(item, RemainingCause.REWRITTEN)
@@ -295,9 +280,9 @@ class ErasureRun:
         return False
 
     async def _repositories(self, progress: _StoreProgress) -> list[Scope]:
-        if progress.tally.name != _HOME or not self._job.subject.may_have_files:
+        if progress.tally.name != _HOME or not self.job.subject.may_have_files:
             return []
-        return await self._knowledge.library.scopes(self._erasing.erasure_permit)
+        return await self.knowledge.library.scopes(self._erasing.erasure_permit)
 
     async def _clear_repository(self, progress: _StoreProgress, scope: Scope) -> None:
         try:
@@ -309,15 +294,13 @@ class ErasureRun:
             progress.tally.pending = refusal.message
 
     async def _try_repository(self, progress: _StoreProgress, scope: Scope) -> None:
-        job, tally = self._job, progress.tally
-        builder = DecisionBuilder(
-            self._call(self._placement.governing(progress.place, scope.memory))
-        )
-        until = job.ordered if self._resumed else None
-        part = await part_in(self._knowledge, builder.call, job.subject, scope, until)
+        job, tally = self.job, progress.tally
+        builder = self._builder_for(progress, scope)
+        until = job.ordered if self.resumed else None
+        part = await part_in(self.knowledge, builder.call, job.subject, scope, until)
         held = {
-            place
-            for place, versions in enumerate(part.groups)
+            index
+            for index, versions in enumerate(part.groups)
             if await self._is_held(builder, part.snapshot, versions)
         }
         plan = await asyncio.to_thread(part.plan, held)
@@ -325,7 +308,7 @@ class ErasureRun:
             builder.items = list(dict.fromkeys(builder.items))
             await self._begin(builder, tally)
             permit = permit_within(builder.call, scope)
-            await plan.commit(self._knowledge, permit, part.snapshot, builder.record())
+            await plan.commit(self.knowledge, permit, part.snapshot, builder.record())
             job.erased[tally.name] = tally.erased = tally.erased + plan.erased
         progress.files_left += plan.remaining
         await self._renew()
@@ -333,8 +316,7 @@ class ErasureRun:
     async def _is_held(
         self, builder: DecisionBuilder, snapshot: RepositorySnapshot, versions: Sequence[File]
     ) -> bool:
-        if barred := await self._barred(builder.call, snapshot.scope):
-            self._note_kept(builder, barred)
+        if await self._is_barred(builder, snapshot.scope):
             return True
         admitted = 0
         for start in range(0, len(versions), _BATCH):
@@ -345,21 +327,20 @@ class ErasureRun:
 
     async def _renew(self) -> None:
         """Keeps the lease during long work."""
-        if self._gate.clock() > self._saved_at + LEASE // 4:
+        if self.gate.clock() > self._saved_at + LEASE // 4:
             await self._save()
 
     async def _begin(self, builder: DecisionBuilder, tally: StoreTally) -> None:
         """Before a removal, so that a crash after it still leaves the store to be scrubbed."""
-        builder.note("erasure", {"id": self._job.id})
-        self._job.scrubbed[tally.name] = False
+        builder.note("erasure", {"id": self.job.id})
+        self.job.scrubbed[tally.name] = False
         await self._save()
 
     async def _judged(
         self, builder: DecisionBuilder, scope: Scope, items: list[Item]
     ) -> list[Change]:
         """For those that nobody keeps."""
-        if barred := await self._barred(builder.call, scope):
-            self._note_kept(builder, barred)
+        if await self._is_barred(builder, scope):
             return []
         changes = []
         for item in items:
@@ -371,25 +352,29 @@ class ErasureRun:
         return changes
 
     def _note_kept(self, builder: DecisionBuilder, reasons: Sequence[Reason]) -> None:
-        for each in (builder, self._builder):
+        for each in (builder, self.builder):
             each.reasons = list(dict.fromkeys([*each.reasons, *reasons]))
 
-    async def _barred(self, call: Call, scope: Scope) -> list[Reason]:
-        """Who keeps a whole scope. A copy erases itself only where it may delete."""
+    async def _is_barred(self, builder: DecisionBuilder, scope: Scope) -> bool:
+        """Whether a whole scope is kept. An instance erases itself only where it may delete."""
+        call = builder.call
         if denial := await self._denial(call.memory):
-            return list(denial.decision.reasons)
-        if self._job.subject.instance is not None and not call.principal.in_person:
+            self._note_kept(builder, denial.decision.reasons)
+            return bool(denial.decision.reasons)
+        if self.job.subject.instance is not None and not call.principal.in_person:
             try:
                 call.reach.check_write(scope, None)
             except Forbidden as refusal:
-                return [Reason("memwarden", refusal.reason.lower(), refusal.message)]
-        return []
+                reason = Reason("memwarden", refusal.reason.lower(), refusal.message)
+                self._note_kept(builder, [reason])
+                return True
+        return False
 
     async def _denial(self, memory: Memory) -> Denied | None:
         key = memory.id, memory.policies  # in another store, it may have had others
         if key not in self._denials:
             try:
-                async with self._gate.deciding(self._call(memory)) as builder:
+                async with self.gate.deciding(self._call(memory)) as builder:
                     await self._erasing.admit_request(builder)
                 self._denials[key] = None
             except Denied as denial:
@@ -398,7 +383,7 @@ class ErasureRun:
 
     def _covers(self, call: Call, item: Item) -> bool:
         """Anyone but an admin clears a run only where they could delete its items one by one."""
-        subject = self._job.subject
+        subject = self.job.subject
         if subject.execution_id is None or subject.user is None:
             return True
         reach = replace(call.reach, context=Context(subject.execution_id))
@@ -407,5 +392,8 @@ class ErasureRun:
         except (Forbidden, Incapable):
             return False
 
+    def _builder_for(self, progress: _StoreProgress, scope: Scope) -> DecisionBuilder:
+        return DecisionBuilder(self._call(self.placement.governing(progress.target, scope.memory)))
+
     def _call(self, memory: Memory) -> Call:
-        return self._gate.call_on(self._job.caller, memory, self._job.context, "erase")
+        return self.gate.call_on(self.job.caller, memory, self.job.context, "erase")
