@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from memwarden.core.decision import Decision, Path
 from memwarden.core.errors import Forbidden, Invalid, Stale
 from memwarden.core.items import Author, Item, Origin, check_origin
-from memwarden.core.records import IndexEntry, RequestReceipt, Transaction
+from memwarden.core.records import Change, IndexEntry, RequestReceipt, Transaction
 from memwarden.core.scopes import Scope
 from memwarden.core.validation import NAME_BYTES, check_id, check_text
 from memwarden.core.values import Fields
 from memwarden.gate.call import Call, DecisionBuilder
 from memwarden.gate.edits import GatedItem
+from memwarden.gate.gate import Gate
 from memwarden.gate.writing import GatedWrite
 from memwarden.knowledge.files import clash
 from memwarden.knowledge.history import differences
-from memwarden.knowledge.index import Changes
 from memwarden.knowledge.repository import (
     Difference,
     File,
@@ -39,18 +39,10 @@ MESSAGE_BYTES = 16 * 1024
 
 @dataclass(frozen=True, slots=True)
 class CommitOptions:
-    place: RepositoryName
+    repo: RepositoryName
     message: str = ""
     expected: str | None = None
     request_id: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class CommitRequest:
-    """What a retry must ask again, besides its Order, to count as the same request."""
-
-    options: Fields = field(default_factory=dict)
-    text: Fields = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,15 +65,15 @@ class Proposal:
 class CommitAttempt:
     """One attempt, on the repository as it is now."""
 
+    gate: Gate
     writing: GatedWrite
     builder: DecisionBuilder
     snapshot: RepositorySnapshot
 
     def stamp(self, origin: Origin | None = None) -> Stamp:
         call = self.writing.call
-        return Stamp(
-            Author.of(call.principal), origin or Origin.default_for(call.principal), call.now
-        )
+        origin = origin or Origin.default_for(call.principal)
+        return Stamp(Author.of(call.principal), origin, call.now)
 
     async def admit(self, item: Item, path: Path, prefix: str) -> GatedItem:
         """Judges a file's new text, or a message."""
@@ -153,68 +145,83 @@ class CommitAttempt:
 async def committing(
     knowledge: Knowledge,
     call: Call,
-    order: CommitOptions,
-    asked: CommitRequest,
+    options: CommitOptions,
     propose: Callable[[CommitAttempt], Awaitable[Proposal | None]],
+    asked: Fields | None = None,
+    text: Fields | None = None,
 ) -> Committed:
-    """Proposes again on the new head whenever another writer came first, so nothing is lost."""
-    gate, made = knowledge.gate, dict[str, IndexEntry]()
-    check_id("expected_revision", order.expected or "")
-    check_text("request_id", order.request_id, NAME_BYTES)
-    check_text("message", order.message, MESSAGE_BYTES)
+    """Proposes again on the new head whenever another writer came first, so nothing is lost.
+
+    A retry must repeat `options`, `asked` and `text`. Only `text` may be redacted for comparing.
+    """
+    gate, indexed = knowledge.gate, dict[str, IndexEntry]()
+    check_id("expected_revision", options.expected or "")
+    check_text("request_id", options.request_id, NAME_BYTES)
+    check_text("message", options.message, MESSAGE_BYTES)
     async with gate.deciding(call):
-        scope = call.reach.target(order.place.tier, order.place.owner)
-    retry = Retry(gate.keys, call, order.request_id) if order.request_id else None
-    options = {**asked.options, "scope": str(scope.id), "expected": order.expected}
-    text = {**asked.text, "message": order.message}
+        scope = call.reach.target(options.repo.tier, options.repo.owner)
+    retry = Retry(gate.keys, call, options.request_id) if options.request_id else None
+    asked = {**(asked or {}), "scope": str(scope.id), "expected": options.expected}
+    text = {**(text or {}), "message": options.message}
 
     async def attempt(writing: GatedWrite) -> Committed:
         permit = writing.permit
         async with gate.deciding(writing.call) as builder:
-            digest = await retry.digest_of(writing, options, text) if retry else ""
+            digest = await retry.digest_of(writing, asked, text) if retry else ""
             store = await permit.store()
             earlier = await store.receipt(permit, retry.id) if retry else None
             [snapshot] = await knowledge.library.open(permit, [scope])
-            work = CommitAttempt(writing, builder, snapshot)
             if earlier:
-                return await _repeat(knowledge, work, earlier, digest)
-            proposal = await propose(work)
-            if order.expected not in (None, snapshot.head):
+                await writing.admit_request(builder)
+                return await _replay(writing, builder, snapshot, outcomes_of(earlier, digest))
+            proposal = await propose(CommitAttempt(gate, writing, builder, snapshot))
+            if options.expected not in (None, snapshot.head):
                 raise Stale("expected_revision isn't the repository's", reason="STALE_REVISION")
             after = proposal.update.after if proposal else snapshot
             builder.note("revision", after.head)
             heads = [snapshot.head, after.head]
             receipt = retry.receipt(digest, heads, writing.call.now) if retry else None
             if proposal is None or after.head == snapshot.head:
-                await store.commit(permit, Transaction([], [builder.record()], receipt))
+                await commit_audited(writing, builder, [], receipt)
                 return Committed(scope, snapshot.head, [], builder.decision())
-            changed = _changed_paths(snapshot, after)
-            changes: Changes
             if proposal.purged is None:
-                changes = await knowledge.index.changes(permit, snapshot, after, changed, made)
+                changed = _changed_paths(snapshot, after)
+                changes = await knowledge.index.changes(permit, snapshot, after, changed, indexed)
             else:
-                changes = await knowledge.index.removal(permit, scope, proposal.purged)
                 changed = sorted(proposal.purged)
-            commit = Transaction(changes, [builder.record()], receipt)
-            await knowledge.library.advance(permit, proposal.update, proposal.pii, commit)
+                changes = await knowledge.index.removal(permit, scope, proposal.purged)
+            transaction = Transaction(changes, [builder.record()], receipt)
+            await knowledge.library.advance(permit, proposal.update, proposal.pii, transaction)
             return Committed(scope, after.head, changed, builder.decision())
 
     return await knowledge.attempts.run(call, [str(scope.id)], attempt)
 
 
-async def _repeat(
-    knowledge: Knowledge, work: CommitAttempt, receipt: RequestReceipt, digest: str
+async def commit_audited(
+    writing: GatedWrite,
+    builder: DecisionBuilder,
+    changes: Sequence[tuple[Change, IndexEntry | None]] = (),
+    receipt: RequestReceipt | None = None,
+) -> list[int]:
+    """Stores the changes, if any, together with the decision's record. Returns their versions."""
+    store = await writing.store()
+    return await store.commit(writing.permit, Transaction(changes, [builder.record()], receipt))
+
+
+async def _replay(
+    writing: GatedWrite,
+    builder: DecisionBuilder,
+    snapshot: RepositorySnapshot,
+    heads: Sequence[object],
 ) -> Committed:
     """A receipt holds no path, which could outlast a purge. So the paths come from the commit."""
-    await work.writing.admit_request(work.builder)
-    before, after = map(str, outcomes_of(receipt, digest))
-    commit = work.snapshot.revision(after) if after != before else None
+    before, after = map(str, heads)
+    commit = snapshot.revision(after) if after != before else None
     paths = [each.path for each in commit.differences] if commit else []
-    work.builder.reasons.append(ALREADY_DONE)
-    work.builder.note("revision", after)
-    store = await work.writing.store()
-    await store.commit(work.writing.permit, Transaction([], [work.builder.record()]))
-    return Committed(work.snapshot.scope, after, paths, work.builder.decision(), is_repeat=True)
+    builder.reasons.append(ALREADY_DONE)
+    builder.note("revision", after)
+    await commit_audited(writing, builder)
+    return Committed(snapshot.scope, after, paths, builder.decision(), is_repeat=True)
 
 
 def _changed_paths(before: RepositorySnapshot, after: RepositorySnapshot) -> list[str]:

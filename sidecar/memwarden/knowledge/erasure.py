@@ -8,14 +8,13 @@ from dataclasses import dataclass, field, replace
 from memwarden.core.decision import AuditRecord
 from memwarden.core.erasure import DataSubject, Remaining, RemainingCause
 from memwarden.core.errors import Incapable
-from memwarden.core.items import Author, Item
+from memwarden.core.items import Author
 from memwarden.core.keys import Keys
 from memwarden.core.memory import MemoryType
 from memwarden.core.records import Permit, Transaction
 from memwarden.core.scopes import Scope
 from memwarden.core.values import Micros
 from memwarden.gate.call import Call, permit_within
-from memwarden.knowledge.index import path_of
 from memwarden.knowledge.repository import (
     File,
     GitCommit,
@@ -28,13 +27,11 @@ from memwarden.knowledge.repository import (
 )
 from memwarden.knowledge.tree import Knowledge
 
-# A subject's part in the history of a repository that they shared with others.
-
 _ALIAS = re.compile(r"erased-[0-9a-f]{16}")
 _WRITING_ROLES = ("author", "co-authored-by:")
 
 
-class Aliases:
+class _Aliases:
     """Keyed hashes that replace a subject's names, so that a later erasure still knows them."""
 
     def __init__(self, subject: DataSubject, keys: Keys) -> None:
@@ -64,7 +61,7 @@ class Aliases:
 
 
 @dataclass(frozen=True, slots=True)
-class Related:
+class _RelatedVersions:
     """Versions of files that may hold each other's text, one of them at least by the subject."""
 
     versions: Sequence[File]
@@ -79,22 +76,55 @@ class Related:
         return sorted(set(present or (each.path for each in self.versions)))
 
 
-class Authored:
-    """It walks the whole history, so make it in a thread.
+class SharedRepository:
+    """The subject's files and names in a repository that others write too.
 
-    What the subject wrote after `until` counts as somebody else's.
+    It walks the whole history, so make it in a thread. What the subject wrote after `until` counts
+    as somebody else's.
     """
 
     def __init__(
-        self, snapshot: RepositorySnapshot, aliases: Aliases, until: Micros | None
+        self, snapshot: RepositorySnapshot, until: Micros | None, aliases: _Aliases
     ) -> None:
+        self.snapshot = snapshot
         self._aliases = aliases
         self._until = until
         self._log = list(snapshot.log())[::-1]
         self._named = self._named_by_others(snapshot)
-        self.related = self._related()
+        self._related = self._find_related()
+        self.groups = [each.versions for each in self._related]
+        if self._rewrite([]):
+            self.groups.append([])  # for their names, which only a denial of the Memory keeps
 
-    def rewrite(self, held: Sequence[Related]) -> Rewrite | None:
+    def plan(self, held: Collection[int]) -> "RepositoryErasure":
+        related, snapshot = self._related, self.snapshot
+        rewrite = None
+        if len(related) not in held:
+            rewrite = self._rewrite([related[number] for number in held])
+        stamps = rewrite.stamps if rewrite else {}
+        update = snapshot.rewritten(rewrite) if rewrite else None
+        after = update.after if update else snapshot
+        brought_by = {
+            (d.path, d.after.blob): c.id for c in after.log() for d in c.differences if d.after
+        }
+        remaining = [
+            _remaining(
+                snapshot,
+                path,
+                RemainingCause.POLICY if number in held else RemainingCause.SHARED,
+                brought_by.get((each.first.path, each.first.blob), ""),
+            )
+            for number, each in enumerate(related)
+            if number in held or each.is_shared
+            for path in each.paths_in(snapshot)
+        ]
+        if held and not remaining:
+            remaining.append(_remaining(snapshot, "", RemainingCause.POLICY))
+        erased = len({file.path for file in rewrite.versions}) if rewrite else 0
+        authors = {old.author: new.author for old, new in stamps.items()}
+        return RepositoryErasure(remaining, erased, update, authors=authors)
+
+    def _rewrite(self, held: Sequence[_RelatedVersions]) -> Rewrite | None:
         """None if there is nothing to do. Commits that changed a held file stay as they are."""
         kept = {file for each in held for file in each.versions}
         frozen = {
@@ -115,7 +145,7 @@ class Authored:
             if (each.stamp.author, each.stamp.time) not in frozen
             if (named := frozenset(p for _, p in self._named.get(each.id, ())) - {alias})
         }
-        gone = {file for each in self.related if not each.is_shared for file in each.versions}
+        gone = {file for each in self._related if not each.is_shared for file in each.versions}
         rewrite = Rewrite(frozenset(gone - kept), stamps, people, alias.name)
         return rewrite if rewrite.versions or stamps or people else None
 
@@ -152,7 +182,7 @@ class Authored:
             if name not in theirs
         }
 
-    def _related(self) -> list[Related]:
+    def _find_related(self) -> list[_RelatedVersions]:
         credited = {
             d.after
             for each in self._log
@@ -163,7 +193,7 @@ class Authored:
         for versions in _families(self._log):
             own = [file for file in versions if self._is_theirs(file.stamp)]
             if theirs := own or [file for file in versions if file in credited]:
-                related.append(Related(versions, len(own) < len(versions), theirs[0]))
+                related.append(_RelatedVersions(versions, len(own) < len(versions), theirs[0]))
         return related
 
 
@@ -215,13 +245,8 @@ def every_version(snapshot: RepositorySnapshot) -> list[File]:
     return list(dict.fromkeys(each.after for each in changed if each.after))
 
 
-def is_section(item: Item) -> bool:
-    """In a scope of files, where a Memory of the same name may have left items of its own."""
-    return bool(path_of(item))
-
-
 class OwnRepository:
-    """Of a repository that is the subject's own. A hold on any version keeps all of it."""
+    """A repository that is the subject's own. A hold on any version keeps all of it."""
 
     def __init__(self, snapshot: RepositorySnapshot, until: Micros | None) -> None:
         """Files that were first written after `until` are spared. Call it in a thread."""
@@ -234,59 +259,14 @@ class OwnRepository:
         """Policies judge every version, and keep a group or let it go as one."""
 
     def plan(self, held: Collection[int]) -> "RepositoryErasure":
-        """`held` has the places in `groups` of those that policies keep."""
+        """`held` has the indexes in `groups` of those that policies keep."""
+        snapshot, paths = self.snapshot, self._paths
         if held or not self.groups:
-            paths = (sorted(self._paths) or [""]) if held else []
-            return RepositoryErasure(
-                [_remaining(self.snapshot, path, RemainingCause.POLICY) for path in paths]
-            )
+            kept = (sorted(paths) or [""]) if held else []
+            return RepositoryErasure([_remaining(snapshot, p, RemainingCause.POLICY) for p in kept])
         if self._is_whole:
-            return RepositoryErasure([], len(self._paths), removes=True)
-        return RepositoryErasure(
-            [], len(self._paths), self.snapshot.without(frozenset(self._paths))
-        )
-
-
-class SharedRepository:
-    """Of the subject's files and names from a repository that others write too."""
-
-    def __init__(
-        self, snapshot: RepositorySnapshot, until: Micros | None, aliases: Aliases
-    ) -> None:
-        """Call it in a thread."""
-        self.snapshot = snapshot
-        self._authored = Authored(snapshot, aliases, until)
-        self.groups = [each.versions for each in self._authored.related]
-        if self._authored.rewrite([]):
-            self.groups.append([])  # for their names, which only a denial of the Memory keeps
-
-    def plan(self, held: Collection[int]) -> "RepositoryErasure":
-        related, snapshot = self._authored.related, self.snapshot
-        rewrite = None
-        if len(related) not in held:
-            rewrite = self._authored.rewrite([related[place] for place in held])
-        stamps = rewrite.stamps if rewrite else {}
-        update = snapshot.rewritten(rewrite) if rewrite else None
-        after = update.after if update else snapshot
-        brought_by = {
-            (d.path, d.after.blob): c.id for c in after.log() for d in c.differences if d.after
-        }
-        remaining = [
-            _remaining(
-                snapshot,
-                path,
-                RemainingCause.POLICY if place in held else RemainingCause.SHARED,
-                brought_by.get((each.first.path, each.first.blob), ""),
-            )
-            for place, each in enumerate(related)
-            if place in held or each.is_shared
-            for path in each.paths_in(snapshot)
-        ]
-        if held and not remaining:
-            remaining.append(_remaining(snapshot, "", RemainingCause.POLICY))
-        erased = len({file.path for file in rewrite.versions}) if rewrite else 0
-        authors = {old.author: new.author for old, new in stamps.items()}
-        return RepositoryErasure(remaining, erased, update, authors=authors)
+            return RepositoryErasure([], len(paths), removes=True)
+        return RepositoryErasure([], len(paths), snapshot.without(frozenset(paths)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -306,16 +286,15 @@ class RepositoryErasure:
         snapshot: RepositorySnapshot,
         record: AuditRecord,
     ) -> None:
-        """The files, their sections and the record, in one transaction. Raises Conflict."""
+        """The files, their sections and the record, in one transaction. Raises WriteConflict."""
         index, library, scope = knowledge.index, knowledge.library, snapshot.scope
         if self.update is None:
-            await library.remove(
-                permit, snapshot, Transaction(await index.removal(permit, scope, None), [record])
-            )
-            return
-        gone = frozenset(snapshot.files.keys() - self.update.after.files.keys())
-        changes = await index.removal(permit, scope, gone, self.authors)
-        await library.advance(permit, self.update, {}, Transaction(changes, [record]))
+            changes = await index.removal(permit, scope, None)
+            await library.remove(permit, snapshot, Transaction(changes, [record]))
+        else:
+            gone = frozenset(snapshot.files.keys() - self.update.after.files.keys())
+            changes = await index.removal(permit, scope, gone, self.authors)
+            await library.advance(permit, self.update, {}, Transaction(changes, [record]))
 
 
 async def part_in(
@@ -326,7 +305,7 @@ async def part_in(
         raise Incapable(f"it has files of {scope.memory}, which this sidecar doesn't serve")
     if subject.owns(scope):
         return await asyncio.to_thread(OwnRepository, snapshot, until)
-    aliases = Aliases(subject, knowledge.gate.keys)
+    aliases = _Aliases(subject, knowledge.gate.keys)
     return await asyncio.to_thread(SharedRepository, snapshot, until, aliases)
 
 

@@ -1,7 +1,7 @@
 """Clones and fetches. Git can't send a masked object, so a fetch gets all of it or nothing."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from memwarden.core.errors import Forbidden, Stale
 from memwarden.core.items import Item
@@ -17,34 +17,34 @@ from memwarden.knowledge.repository import (
     only_names,
 )
 from memwarden.knowledge.tree import Knowledge, RepositoryName
-from memwarden.knowledge.versions import let_out, message_item, shown, shown_messages
+from memwarden.knowledge.versions import batches, message_item, reviewed, shown, shown_messages
 
 _HELD_BYTES = 8 * MIB
 
 
-async def head(knowledge: Knowledge, call: Call, place: RepositoryName) -> str:
+async def head(knowledge: Knowledge, call: Call, repo: RepositoryName) -> str:
     async with knowledge.gate.deciding(call) as builder:
-        reading, snapshot = await _opened(knowledge, builder, place)
+        reading, snapshot = await _opened(knowledge, builder, repo)
         await reading.release(())
         return snapshot.head
 
 
 async def common(
-    knowledge: Knowledge, call: Call, place: RepositoryName, haves: Sequence[str]
+    knowledge: Knowledge, call: Call, repo: RepositoryName, haves: Sequence[str]
 ) -> list[str]:
     """Those of the caller's commits that the repository has too."""
     async with knowledge.gate.deciding(call) as builder:
-        reading, snapshot = await _opened(knowledge, builder, place)
+        reading, snapshot = await _opened(knowledge, builder, repo)
         await reading.release(())
         return list(filter(snapshot.revision, haves))
 
 
 async def fetch(
-    knowledge: Knowledge, call: Call, place: RepositoryName, want: str, haves: Sequence[str]
+    knowledge: Knowledge, call: Call, repo: RepositoryName, want: str, haves: Sequence[str]
 ) -> tuple[list[str], bytes]:
     """What `common` gives, and the pack. A write may have come since `want` was the head."""
     async with knowledge.gate.deciding(call) as builder:
-        reading, snapshot = await _opened(knowledge, builder, place)
+        reading, snapshot = await _opened(knowledge, builder, repo)
         if snapshot.revision(want) is None:
             message = "only the head of main can be fetched; if it was just purged, try again"
             raise Stale(message, reason="NOT_THE_HEAD")
@@ -55,11 +55,11 @@ async def fetch(
         ):
             raise _withheld()
         await _check_people(reading, snapshot, revisions)
-        files = await asyncio.to_thread(_told_of, snapshot, revisions)
-        for some in _batches(files):
-            # A Reading keeps every text that it has judged, and a history can be far too long.
+        files = await asyncio.to_thread(_disclosed, snapshot, revisions)
+        for some in batches([(snapshot, file) for file in files], _HELD_BYTES, len(files)):
+            # A GatedRead keeps every text that it has judged, and a history can be far too long.
             gated = await knowledge.gate.reading(builder, reading.request)
-            answers = await shown(gated, [(snapshot, file) for file in some])
+            answers = await shown(gated, some)
             if not all(each and not each.is_masked for each in answers):
                 raise _withheld()
         pack = await asyncio.to_thread(snapshot.pack, revisions)
@@ -70,11 +70,11 @@ async def fetch(
 
 
 async def _opened(
-    knowledge: Knowledge, builder: DecisionBuilder, place: RepositoryName
+    knowledge: Knowledge, builder: DecisionBuilder, repo: RepositoryName
 ) -> tuple[GatedRead, RepositorySnapshot]:
-    tiers, owners = [place.tier] if place.tier else [], [place.owner] * bool(place.owner)
+    tiers, owners = [repo.tier] if repo.tier else [], [repo.owner] * bool(repo.owner)
     reading = await knowledge.gate.reading(builder, ReadRequest(tiers=tiers, owners=owners))
-    scope = place.readable(builder.call.reach)
+    scope = repo.readable(builder.call.reach)
     builder.note("scope", {"tier": scope.tier, "owner": scope.owner})
     return reading, (await knowledge.library.open(reading.permit, [scope]))[0]
 
@@ -84,7 +84,7 @@ async def _check_people(
 ) -> None:
     """A pack holds the author lines, sign-offs and signatures that the API never shows."""
     items = await asyncio.to_thread(_people_items, snapshot, revisions)
-    passed = await let_out(reading, items)
+    passed = await reviewed(reading, items)
     if len(passed) < len(items) or any(
         each.rewritten or not only_names(each.redactions) for each in passed.values()
     ):
@@ -100,7 +100,7 @@ def _people_items(snapshot: RepositorySnapshot, revisions: Sequence[GitCommit]) 
     ]
 
 
-def _told_of(snapshot: RepositorySnapshot, revisions: Sequence[GitCommit]) -> list[File]:
+def _disclosed(snapshot: RepositorySnapshot, revisions: Sequence[GitCommit]) -> list[File]:
     """Every version that the commits hold, and the present one of each.
 
     Their trees also name the files that they don't change, and the caller's word that it has
@@ -113,15 +113,6 @@ def _told_of(snapshot: RepositorySnapshot, revisions: Sequence[GitCommit]) -> li
             files.update(dict.fromkeys(snapshot.files_at(start).values()))
     present = filter(None, (snapshot.files.get(file.path) for file in files))
     return list(dict.fromkeys([*present, *files]))
-
-
-def _batches(files: Sequence[File]) -> Iterator[Sequence[File]]:
-    start = size = 0
-    for end, file in enumerate(files, 1):
-        size += file.size
-        if size >= _HELD_BYTES or end == len(files):
-            yield files[start:end]
-            start, size = end, 0
 
 
 def _withheld() -> Forbidden:

@@ -15,10 +15,8 @@ from memwarden.core.scopes import Scope, Tier
 from memwarden.core.validation import check_text
 from memwarden.text import decode, encoding_of, normalised
 
-# Which paths a repository may hold. Each has to check out safely on every system.
-
 ALWAYS = "always/"
-SKILLS = "skills/"
+_SKILLS = "skills/"
 SKILL_FILE = "SKILL.md"
 CLIENTS = "clients/"
 
@@ -29,9 +27,26 @@ _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
 _GIT = re.compile(r"\.git|\.gitmodules|(git|gitmod|gi7eba)~\d")
 _ATTRIBUTES = re.compile(r"\.gitattributes|(gitatt|gi7d29)~\d")
 
+_ATTRIBUTE_LINE_BYTES = 2047
+_WORDS = re.compile(rb"[\x20-\x7e]{6,}|(?:[\x20-\x7e]\x00){6,}")
+_LEGIBLE = r"[^\x00-\x08\x0e-\x1f\x7f\ufeff\ufffd]"
+_RUN = re.compile(f"{_LEGIBLE}+")
+_LONG_RUN = re.compile(f"{_LEGIBLE}{{8,}}")  # an image is full of shorter ones
+
+_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)?---[ \t]*(?:\n|\Z)", re.DOTALL)
+_FRONT_CHARACTERS = 16_384
+_NAME_CHARACTERS = 64
+_DESCRIPTION_CHARACTERS = 1024
+_NESTING = 32
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # every scalar stays text
+
 
 def check_path(field: str, path: str, limit: int) -> str:
-    """Errors never quote the path, which hasn't been scanned for PII yet."""
+    """A path has to check out safely on every system.
+
+    Errors never quote it, since it hasn't been scanned for PII yet.
+    """
     if problem := _problem(check_text(field, path, limit)):
         raise Invalid(field, problem, reason="BAD_PATH")
     return path
@@ -50,14 +65,14 @@ def is_markdown(path: str) -> bool:
     return path.lower().endswith((".md", ".markdown", ".mdx"))
 
 
-def is_attributes(path: str) -> bool:
+def _is_attributes(path: str) -> bool:
     return bool(_ATTRIBUTES.fullmatch(path.rpartition("/")[2].lower()))
 
 
 def skill_of(path: str) -> str:
     """The folder of the skill that a path lies in, with its last slash; or the empty string."""
-    name, slash, _ = path.removeprefix(SKILLS).partition("/")
-    return f"{SKILLS}{name}/" if path.startswith(SKILLS) and slash else ""
+    name, slash, _ = path.removeprefix(_SKILLS).partition("/")
+    return f"{_SKILLS}{name}/" if path.startswith(_SKILLS) and slash else ""
 
 
 def clash(paths: Iterable[str]) -> tuple[str, str] | None:
@@ -94,7 +109,7 @@ def _problem(path: str) -> str:
         return "holds a control character or an invisible one"
     if len(names := path.split("/")) > _DEPTH:
         return f"is over the limit of {_DEPTH} levels"
-    if any(map(is_attributes, names[:-1])):
+    if any(map(_is_attributes, names[:-1])):
         return "holds `.gitattributes` as a folder's name"
     return next(filter(None, map(_name_problem, names)), "")
 
@@ -112,9 +127,6 @@ def _name_problem(name: str) -> str:
             "a space, or is a device's"
         )
     return ""
-
-
-# Which repositories make up a caller's tree, and where in it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,15 +164,6 @@ def client_mount_of(reach: Reach, path: str) -> Mount | None:
     name = path.removeprefix(CLIENTS).partition("/")[0]
     mounts = map(client_mount, reach.readable([Tier.CLIENT], [unquote(name)]) if name else ())
     return next((each for each in mounts if each.prefix == f"{CLIENTS}{name}/"), None)
-
-
-# A file's bytes as the text that the gate judges.
-
-_ATTRIBUTE_LINE_BYTES = 2047
-_WORDS = re.compile(rb"[\x20-\x7e]{6,}|(?:[\x20-\x7e]\x00){6,}")
-_LEGIBLE = r"[^\x00-\x08\x0e-\x1f\x7f\ufeff\ufffd]"
-_RUN = re.compile(f"{_LEGIBLE}+")
-_LONG_RUN = re.compile(f"{_LEGIBLE}{{8,}}")  # an image is full of shorter ones
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,21 +221,10 @@ def may_be_asset(path: str) -> bool:
 
 def check_attributes(field: str, path: str, data: bytes) -> None:
     """A git that checks what it fetches would refuse the whole repository over one such line."""
-    for number, line in enumerate(data.split(b"\n") if is_attributes(path) else (), 1):
+    for number, line in enumerate(data.split(b"\n") if _is_attributes(path) else (), 1):
         if len(line) > (most := _ATTRIBUTE_LINE_BYTES):
             problem = f"is over git's limit of {most} bytes on line {number}"
             raise Invalid(field, problem, limit=most)
-
-
-# The front matter of a SKILL.md.
-
-_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)?---[ \t]*(?:\n|\Z)", re.DOTALL)
-_FRONT_CHARACTERS = 16_384
-_NAME_CHARACTERS = 64
-_DESCRIPTION_CHARACTERS = 1024
-_NESTING = 32
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # every scalar stays text
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,9 +249,8 @@ def skill_in(field: str, path: str, text: str) -> Skill:
     """Raises Invalid, with the cause and the line, and quoting nothing."""
 
     def fault(line: int, problem: str) -> Invalid:
-        return Invalid(
-            field, f"is no valid {SKILL_FILE}: line {line}: {problem}", reason="BAD_SKILL"
-        )
+        problem = f"is no valid {SKILL_FILE}: line {line}: {problem}"
+        return Invalid(field, problem, reason="BAD_SKILL")
 
     if not (front := _FRONT_MATTER.match(text[:_FRONT_CHARACTERS])):
         most = f"up to {_FRONT_CHARACTERS} characters"
@@ -276,7 +267,7 @@ def skill_in(field: str, path: str, text: str) -> Skill:
     if name is None or len(name) > _NAME_CHARACTERS or not _NAME.fullmatch(name):
         rule = f"1 to {_NAME_CHARACTERS} lower-case letters, digits and single inner hyphens"
         raise fault(line, f"`name` must be {rule}")
-    if skill_of(path) != f"{SKILLS}{name}/":
+    if skill_of(path) != f"{_SKILLS}{name}/":
         raise fault(line, "`name` must be the name of its folder")
     line, description = keys.get("description", (2, None))
     if not 0 < len(description := (description or "").strip()) <= _DESCRIPTION_CHARACTERS:

@@ -1,6 +1,6 @@
 """The RPCs of KnowledgeService, each named as in the proto. Their caller is already identified."""
 
-from typing import Protocol
+from dataclasses import dataclass
 
 from memwarden.core.errors import Invalid
 from memwarden.core.principal import Principal
@@ -9,10 +9,8 @@ from memwarden.gate.policy_input import ReadRequest
 from memwarden.knowledge import history, reads, writes
 from memwarden.knowledge.commits import CommitOptions, Committed
 from memwarden.knowledge.files import is_skill_file, may_be_asset
-from memwarden.knowledge.history import Diffs, Log
-from memwarden.knowledge.reads import Listed, Read, TurnContext, turn_context
 from memwarden.knowledge.repository import Difference, FileBody
-from memwarden.knowledge.search import SectionHits, search
+from memwarden.knowledge.search import search
 from memwarden.knowledge.tree import Knowledge, RepositoryName
 from memwarden.knowledge.versions import Shown
 from memwarden.memory import requests
@@ -23,60 +21,171 @@ from memwarden.server.messages import decision, time_of
 from memwarden.v1 import knowledge_pb2 as pb
 from memwarden.v1 import memory_pb2
 
-# What the use cases of knowledge files answer, as protobuf.
+_Read = pb.ReadFileRequest | pb.ListFilesRequest | pb.ListCommitsRequest | pb.DiffFilesRequest
+_Change = pb.WriteFilesRequest | pb.DeleteFileRequest | pb.RevertCommitRequest | pb.PurgePathRequest
 
 
-def read(result: Read) -> pb.ReadFileResponse:
-    reply, found = pb.ReadFileResponse(), result.resolved
-    _file(found.path, found.shown, reply.file, whole=True)
-    for each in found.shadows:
-        path = each.file.path if is_skill_file(found.path) else found.path
-        _file(path, each, reply.shadows.add(), whole=False)
-    decision(result.decision, reply.decision)
-    return reply
+@dataclass(frozen=True, slots=True)
+class KnowledgeService:
+    knowledge: Knowledge
 
+    def _call(self, caller: Principal, context: memory_pb2.Context, operation: str) -> Call:
+        return self.knowledge.call(caller, messages.context(context), operation)
 
-def listed(result: Listed) -> pb.ListFilesResponse:
-    reply = pb.ListFilesResponse(next_page_token=result.next_page_token)
-    for each in result.entries:
-        entry = reply.entries.add(shadows=[TIERS[s.snapshot.scope.tier] for s in each.shadows])
-        _file(each.path, each.shown, entry.file, whole=False)
-    decision(result.decision, reply.decision)
-    return reply
+    async def ReadFile(self, caller: Principal, request: pb.ReadFileRequest) -> pb.ReadFileResponse:
+        call, repo = self._call(caller, request.context, "read_file"), _repo(request)
+        result = await reads.read(self.knowledge, call, repo, request.path, request.revision)
+        reply, found = pb.ReadFileResponse(), result.resolved
+        _file(found.path, found.shown, reply.file, whole=True)
+        for each in found.shadows:
+            path = each.file.path if is_skill_file(found.path) else found.path
+            _file(path, each, reply.shadows.add(), whole=False)
+        decision(result.decision, reply.decision)
+        return reply
 
+    async def ListFiles(
+        self, caller: Principal, request: pb.ListFilesRequest
+    ) -> pb.ListFilesResponse:
+        call, repo = self._call(caller, request.context, "list_files"), _repo(request)
+        page = request.page_size, request.page_token
+        result = await reads.listing(self.knowledge, call, repo, request.path, *page)
+        reply = pb.ListFilesResponse(next_page_token=result.next_page_token)
+        for each in result.entries:
+            entry = reply.entries.add(shadows=[TIERS[s.snapshot.scope.tier] for s in each.shadows])
+            _file(each.path, each.shown, entry.file, whole=False)
+        decision(result.decision, reply.decision)
+        return reply
 
-def passages(result: SectionHits) -> pb.SearchFilesResponse:
-    reply = pb.SearchFilesResponse(truncated=result.truncated)
-    for each in result.passages:
-        hit = each.hit
-        reply.hits.add(
-            path=each.path,
-            tier=TIERS[hit.item.scope.tier],
-            owner=hit.item.scope.owner,
-            headings=each.headings,
-            start_line=each.lines[0],
-            end_line=each.lines[1],
-            content=hit.item.content,
-            score=hit.score,
-            similarity=hit.similarity,
-            keyword_score=hit.keyword_score,
+    async def SearchFiles(
+        self, caller: Principal, request: pb.SearchFilesRequest
+    ) -> pb.SearchFilesResponse:
+        call = self._call(caller, request.context, "search_files")
+        asked = ReadRequest(request.query, "", requests.tiers(request.tiers), list(request.owners))
+        options = SearchOptions(request.limit, requests.mode(request.mode))
+        result = await search(self.knowledge, call, asked, options)
+        reply = pb.SearchFilesResponse(truncated=result.truncated)
+        for each in result.passages:
+            hit = each.hit
+            reply.hits.add(
+                path=each.path,
+                tier=TIERS[hit.item.scope.tier],
+                owner=hit.item.scope.owner,
+                headings=each.headings,
+                start_line=each.lines[0],
+                end_line=each.lines[1],
+                content=hit.item.content,
+                score=hit.score,
+                similarity=hit.similarity,
+                keyword_score=hit.keyword_score,
+            )
+        decision(result.decision, reply.decision)
+        return reply
+
+    async def GetTurnContext(
+        self, caller: Principal, request: pb.GetTurnContextRequest
+    ) -> pb.GetTurnContextResponse:
+        call = self._call(caller, request.context, "turn_context")
+        result = await reads.turn_context(self.knowledge, call, request.known_revision)
+        reply = pb.GetTurnContextResponse(revision=result.revision, unchanged=result.unchanged)
+        for each in result.documents:
+            _file(each.path, each.shown, reply.documents.add(), whole=True)
+        for skill, each in result.skills:
+            tier = TIERS[each.shown.snapshot.scope.tier]
+            reply.skills.add(
+                name=skill.name, description=skill.description, path=each.path, tier=tier
+            )
+        decision(result.decision, reply.decision)
+        return reply
+
+    async def WriteFiles(
+        self, caller: Principal, request: pb.WriteFilesRequest
+    ) -> pb.WriteFilesResponse:
+        call = self._call(caller, request.context, "write_files")
+        options = _options(request, request.message)
+        # One too many is enough for the count to be refused.
+        given = request.edits[: self.knowledge.gate.limits.batch_drafts + 1]
+        edits = [(each.path, _body(index, each)) for index, each in enumerate(given)]
+        origin = requests.origin(request.origin)
+        done = await writes.write(self.knowledge, call, options, edits, origin)
+        return pb.WriteFilesResponse(written=_written(done))
+
+    async def DeleteFile(
+        self, caller: Principal, request: pb.DeleteFileRequest
+    ) -> pb.DeleteFileResponse:
+        call = self._call(caller, request.context, "delete_file")
+        options = _options(request, request.message)
+        done = await writes.delete(self.knowledge, call, options, request.path)
+        return pb.DeleteFileResponse(written=_written(done))
+
+    async def ListCommits(
+        self, caller: Principal, request: pb.ListCommitsRequest
+    ) -> pb.ListCommitsResponse:
+        call, repo = self._call(caller, request.context, "history"), _repo(request)
+        page = request.page_size, request.page_token
+        result = await history.log(self.knowledge, call, repo, request.path, *page)
+        tier, owner = TIERS[result.scope.tier], result.scope.owner
+        reply = pb.ListCommitsResponse(
+            next_page_token=result.next_page_token, tier=tier, owner=owner
         )
-    decision(result.decision, reply.decision)
-    return reply
+        for each in result.commits:
+            commit = reply.commits.add(
+                revision=each.revision.id,
+                message=each.message,
+                author_user=each.author.user,
+                author_agent=each.author.agent,
+                paths=each.paths,
+            )
+            time_of(each.revision.stamp.time, commit.time)
+        decision(result.decision, reply.decision)
+        return reply
+
+    async def DiffFiles(
+        self, caller: Principal, request: pb.DiffFilesRequest
+    ) -> pb.DiffFilesResponse:
+        call, repo = self._call(caller, request.context, "diff"), _repo(request)
+        span = request.from_revision, request.to_revision
+        result = await history.diff(self.knowledge, call, repo, request.path, *span)
+        reply = pb.DiffFilesResponse(truncated=result.truncated)
+        for difference, patch in result.patches:
+            reply.diffs.add(path=difference.path, kind=_kind(difference), patch=patch)
+        decision(result.decision, reply.decision)
+        return reply
+
+    async def RevertCommit(
+        self, caller: Principal, request: pb.RevertCommitRequest
+    ) -> pb.RevertCommitResponse:
+        call = self._call(caller, request.context, "revert")
+        options = _options(request, request.message)
+        done = await writes.revert(self.knowledge, call, options, request.revision, request.path)
+        return pb.RevertCommitResponse(written=_written(done))
+
+    async def PurgePath(
+        self, caller: Principal, request: pb.PurgePathRequest
+    ) -> pb.PurgePathResponse:
+        call = self._call(caller, request.context, "purge")
+        options = _options(request, "")
+        done = await writes.purge(self.knowledge, call, options, request.path)
+        return pb.PurgePathResponse(written=_written(done))
 
 
-def turn(result: TurnContext) -> pb.GetTurnContextResponse:
-    reply = pb.GetTurnContextResponse(revision=result.revision, unchanged=result.unchanged)
-    for each in result.documents:
-        _file(each.path, each.shown, reply.documents.add(), whole=True)
-    for skill, each in result.skills:
-        tier = TIERS[each.shown.snapshot.scope.tier]
-        reply.skills.add(name=skill.name, description=skill.description, path=each.path, tier=tier)
-    decision(result.decision, reply.decision)
-    return reply
+def _repo(request: _Change | _Read) -> RepositoryName:
+    return RepositoryName(requests.tier("tier", request.tier), request.owner)
 
 
-def written(result: Committed) -> pb.Written:
+def _options(request: _Change, message: str) -> CommitOptions:
+    expected = request.expected_revision if request.HasField("expected_revision") else None
+    return CommitOptions(_repo(request), message, expected, request.request_id)
+
+
+def _body(index: int, edit: pb.WriteFilesRequest.Edit) -> FileBody | None:
+    if edit.delete:
+        return None
+    if edit.WhichOneof("body") not in ("content", "data"):
+        raise Invalid(f"edits[{index}]", "needs content, data or delete")
+    return FileBody(edit.data or edit.content.encode(), edit.executable)
+
+
+def _written(result: Committed) -> pb.Written:
     message = pb.Written(
         revision=result.revision,
         changed_paths=result.paths,
@@ -85,33 +194,6 @@ def written(result: Committed) -> pb.Written:
     )
     decision(result.decision, message.decision)
     return message
-
-
-def log(result: Log) -> pb.ListCommitsResponse:
-    reply = pb.ListCommitsResponse(
-        next_page_token=result.next_page_token,
-        tier=TIERS[result.scope.tier],
-        owner=result.scope.owner,
-    )
-    for each in result.commits:
-        commit = reply.commits.add(
-            revision=each.revision.id,
-            message=each.message,
-            author_user=each.author.user,
-            author_agent=each.author.agent,
-            paths=each.paths,
-        )
-        time_of(each.revision.stamp.time, commit.time)
-    decision(result.decision, reply.decision)
-    return reply
-
-
-def diffs(result: Diffs) -> pb.DiffFilesResponse:
-    reply = pb.DiffFilesResponse(truncated=result.truncated)
-    for difference, patch in result.patches:
-        reply.diffs.add(path=difference.path, kind=_kind(difference), patch=patch)
-    decision(result.decision, reply.decision)
-    return reply
 
 
 def _kind(difference: Difference) -> pb.DiffFilesResponse.Diff.Kind.ValueType:
@@ -135,108 +217,3 @@ def _file(path: str, shown: Shown, message: pb.File, *, whole: bool) -> None:
         message.data = data
     elif whole:
         message.content = shown.text
-
-
-_Change = pb.WriteFilesRequest | pb.DeleteFileRequest | pb.RevertCommitRequest | pb.PurgePathRequest
-
-
-class _InContext(Protocol):
-    @property
-    def context(self) -> memory_pb2.Context: ...
-
-
-class KnowledgeService:
-    def __init__(self, knowledge: Knowledge) -> None:
-        self._knowledge = knowledge
-
-    def _call(self, caller: Principal, request: _InContext, operation: str) -> Call:
-        return self._knowledge.call(caller, messages.context(request.context), operation)
-
-    async def ReadFile(self, caller: Principal, request: pb.ReadFileRequest) -> pb.ReadFileResponse:
-        call, place = self._call(caller, request, "read_file"), _place(request.tier, request.owner)
-        return read(await reads.read(self._knowledge, call, place, request.path, request.revision))
-
-    async def ListFiles(
-        self, caller: Principal, request: pb.ListFilesRequest
-    ) -> pb.ListFilesResponse:
-        call, place = self._call(caller, request, "list_files"), _place(request.tier, request.owner)
-        page = request.page_size, request.page_token
-        return listed(await reads.listing(self._knowledge, call, place, request.path, *page))
-
-    async def SearchFiles(
-        self, caller: Principal, request: pb.SearchFilesRequest
-    ) -> pb.SearchFilesResponse:
-        call = self._call(caller, request, "search_files")
-        asked = ReadRequest(request.query, "", requests.tiers(request.tiers), list(request.owners))
-        options = SearchOptions(request.limit, requests.mode(request.mode))
-        return passages(await search(self._knowledge, call, asked, options))
-
-    async def GetTurnContext(
-        self, caller: Principal, request: pb.GetTurnContextRequest
-    ) -> pb.GetTurnContextResponse:
-        call = self._call(caller, request, "turn_context")
-        return turn(await turn_context(self._knowledge, call, request.known_revision))
-
-    async def WriteFiles(
-        self, caller: Principal, request: pb.WriteFilesRequest
-    ) -> pb.WriteFilesResponse:
-        call, order = self._call(caller, request, "write_files"), _order(request, request.message)
-        # One too many is enough for the count to be refused.
-        given = request.edits[: self._knowledge.gate.limits.batch_drafts + 1]
-        edits = [(each.path, _body(index, each)) for index, each in enumerate(given)]
-        done = await writes.write(
-            self._knowledge, call, order, edits, requests.origin(request.origin)
-        )
-        return pb.WriteFilesResponse(written=written(done))
-
-    async def DeleteFile(
-        self, caller: Principal, request: pb.DeleteFileRequest
-    ) -> pb.DeleteFileResponse:
-        call, order = self._call(caller, request, "delete_file"), _order(request, request.message)
-        done = await writes.delete(self._knowledge, call, order, request.path)
-        return pb.DeleteFileResponse(written=written(done))
-
-    async def ListCommits(
-        self, caller: Principal, request: pb.ListCommitsRequest
-    ) -> pb.ListCommitsResponse:
-        call, place = self._call(caller, request, "history"), _place(request.tier, request.owner)
-        page = request.page_size, request.page_token
-        return log(await history.log(self._knowledge, call, place, request.path, *page))
-
-    async def DiffFiles(
-        self, caller: Principal, request: pb.DiffFilesRequest
-    ) -> pb.DiffFilesResponse:
-        call, place = self._call(caller, request, "diff"), _place(request.tier, request.owner)
-        span = request.from_revision, request.to_revision
-        return diffs(await history.diff(self._knowledge, call, place, request.path, *span))
-
-    async def RevertCommit(
-        self, caller: Principal, request: pb.RevertCommitRequest
-    ) -> pb.RevertCommitResponse:
-        call, order = self._call(caller, request, "revert"), _order(request, request.message)
-        done = await writes.revert(self._knowledge, call, order, request.revision, request.path)
-        return pb.RevertCommitResponse(written=written(done))
-
-    async def PurgePath(
-        self, caller: Principal, request: pb.PurgePathRequest
-    ) -> pb.PurgePathResponse:
-        call, order = self._call(caller, request, "purge"), _order(request, "")
-        done = await writes.purge(self._knowledge, call, order, request.path)
-        return pb.PurgePathResponse(written=written(done))
-
-
-def _place(tier: int, owner: str) -> RepositoryName:
-    return RepositoryName(requests.tier("tier", tier), owner)
-
-
-def _order(request: _Change, message: str) -> CommitOptions:
-    expected = request.expected_revision if request.HasField("expected_revision") else None
-    return CommitOptions(_place(request.tier, request.owner), message, expected, request.request_id)
-
-
-def _body(index: int, edit: pb.WriteFilesRequest.Edit) -> FileBody | None:
-    if edit.delete:
-        return None
-    if edit.WhichOneof("body") not in ("content", "data"):
-        raise Invalid(f"edits[{index}]", "needs content, data or delete")
-    return FileBody(edit.data or edit.content.encode(), edit.executable)

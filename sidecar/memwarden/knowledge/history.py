@@ -18,18 +18,19 @@ from memwarden.gate.call import Call
 from memwarden.gate.edits import GatedItem
 from memwarden.gate.reading import GatedRead
 from memwarden.knowledge.files import is_within
-from memwarden.knowledge.reads import Sought, revision_in, sought
+from memwarden.knowledge.reads import Lookup, lookup_of, revision_in
 from memwarden.knowledge.repository import Difference, File, GitCommit, RepositorySnapshot
 from memwarden.knowledge.tree import Knowledge, RepositoryName, Tree
 from memwarden.knowledge.versions import Shown, shown_in_history, shown_messages
 from memwarden.memory.reads import DEFAULT_PAGE_SIZE, REFILL
 from memwarden.memory.replies import ITEM_BUDGET
 
-# What differs between two trees, and between two texts.
-
 _MATCHED_PAIRS = 40_000  # of an old line and a new one, since difflib is cubic at worst
 
 _Block = tuple[int, int, int]
+
+_PATHS_SHOWN = 100
+_DIFFS_AT_ONCE = 20
 
 
 def differences(before: Mapping[str, File], after: Mapping[str, File]) -> list[Difference]:
@@ -128,10 +129,6 @@ def _common(one: list[str], other: list[str]) -> int:
     return next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
-_PATHS_SHOWN = 100
-_DIFFS_AT_ONCE = 20
-
-
 @dataclass(frozen=True, slots=True)
 class Logged:
     revision: GitCommit
@@ -156,15 +153,15 @@ class Diffs:
 
 
 async def log(
-    knowledge: Knowledge, call: Call, place: RepositoryName, path: str, size: int, token: str
+    knowledge: Knowledge, call: Call, repo: RepositoryName, path: str, size: int, token: str
 ) -> Log:
     gate = knowledge.gate
     validation.check_range("page_size", size, 0, gate.limits.page_size)
     size = size or min(DEFAULT_PAGE_SIZE, gate.limits.page_size)
     async with gate.deciding(call) as builder:
-        wanted = sought(call, place, path, gate.limits.key_bytes, folder=True)
-        reading = await gate.reading(builder, wanted.request)
-        snapshot, folder = await _repository(knowledge, reading, wanted), wanted.request.key
+        lookup = lookup_of(call, repo, path, gate.limits.key_bytes, folder=True)
+        reading = await gate.reading(builder, lookup.request)
+        snapshot, folder = await _repository(knowledge, reading, lookup), lookup.request.key
         bound: Json = ["commits", str(snapshot.scope.id), folder]
         revisions = _touching(snapshot, folder)
         if token:
@@ -186,20 +183,19 @@ async def log(
             commits, resume = commits[:size], commits[size - 1].revision.id
         told = [(i, each.revision.id) for i, each in enumerate(commits) if each.message]
         decision = await reading.release((("commits", i), messages[name]) for i, name in told)
-        return Log(
-            snapshot.scope, commits, resume and gate.keys.make_token(resume, bound), decision
-        )
+        token = resume and gate.keys.make_token(resume, bound)
+        return Log(snapshot.scope, commits, token, decision)
 
 
 async def diff(
-    knowledge: Knowledge, call: Call, place: RepositoryName, path: str, start: str, end: str
+    knowledge: Knowledge, call: Call, repo: RepositoryName, path: str, start: str, end: str
 ) -> Diffs:
     async with knowledge.gate.deciding(call) as builder:
-        wanted = sought(call, place, path, knowledge.gate.limits.key_bytes, folder=True)
-        reading = await knowledge.gate.reading(builder, wanted.request)
-        snapshot = await _repository(knowledge, reading, wanted)
+        lookup = lookup_of(call, repo, path, knowledge.gate.limits.key_bytes, folder=True)
+        reading = await knowledge.gate.reading(builder, lookup.request)
+        snapshot = await _repository(knowledge, reading, lookup)
         changed = await asyncio.to_thread(_between, snapshot, start, end)
-        changed = [each for each in changed if is_within(each.path, wanted.request.key)]
+        changed = [each for each in changed if is_within(each.path, lookup.request.key)]
         patches: list[tuple[Difference, str]] = []
         released: list[GatedItem] = []
         room = ITEM_BUDGET
@@ -220,20 +216,20 @@ async def diff(
 
 
 async def _repository(
-    knowledge: Knowledge, reading: GatedRead, wanted: Sought
+    knowledge: Knowledge, reading: GatedRead, lookup: Lookup
 ) -> RepositorySnapshot:
     """The one named; else the effective file's; else the narrowest that has had the path."""
-    mounts = [each for each in wanted.mounts if each.prefix] or wanted.mounts
+    mounts = [each for each in lookup.mounts if each.prefix] or lookup.mounts
     scopes = [each.scope for each in mounts] or [RepositoryName().readable(reading.call.reach)]
-    if len(scopes) == 1 or not wanted.path:
+    if len(scopes) == 1 or not lookup.path:
         return (await knowledge.library.open(reading.permit, scopes[:1]))[0]
     snapshots = await knowledge.library.open(reading.permit, scopes)
     tree = Tree(reading, (("", each) for each in snapshots))
-    if found := (await tree.resolve([wanted.path])).get(wanted.path):
+    if found := (await tree.resolve([lookup.path])).get(lookup.path):
         return found.shown.snapshot
     for snapshot in snapshots:
-        latest = await asyncio.to_thread(_first, _touching(snapshot, wanted.path), 1)
-        if await _logged(reading, snapshot, latest, wanted.path, {}):
+        latest = await asyncio.to_thread(_first, _touching(snapshot, lookup.path), 1)
+        if await _logged(reading, snapshot, latest, lookup.path, {}):
             return snapshot
     return snapshots[0]
 

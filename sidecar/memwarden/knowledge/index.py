@@ -20,17 +20,16 @@ from memwarden.knowledge.repository import RepositorySnapshot
 from memwarden.knowledge.versions import item_for
 from memwarden.memory.indexer import Indexer
 
-# Splits Markdown by heading, for the search index.
-#
-# The index is updated by splitting a file's old text again, so a change to these rules needs a
-# migration that builds it anew.
-
 _LONGEST = 4000  # characters, past which a section is cut at a blank line, or any line
 _HEADING_CHARACTERS = 200
 _HASHES = re.compile(r" {0,3}(#{1,6})(?:[ \t](.*))?")
 _UNDERLINE = re.compile(r" {0,3}(=+|-+)[ \t]*")
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})(.*)")
 _NO_PARAGRAPH = re.compile(r"\s*$|    |\t| {0,3}([-*+>|#]|\d+[.)])")
+
+_PAGE = 500
+
+_Changes = list[tuple[Change, IndexEntry | None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +43,11 @@ class Section:
 
 
 def sections(text: str) -> list[Section]:
+    """Splits Markdown by heading.
+
+    The index is updated by splitting a file's old text again, so a change to these rules needs a
+    migration that builds it anew.
+    """
     lines = text.split("\n")
     found: list[Section] = []
     trail: list[tuple[int, str]] = []
@@ -116,16 +120,11 @@ def _pieces(lines: list[str]) -> Iterator[tuple[int, str]]:
             piece, size = [], 0
 
 
-_PAGE = 500
-
-Changes = list[tuple[Change, IndexEntry | None]]
-
-
+@dataclass(frozen=True, slots=True)
 class SectionIndex:
     """A section's key is a hash of its path and text, so an edit embeds only what it changed."""
 
-    def __init__(self, indexer: Indexer) -> None:
-        self._indexer = indexer
+    indexer: Indexer
 
     async def changes(
         self,
@@ -133,19 +132,19 @@ class SectionIndex:
         before: RepositorySnapshot,
         after: RepositorySnapshot,
         paths: Sequence[str],
-        made: dict[str, IndexEntry],
-    ) -> Changes:
-        """`made` lasts from one attempt at a write to the next, so nothing is embedded twice."""
+        indexed: dict[str, IndexEntry],
+    ) -> _Changes:
+        """`indexed` lasts from one attempt at a write to the next, so nothing is embedded twice."""
         old, new = await asyncio.to_thread(lambda: (_items(before, paths), _items(after, paths)))
         slots = [(before.scope, key) for key in old if key not in new]
         store = await permit.store()
         gone = await store.by_key(permit, slots) if slots else []
         added = [item for key, item in new.items() if key not in old]
-        unmade = [item for item in added if item.key not in made]
-        indexes = await self._indexer.index(permit.memory, [_in_context(each) for each in unmade])
-        made.update(zip((item.key for item in unmade), indexes, strict=True))
-        changes: Changes = [(section_change(item, remove=True), None) for item in gone]
-        return changes + [(section_change(item, remove=False), made[item.key]) for item in added]
+        unindexed = [item for item in added if item.key not in indexed]
+        indexes = await self.indexer.index(permit.memory, [_in_context(each) for each in unindexed])
+        indexed.update(zip((item.key for item in unindexed), indexes, strict=True))
+        changes: _Changes = [(section_change(item, remove=True), None) for item in gone]
+        return changes + [(section_change(item, remove=False), indexed[item.key]) for item in added]
 
     async def removal(
         self,
@@ -153,12 +152,12 @@ class SectionIndex:
         scope: Scope,
         paths: frozenset[str] | None,
         authors: Mapping[Author, Author] | None = None,
-    ) -> Changes:
+    ) -> _Changes:
         """Of all that it holds of those files, or of the scope, however they were split.
 
         In the sections that stay, each of `authors` gives way to its value.
         """
-        span, changes = Span([scope]), Changes()
+        span, changes = Span([scope]), _Changes()
         store = await permit.store()
         while items := await store.page(permit, span, _PAGE):
             for item in filter(path_of, items):

@@ -15,7 +15,6 @@ from memwarden.knowledge.commits import (
     MESSAGE_BYTES,
     CommitAttempt,
     CommitOptions,
-    CommitRequest,
     Committed,
     Proposal,
     check_no_clash,
@@ -43,7 +42,7 @@ from memwarden.knowledge.repository import (
 from memwarden.knowledge.tree import Knowledge, RepositoryName
 from memwarden.knowledge.versions import item_for, message_item, stored_item
 
-JUDGED_BYTES = 64 * MIB
+_JUDGED_BYTES = 64 * MIB
 _NAMED_CHARACTERS = 1024
 
 
@@ -64,57 +63,55 @@ class RefUpdate:
         return "" if self.new else "the branch main can't be deleted"
 
 
-async def head(knowledge: Knowledge, call: Call, place: RepositoryName) -> str:
+async def head(knowledge: Knowledge, call: Call, repo: RepositoryName) -> str:
     """Git asks for it first. That is a read, but one who may not write is told so at once."""
     async with knowledge.gate.deciding(call):
-        call.reach.target(place.tier, place.owner)
-    return await fetch.head(knowledge, replace(call, operation="fetch"), place)
+        call.reach.target(repo.tier, repo.owner)
+    return await fetch.head(knowledge, replace(call, operation="fetch"), repo)
 
 
 async def push(
     knowledge: Knowledge,
     call: Call,
-    place: RepositoryName,
-    moves: Sequence[RefUpdate],
+    repo: RepositoryName,
+    updates: Sequence[RefUpdate],
     pack: bytes | None,
 ) -> Committed:
     """`pack` is None if the request was too large to keep."""
 
-    async def propose(work: CommitAttempt) -> Proposal | None:
-        if len(moves) != 1 or moves[0].problem:
+    async def propose(attempt: CommitAttempt) -> Proposal | None:
+        if len(updates) != 1 or updates[0].problem:
             problem = "must move the branch main and nothing else, so none of it was taken"
             raise Invalid("push", problem, reason="BAD_REF")
         if pack is None:
             limit = knowledge.gate.limits.request_bytes
             problem = f"is over the limit of {limit} bytes; push fewer commits at a time"
             raise Invalid("push", problem, limit=limit, reason="TOO_LARGE")
-        if moves[0].old != work.snapshot.head:
+        if updates[0].old != attempt.snapshot.head:
             raise Stale("another change came first", reason="STALE_REVISION")
+        receive = attempt.snapshot.receive
         try:
-            update = await asyncio.to_thread(
-                work.snapshot.receive, pack, moves[0].new, work.stamp()
-            )
+            update = await asyncio.to_thread(receive, pack, updates[0].new, attempt.stamp())
         except Unpushable as error:
-            named = await _named(knowledge, work, error.path) if error.path else ""
+            named = await _named(attempt, error.path) if error.path else ""
             problem = f"{named} {error.problem}".strip()
             raise Invalid(f"{_commit(error.commit)}:", problem, reason=error.reason) from None
         if not update.revisions:
-            await work.writing.admit_request(work.builder)
+            await attempt.writing.admit_request(attempt.builder)
             return None
-        return await _PushReview(knowledge, work, update).proposal()
+        return await _PushReview(attempt, update).proposal()
 
-    return await committing(knowledge, call, CommitOptions(place), CommitRequest(), propose)
+    return await committing(knowledge, call, CommitOptions(repo), propose)
 
 
 class _PushReview:
-    """Of one push. Each version is judged once, with the head's version as `existing`."""
+    """Judges each version of a file once, with the head's version as `existing`."""
 
-    def __init__(self, knowledge: Knowledge, work: CommitAttempt, update: RepositoryUpdate) -> None:
-        self._knowledge = knowledge
-        self._limits = knowledge.gate.limits
-        self._work = work
+    def __init__(self, attempt: CommitAttempt, update: RepositoryUpdate) -> None:
+        self._limits = attempt.gate.limits
+        self._attempt = attempt
         self._update = update
-        self._stamp = work.stamp()
+        self._stamp = attempt.stamp()
         self._pii: dict[str, tuple[str, ...]] = {}
         self._brought_by: dict[tuple[str, str], str] = {}
 
@@ -131,13 +128,13 @@ class _PushReview:
                 self._brought_by[version] = commit
                 await self._judge(commit, each)
                 await give_way()
-        await self._work.check_not_laundered([each for _, each in changes])
+        await self._attempt.check_not_laundered([each for _, each in changes])
         for revision in update.revisions:
             about = [*own[revision.id][:1], *(each for _, each in changes[:1])]
             await self._judge_message(revision, about[0].path if about else "")
             await give_way()
         await asyncio.to_thread(self._check_head, net)
-        self._work.builder.items = list(dict.fromkeys(self._work.builder.items))
+        self._attempt.builder.items = list(dict.fromkeys(self._attempt.builder.items))
         return Proposal(update, self._pii)
 
     async def _check_sizes(self, changes: Sequence[tuple[str, Difference]]) -> None:
@@ -146,12 +143,12 @@ class _PushReview:
         for commit, each in changes:
             sizes[_version(each)] = size = each.after.size if each.after else 0
             if size > most:
-                named = await _named(self._knowledge, self._work, each.path)
+                named = await _named(self._attempt, each.path)
                 problem = f"{named} is over the limit of {most} bytes"
                 raise Invalid(f"{_commit(commit)}:", problem, limit=most, reason="TOO_LARGE")
-        if sum(sizes.values()) > JUDGED_BYTES:
-            problem = f"is over the limit of {JUDGED_BYTES} bytes in all its versions of files"
-            raise Invalid("push", problem, limit=JUDGED_BYTES, reason="TOO_LARGE")
+        if sum(sizes.values()) > _JUDGED_BYTES:
+            problem = f"is over the limit of {_JUDGED_BYTES} bytes in all its versions of files"
+            raise Invalid("push", problem, limit=_JUDGED_BYTES, reason="TOO_LARGE")
 
     async def _judge(self, commit: str, change: Difference) -> None:
         if change.after:
@@ -160,63 +157,59 @@ class _PushReview:
             await self._judge_removal(commit, file)
 
     async def _judge_file(self, commit: str, file: File, before: File | None) -> None:
-        work, after, path = self._work, self._update.after, file.path
+        attempt, after, path = self._attempt, self._update.after, file.path
         try:
             check_path("path", path, self._limits.key_bytes)
-        except Invalid as error:
-            named = await _named(self._knowledge, work, path)
-            raise _placed(error, f"{_commit(commit)}, {named}") from None
-        try:
             content = content_of("the file", path, data := after.data(file))
             check_attributes("the file", path, data)
             # A merge can bring back an old version, which keeps its origin.
             origin = file.stamp.origin if file.stamp.origin.is_untrusted else self._stamp.origin
-            draft = item_for(work.snapshot, path, content.text, work.stamp(origin))
-            gated = await work.admit(draft, ("files", path), "")
-            work.check_label(path, origin)
+            draft = item_for(attempt.snapshot, path, content.text, attempt.stamp(origin))
+            gated = await attempt.admit(draft, ("files", path), "")
+            attempt.check_label(path, origin)
             if gated.item.content == content.text:
-                await work.admit_bytes(draft, content.other_text, "the file")
+                await attempt.admit_bytes(draft, content.other_text, "the file")
         except Invalid as error:
             if error.reason == "PII_IN_NAME":
                 error.message = error.message.replace("key", "a path", 1)
-                raise _placed(error, _commit(commit)) from None
-            named = await _named(self._knowledge, work, path)
-            raise _placed(error, f"{_commit(commit)}, {named}") from None
+                raise _prefixed(error, _commit(commit)) from None
+            named = await _named(attempt, path)
+            raise _prefixed(error, f"{_commit(commit)}, {named}") from None
         except Forbidden as error:
-            named = await _named(self._knowledge, work, path)
+            named = await _named(attempt, path)
             line = "" if content.is_asset else await self._first_change(before, content.text)
-            raise _placed(error, f"{_commit(commit)}, {named}{line}") from None
+            raise _prefixed(error, f"{_commit(commit)}, {named}{line}") from None
         _check_unchanged(gated, f"{_commit(commit)}, {path}", has_lines=not content.is_asset)
         self._pii[file.blob] = tuple(sorted({*self._pii.get(file.blob, ()), *gated.item.pii}))
 
     async def _first_change(self, before: File | None, text: str) -> str:
         """A policy denies a whole file. To compare with hidden text would give that away."""
         old = before and stored_item(self._update.after, before)
-        seen = (await self._work.writing.readable([old])).get(old.id) if old else None
+        seen = (await self._attempt.writing.readable([old])).get(old.id) if old else None
         return f", from line {first_different_line(seen.content, text) if seen else 1}"
 
     async def _judge_removal(self, commit: str, file: File) -> None:
-        work = replace(self._work, snapshot=self._update.after)
+        attempt = replace(self._attempt, snapshot=self._update.after)
         try:
-            await work.admit_removal(file)
+            await attempt.admit_removal(file)
         except Forbidden as error:
-            is_seen = await work.writing.readable([stored_item(work.snapshot, file)])
+            is_seen = await attempt.writing.readable([stored_item(attempt.snapshot, file)])
             where = f"{_commit(commit)}, deleting {file.path if is_seen else 'a file'}"
-            raise _placed(error, where) from None
+            raise _prefixed(error, where) from None
 
     async def _judge_message(self, revision: GitCommit, path: str) -> None:
-        where, work = f"{_commit(revision.id)}, its message", self._work
+        where, attempt = f"{_commit(revision.id)}, its message", self._attempt
         if len(revision.message.encode()) > MESSAGE_BYTES:
             raise Invalid(where, f"is over the limit of {MESSAGE_BYTES} bytes", limit=MESSAGE_BYTES)
         text = without_sign_offs(revision.message)
         lines = as_judged(self._update.after.headers(revision), revision.message)
-        item = message_item(work.snapshot, path, lines, self._stamp, revision.id)
+        item = message_item(attempt.snapshot, path, lines, self._stamp, revision.id)
         with _at(where):
             # Names are taken out first, or a Memory that refuses them would refuse every commit.
-            screened = await work.writing.screen(item, "")
+            screened = await attempt.writing.screen(item, "")
             lines = screened.item.content if only_names(screened.redactions) else lines
             item = replace(item, content=f"{text}\n{lines}")
-            gated = await work.admit(item, ("messages", revision.id), "")
+            gated = await attempt.admit(item, ("messages", revision.id), "")
         if gated.rewritten or not only_names(gated.redactions, len(text)):
             if not gated.item.content.startswith(text):
                 _check_unchanged(gated, where, has_lines=True)
@@ -266,11 +259,11 @@ def _check_unchanged(gated: GatedItem, where: str, *, has_lines: bool) -> None:
     raise Invalid(f"{where}:", f"{cause}; {advice}", reason="CANNOT_REDACT")
 
 
-async def _named(knowledge: Knowledge, work: CommitAttempt, path: str) -> str:
+async def _named(attempt: CommitAttempt, path: str) -> str:
     """The path, if the PII guardian finds nothing in it."""
     if len(path) <= _NAMED_CHARACTERS:
         with contextlib.suppress(Invalid):
-            await knowledge.gate.refuse_pii_in_key(work.writing.call, path)
+            await attempt.gate.refuse_pii_in_key(attempt.writing.call, path)
             return path
     return "a path"
 
@@ -279,7 +272,7 @@ def _commit(name: str) -> str:
     return f"commit {name[:12]}"
 
 
-def _placed(refusal: Invalid | Forbidden, where: str) -> Invalid | Forbidden:
+def _prefixed(refusal: Invalid | Forbidden, where: str) -> Invalid | Forbidden:
     refusal.message = f"{where}: {refusal.message}"
     return refusal
 
@@ -289,4 +282,4 @@ def _at(where: str) -> Iterator[None]:
     try:
         yield
     except (Invalid, Forbidden) as error:
-        raise _placed(error, where) from None
+        raise _prefixed(error, where) from None

@@ -36,10 +36,12 @@ from memwarden.knowledge.versions import shown_in_history
 from memwarden.memory.reads import DEFAULT_PAGE_SIZE, REFILL
 from memwarden.memory.replies import ITEM_BUDGET
 
-# Reads one file, and lists many.
-
 _CLIENTS_AT_ONCE = 50
 _MOST_SHADOWS = 1000
+
+# A policy can go by the clock or the turn, and a guardian by anything, so an answer is made anew
+# this often.
+_REVISION_LIFE = 60 * SECOND
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +58,7 @@ class Listed:
 
 
 @dataclass(frozen=True, slots=True)
-class Sought:
+class Lookup:
     """A path of a caller's tree, with the repositories that could hold it."""
 
     path: str
@@ -64,18 +66,19 @@ class Sought:
     request: ReadRequest
 
 
-def sought(call: Call, place: RepositoryName, path: str, limit: int, *, folder: bool) -> Sought:
+def lookup_of(call: Call, repo: RepositoryName, path: str, limit: int, *, folder: bool) -> Lookup:
     """A client's name is no part of a path in its repository, and may be any text at all."""
     validation.check_text("path", path, limit + 3 * validation.NAME_BYTES)
-    client = None if place.tier else client_mount_of(call.reach, path)
+    client = None if repo.tier else client_mount_of(call.reach, path)
     check = check_folder if folder else check_path
     key = check("path", path[len(client.prefix) :] if client else path, limit)
-    owner = client.scope.owner if client else place.owner
+    owner = client.scope.owner if client else repo.owner
     request = ReadRequest(
-        key=key, tiers=[place.tier] if place.tier else [], owners=[owner] if owner else []
+        key=key, tiers=[repo.tier] if repo.tier else [], owners=[owner] if owner else []
     )
     whole = (client.prefix + key).removesuffix("/") if client else key
-    return Sought(whole, [*Tree.mounts(call.reach, place), *filter(None, [client])], request)
+    mounts = [Mount(repo.readable(call.reach))] if repo.tier else root_mounts(call.reach)
+    return Lookup(whole, [*mounts, *filter(None, [client])], request)
 
 
 def revision_in(snapshot: RepositorySnapshot, field: str, name: str) -> GitCommit:
@@ -86,18 +89,18 @@ def revision_in(snapshot: RepositorySnapshot, field: str, name: str) -> GitCommi
 
 
 async def read(
-    knowledge: Knowledge, call: Call, place: RepositoryName, path: str, revision: str
+    knowledge: Knowledge, call: Call, repo: RepositoryName, path: str, revision: str
 ) -> Read:
-    if revision and not place.tier:
+    if revision and not repo.tier:
         raise Invalid("tier", "is needed with a revision")
     async with knowledge.gate.deciding(call) as builder:
-        wanted = sought(call, place, path, knowledge.gate.limits.key_bytes, folder=False)
-        reading = await knowledge.gate.reading(builder, wanted.request)
+        lookup = lookup_of(call, repo, path, knowledge.gate.limits.key_bytes, folder=False)
+        reading = await knowledge.gate.reading(builder, lookup.request)
         if revision:
-            found = await _as_it_was(knowledge, reading, wanted, revision)
+            found = await _as_it_was(knowledge, reading, lookup, revision)
         else:
-            tree = await Tree.open(knowledge.library, reading, wanted.mounts)
-            found = (await tree.resolve([wanted.path])).get(wanted.path)
+            tree = await Tree.open(knowledge.library, reading, lookup.mounts)
+            found = (await tree.resolve([lookup.path])).get(lookup.path)
             if found and is_skill_file(found.path):
                 hidden = (await tree.skill_shadows(found))[:_MOST_SHADOWS]
                 found = Resolved(found.path, found.shown, hidden)
@@ -107,33 +110,33 @@ async def read(
 
 
 async def _as_it_was(
-    knowledge: Knowledge, reading: GatedRead, wanted: Sought, name: str
+    knowledge: Knowledge, reading: GatedRead, lookup: Lookup, name: str
 ) -> Resolved | None:
-    [snapshot] = await knowledge.library.open(reading.permit, [wanted.mounts[0].scope])
+    [snapshot] = await knowledge.library.open(reading.permit, [lookup.mounts[0].scope])
     files = await asyncio.to_thread(snapshot.files_at, revision_in(snapshot, "revision", name))
-    file = files.get(wanted.path)
+    file = files.get(lookup.path)
     found = file and (await shown_in_history(reading, snapshot, [file])).get(file)
-    return Resolved(wanted.path, found, []) if found else None
+    return Resolved(lookup.path, found, []) if found else None
 
 
 async def listing(
-    knowledge: Knowledge, call: Call, place: RepositoryName, folder: str, size: int, token: str
+    knowledge: Knowledge, call: Call, repo: RepositoryName, folder: str, size: int, token: str
 ) -> Listed:
     gate, caller = knowledge.gate, call.principal
     validation.check_range("page_size", size, 0, gate.limits.page_size)
     size = size or min(DEFAULT_PAGE_SIZE, gate.limits.page_size)
     who: Json = [caller.org, caller.user, caller.agent, caller.client, caller.instance]
-    bound: Json = ["files", who, place.tier, place.owner, folder]
+    bound: Json = ["files", who, repo.tier, repo.owner, folder]
     after = gate.keys.open(token[:8192], bound) if token else ""
     if not isinstance(after, str):
         raise Invalid("page_token", "doesn't come from this caller's listing with these options")
     async with gate.deciding(call) as builder:
-        wanted = sought(call, place, folder, gate.limits.key_bytes, folder=True)
-        reading = await gate.reading(builder, wanted.request)
-        clients = await _clients(knowledge, reading, place, wanted.path)
+        lookup = lookup_of(call, repo, folder, gate.limits.key_bytes, folder=True)
+        reading = await gate.reading(builder, lookup.request)
+        clients = await _clients(knowledge, reading, repo, lookup.path)
         entries: list[Resolved] = []
         for count in (size + 1, REFILL):
-            tree, names = await _next(knowledge, reading, wanted, clients, after, count)
+            tree, names = await _next(knowledge, reading, lookup, clients, after, count)
             entries += (await tree.resolve(names)).values()
             after = names[-1] if len(names) == count else ""
             if len(entries) > size or not after:
@@ -141,16 +144,15 @@ async def listing(
         if len(entries) > size:
             entries, after = entries[:size], entries[size - 1].path
         released = ((("entries", i), each.shown.mentioned) for i, each in enumerate(entries))
-        return Listed(
-            entries, after and gate.keys.make_token(after, bound), await reading.release(released)
-        )
+        decision = await reading.release(released)
+        return Listed(entries, after and gate.keys.make_token(after, bound), decision)
 
 
 async def _clients(
-    knowledge: Knowledge, reading: GatedRead, place: RepositoryName, folder: str
+    knowledge: Knowledge, reading: GatedRead, repo: RepositoryName, folder: str
 ) -> list[Mount]:
     """Every client's mount, if the folder holds them all."""
-    if place.tier or not mounts_every_client(reading.call.reach):
+    if repo.tier or not mounts_every_client(reading.call.reach):
         return []
     if f"{folder}/" not in ("/", CLIENTS):
         return []
@@ -161,20 +163,20 @@ async def _clients(
 async def _next(
     knowledge: Knowledge,
     reading: GatedRead,
-    wanted: Sought,
+    lookup: Lookup,
     clients: Sequence[Mount],
     after: str,
     count: int,
 ) -> tuple[Tree, list[str]]:
     """The first paths beyond `after`. It opens only as many clients as that takes."""
     waiting = [each for each in clients if each.prefix > after or after.startswith(each.prefix)]
-    some, opened = [*wanted.mounts, *waiting[:_CLIENTS_AT_ONCE]], _CLIENTS_AT_ONCE
+    some, opened = [*lookup.mounts, *waiting[:_CLIENTS_AT_ONCE]], _CLIENTS_AT_ONCE
     layers: list[tuple[str, RepositorySnapshot]] = []
     while True:
         snapshots = await knowledge.library.open(reading.permit, [each.scope for each in some])
         layers += zip((each.prefix for each in some), snapshots, strict=True)
         tree = Tree(reading, layers)
-        names = await asyncio.to_thread(_beyond, tree, wanted.path, after, count)
+        names = await asyncio.to_thread(_beyond, tree, lookup.path, after, count)
         if opened >= len(waiting) or (len(names) == count and names[-1] < waiting[opened].prefix):
             return tree, names
         some, opened = waiting[opened : 2 * opened], 2 * opened
@@ -184,13 +186,6 @@ def _beyond(tree: Tree, folder: str, after: str, count: int) -> list[str]:
     names = tree.paths()
     later = names[bisect_right(names, after) :]
     return list(islice((path for path in later if is_within(path, folder)), count))
-
-
-# What an agent needs at the start of every turn: its standing documents, and its skills.
-
-# A policy can go by the clock or the turn, and a guardian by anything, so an answer is made anew
-# this often.
-_TRUSTED = 60 * SECOND
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,15 +206,14 @@ async def turn_context(knowledge: Knowledge, call: Call, known: str) -> TurnCont
         mounts = root_mounts(call.reach)
         # Before the files are read, so that a change between the two shows next time.
         heads = await knowledge.library.heads(reading.permit, [each.scope for each in mounts])
-        state = _state(
-            call, [[str(m.scope.id), head] for m, head in zip(mounts, heads, strict=True)]
-        )
+        by_scope = [[str(m.scope.id), head] for m, head in zip(mounts, heads, strict=True)]
+        state = _state(call, by_scope)
         if known_state == gate.keys.hash("turn state", [state, known_answer]):
             return TurnContext(known, True, [], [], await reading.release([]))
 
         tree = await Tree.open(knowledge.library, reading, mounts)
-        wanted = (path for path in tree.paths() if path.startswith(ALWAYS) or is_skill_file(path))
-        found = [f for f in (await tree.resolve(wanted)).values() if not f.shown.is_untrusted]
+        paths = (path for path in tree.paths() if path.startswith(ALWAYS) or is_skill_file(path))
+        found = [f for f in (await tree.resolve(paths)).values() if not f.shown.is_untrusted]
         documents = [each for each in found if each.path.startswith(ALWAYS)]
         skills = await asyncio.to_thread(_skills, [f for f in found if is_skill_file(f.path)])
         said: list[Json] = [[d.path, d.shown.snapshot.scope.tier, d.shown.text] for d in documents]
@@ -237,15 +231,12 @@ async def turn_context(knowledge: Knowledge, call: Call, known: str) -> TurnCont
 
 def _state(call: Call, heads: Json) -> Json:
     caller, memory = call.principal, call.memory
-    rules: Json = [
-        call.policy_set.revision,
-        [[p.name, p.shadow] for p in call.policies],
-        memory.spec,
-    ]
+    policies: Json = [[each.name, each.shadow] for each in call.policies]
+    rules: Json = [call.policy_set.revision, policies, memory.spec]
     who: Json = [caller.org, caller.user, caller.agent, caller.teams, caller.roles, caller.claims]
-    copy: Json = [caller.client, caller.instance, caller.subagent, caller.workload]
+    instance: Json = [caller.client, caller.instance, caller.subagent, caller.workload]
     run: Json = [call.context.execution_id, call.context.session_id]
-    return [heads, rules, memory.labels, who, copy, run, call.now // _TRUSTED]
+    return [heads, rules, memory.labels, who, instance, run, call.now // _REVISION_LIFE]
 
 
 def _skills(files: list[Resolved]) -> list[tuple[Skill, Resolved]]:
@@ -257,7 +248,7 @@ def _skills(files: list[Resolved]) -> list[tuple[Skill, Resolved]]:
 
 
 def _check_size(documents: list[Resolved], skills: list[tuple[Skill, Resolved]]) -> None:
-    """Standing rules with a part left out would be worse than none."""
+    """Instructions with a part left out would be worse than none."""
     size = sum(len(each.shown.text.encode()) + 4 * len(each.path) + 500 for each in documents)
     if size + sum(len(skill.description.encode()) + 200 for skill, _ in skills) > ITEM_BUDGET:
         raise Incapable(

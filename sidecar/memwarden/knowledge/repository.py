@@ -1,4 +1,4 @@
-"""The ports to the git repositories, of which each scope has one."""
+"""Commits and files, the people that a commit names, and the ports to the repositories."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,8 +14,6 @@ from memwarden.core.scopes import Scope
 from memwarden.core.values import Micros
 from memwarden.text import normalised
 
-# The lines of a commit that name people: its author, its committer, and its sign-offs.
-
 _HEADER = re.compile(r"^(author|committer) ([^<>\n]*) <([^<>\n]*)>.*$", re.MULTILINE)
 _SIGN_OFF = re.compile(
     r"^((?:signed-off|co-authored|reviewed|acked|tested)-by:) ([^<>\n]{1,100}) <([^<>\s]{1,254})>$",
@@ -23,6 +21,8 @@ _SIGN_OFF = re.compile(
 )
 # What the PII guardian may take a person's name, or the parts of their address, for.
 _NAMING = frozenset({"PERSON", "LOCATION", "ORGANIZATION", "URL"})
+
+BRANCH = "refs/heads/main"
 
 
 class Person(NamedTuple):
@@ -68,11 +68,6 @@ def renamed(text: str, people: frozenset[Person], name: str) -> str:
     return text if named == plain else named
 
 
-# The ports to the git repositories, of which each scope has one.
-
-BRANCH = "refs/heads/main"
-
-
 @dataclass(frozen=True, slots=True)
 class Stamp:
     """Who brought a commit, by their credential. Its own author line is only what it claims."""
@@ -106,8 +101,6 @@ class Difference:
 
 @dataclass(frozen=True, slots=True)
 class GitCommit:
-    """A git commit."""
-
     id: str
     parents: tuple[str, ...]
     message: str
@@ -247,7 +240,7 @@ class Repositories(Protocol):
         pii: Mapping[str, tuple[str, ...]],
         commit: Transaction,
     ) -> None:
-        """Moves the head and makes the commit, in one transaction. Raises Conflict.
+        """Moves the head within that transaction. Raises WriteConflict.
 
         `pii` is by the ids of new blobs and commits.
         Raises Exhausted if the repository would be past its limit.
@@ -259,13 +252,12 @@ class Repositories(Protocol):
     async def remove(
         self, permit: Permit, snapshot: RepositorySnapshot, commit: Transaction
     ) -> None:
-        """Removes a repository and makes the commit, in one transaction. Raises Conflict."""
-
-
-# What the home database does for knowledge repositories, besides a commit's PackWrite.
+        """Removes a repository within that transaction. Raises WriteConflict."""
 
 
 class GitPacks(Protocol):
+    """What the home database does for repositories, besides a transaction's PackWrite."""
+
     era: str
     """As `pack_head` last found it. In another era, a pack's number can mean another pack."""
 

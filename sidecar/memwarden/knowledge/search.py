@@ -28,7 +28,7 @@ from memwarden.memory.retrievers import Retrievers, SearchOptions, checked
 _BESIDES_TEXT = 8192  # the most that a hit's path and headings take
 _TRIES = 3
 
-Places = dict[str, tuple[Resolved, tuple[int, int]]]
+_Locations = dict[str, tuple[Resolved, tuple[int, int]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ async def search(
         for hit in hits[:limit]:
             if (room := room - len(hit.item.content.encode()) - _BESIDES_TEXT) < 0:
                 break
-            file, lines = files.places[hit.item.id]
+            file, lines = files.locations[hit.item.id]
             passages.append(SectionHit(hit, file.path, _headings(hit.item), lines))
             shown.append((("hits", len(shown)), file.shown.mentioned))
         return SectionHits(passages, await reading.release(shown), truncated=room < 0)
@@ -86,7 +86,7 @@ class _Sections(Candidates):
         self.mounts: dict[Scope, Mount] = {each.scope: each for each in mounts}
         scopes = [scope for scope in self.mounts if _is_asked_for(scope, reading.request)]
         super().__init__(reading, scopes, knowledge.indexer)
-        self.places: Places = {}
+        self.locations: _Locations = {}
         self.outdated = False
         """A file was written after the index gave one of its sections."""
         self.earlier = earlier
@@ -99,17 +99,17 @@ class _Sections(Candidates):
         mounts = list(dict.fromkeys([*root_mounts(reach), *clients]))
         tree = await Tree.open(self._library, self.reading, mounts)
         files = await tree.resolve(paths.values())
-        places = await asyncio.to_thread(_places, items, paths, files)
+        locations = await asyncio.to_thread(_located, items, paths, files)
         moved = {
-            n: i for n, i in items.items() if n not in places and _shows(files.get(paths[n]), i)
+            n: i for n, i in items.items() if n not in locations and _shows(files.get(paths[n]), i)
         }
         if moved and self.earlier:
             files = await self.earlier.resolve(paths[name] for name in moved)
-            places |= await asyncio.to_thread(_places, moved, paths, files)
-        self.outdated |= not moved.keys() <= places.keys()
-        self.places |= places
+            locations |= await asyncio.to_thread(_located, moved, paths, files)
+        self.outdated |= not moved.keys() <= locations.keys()
+        self.locations |= locations
         self.earlier = tree
-        return {revision_of(items[name]): GatedItem(items[name], items[name]) for name in places}
+        return {revision_of(items[name]): GatedItem(items[name], items[name]) for name in locations}
 
 
 def _shows(file: Resolved | None, section: Item) -> bool:
@@ -117,9 +117,9 @@ def _shows(file: Resolved | None, section: Item) -> bool:
     return bool(file and file.shown.snapshot.scope == section.scope and not file.shown.is_masked)
 
 
-def _places(
+def _located(
     items: Mapping[str, Item], paths: Mapping[str, str], files: Mapping[str, Resolved]
-) -> Places:
+) -> _Locations:
     outlines = {path: Outline(file.shown.text) for path, file in files.items()}
     return {
         name: (file, lines)

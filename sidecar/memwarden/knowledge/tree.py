@@ -15,18 +15,18 @@ from memwarden.core.validation import NAME_BYTES, check_text
 from memwarden.gate.call import Call
 from memwarden.gate.gate import Gate
 from memwarden.gate.reading import GatedRead
-from memwarden.knowledge.files import SKILL_FILE, Mount, root_mounts, skill_of
+from memwarden.knowledge.files import SKILL_FILE, Mount, skill_of
 from memwarden.knowledge.index import SectionIndex
 from memwarden.knowledge.repository import File, Repositories, RepositorySnapshot
 from memwarden.knowledge.versions import Shown, shown
 from memwarden.memory.indexer import Indexer
 from memwarden.memory.retries import WriteRetries
 
-# What every use case of knowledge files starts from.
-
 
 @dataclass(frozen=True, slots=True)
 class Knowledge:
+    """What the use cases of knowledge files share."""
+
     gate: Gate
     library: Repositories
     placement: Placement
@@ -92,10 +92,6 @@ class Tree:
         snapshots = await library.open(reading.permit, [each.scope for each in mounts])
         return Tree(reading, zip((each.prefix for each in mounts), snapshots, strict=True))
 
-    @staticmethod
-    def mounts(reach: Reach, place: RepositoryName) -> list[Mount]:
-        return [Mount(place.readable(reach))] if place.tier else root_mounts(reach)
-
     def paths(self) -> list[str]:
         """Sorted, and with those that will turn out to be hidden."""
         paths = {path for snapshot in self._roots for path in snapshot.files}
@@ -136,9 +132,7 @@ class Tree:
         *folders, rest = path.split("/", 2)
         if apart := self._apart.get("/".join([*folders, ""])):
             asked = sorted([*asked, (apart, rest)], key=lambda each: BREADTH[each[0].scope.tier])
-        return [
-            (snapshot, snapshot.files[name]) for snapshot, name in asked if name in snapshot.files
-        ]
+        return [(each, each.files[name]) for each, name in asked if name in each.files]
 
 
 def _ranked(holders: list[Shown]) -> list[Shown]:

@@ -1,4 +1,4 @@
-"""A version of a file as the item that the gate judges."""
+"""Versions of files as the gate judges and shows them, and the rules for untrusted ones."""
 
 import asyncio
 import hashlib
@@ -22,7 +22,10 @@ from memwarden.knowledge.repository import (
     without_sign_offs,
 )
 
-# What a file may do whose text came from a tool or from outside.
+_BATCH, _BATCH_BYTES = 200, 2 * MIB
+_INLINE_BYTES = 64 * 1024
+
+Version = tuple[RepositorySnapshot, File]
 
 
 def check_not_guidance(path: str, origin: Origin) -> None:
@@ -65,12 +68,6 @@ def _untrusted_blobs(snapshot: RepositorySnapshot) -> dict[str, Origin]:
     files = [d.after for each in snapshot.log() for d in each.differences if d.after]
     latest = {file.blob: file.stamp.origin for file in reversed(files) if file.size}
     return {blob: origin for blob, origin in latest.items() if origin.is_untrusted}
-
-
-_SLICE, _SLICE_BYTES = 200, 2 * MIB
-_INLINE_BYTES = 64 * 1024
-
-Version = tuple[RepositorySnapshot, File]
 
 
 def item_for(
@@ -136,7 +133,7 @@ class Shown:
 async def shown(reading: GatedRead, versions: Sequence[Version]) -> list[Shown | None]:
     """For each version, what a read would show. An asset can't be masked, so it's withheld."""
     answers: list[Shown | None] = []
-    for some in _slices(versions):
+    for some in batches(versions, _BATCH_BYTES, _BATCH):
         is_small = sum(file.size for _, file in some) <= _INLINE_BYTES
         stored = _all_stored(some) if is_small else await asyncio.to_thread(_all_stored, some)
         # 0.1.0 took some wide text for an asset, and stored it unscanned.
@@ -176,14 +173,14 @@ async def shown_messages(
         text = without_sign_offs(each.message)
         item = message_item(snapshot, each.first_path, text, each.stamp, each.id)
         items[each.id] = replace(item, pii=each.pii)
-    passed = await let_out(reading, list(items.values()))
+    passed = await reviewed(reading, list(items.values()))
     return {name: passed[item.id] for name, item in items.items() if item.id in passed}
 
 
-async def let_out(reading: GatedRead, items: Sequence[Item]) -> dict[str, GatedItem]:
+async def reviewed(reading: GatedRead, items: Sequence[Item]) -> dict[str, GatedItem]:
     passed: list[GatedItem] = []
-    for start in range(0, len(items), _SLICE):
-        passed += await reading.review(await reading.sift(items[start : start + _SLICE]))
+    for start in range(0, len(items), _BATCH):
+        passed += await reading.review(await reading.sift(items[start : start + _BATCH]))
     return {each.item.id: each for each in passed}
 
 
@@ -239,10 +236,10 @@ def _stored(snapshot: RepositorySnapshot, file: File) -> tuple[Item, Content]:
     return replace(item, pii=file.pii), content
 
 
-def _slices(versions: Sequence[Version]) -> Iterator[Sequence[Version]]:
+def batches(versions: Sequence[Version], most_bytes: int, most: int) -> Iterator[Sequence[Version]]:
     start = size = 0
     for end, (_, file) in enumerate(versions, 1):
         size += file.size
-        if end == len(versions) or end - start >= _SLICE or size >= _SLICE_BYTES:
+        if end == len(versions) or end - start >= most or size >= most_bytes:
             yield versions[start:end]
             start, size = end, 0

@@ -8,12 +8,11 @@ from dataclasses import replace
 from memwarden.core.errors import Forbidden, Invalid, Stale
 from memwarden.core.fairness import give_way
 from memwarden.core.items import Origin, inherited
-from memwarden.core.values import Json
+from memwarden.core.values import Fields, Json
 from memwarden.gate.call import Call
 from memwarden.knowledge.commits import (
     CommitAttempt,
     CommitOptions,
-    CommitRequest,
     Committed,
     Proposal,
     check_no_clash,
@@ -40,7 +39,7 @@ from memwarden.text import normalised, text_if_any
 async def write(
     knowledge: Knowledge,
     call: Call,
-    order: CommitOptions,
+    options: CommitOptions,
     edits: Sequence[tuple[str, FileBody | None]],
     origin: Origin | None,
 ) -> Committed:
@@ -51,36 +50,37 @@ async def write(
     for index, (path, body) in enumerate(edits):
         check_path(f"edits[{index}].path", path, limits.key_bytes)
         if body and len(body.data) > (most := limits.file_bytes):
-            raise Invalid(
-                f"edits[{index}].content", f"is over the limit of {most} bytes", limit=most
-            )
+            problem = f"is over the limit of {most} bytes"
+            raise Invalid(f"edits[{index}].content", problem, limit=most)
     if len(dict(edits)) < len(edits):
         raise Invalid("edits", "names a path twice")
 
-    async def propose(work: CommitAttempt) -> Proposal | None:
-        stamp, files = work.stamp(origin), work.snapshot.files
+    async def propose(attempt: CommitAttempt) -> Proposal | None:
+        stamp, files = attempt.stamp(origin), attempt.snapshot.files
         labelled = {
-            path: body and replace(body, origin=origin or _inherited(work, path))
+            path: body and replace(body, origin=origin or _inherited(attempt, path))
             for path, body in edits
         }
-        proposal = await _proposal(work, labelled, order.message, "Update", stamp)
+        proposal = await _proposal(attempt, labelled, options.message, "Update", stamp)
         for path, body in labelled.items():
             if body and body.origin:
-                work.check_label(path, body.origin)
+                attempt.check_label(path, body.origin)
         if proposal:
-            await work.check_not_laundered(differences(files, proposal.update.after.files))
+            await attempt.check_not_laundered(differences(files, proposal.update.after.files))
         return proposal
 
-    asked = await asyncio.to_thread(_asked, edits, origin) if order.request_id else CommitRequest()
-    return await committing(knowledge, call, order, asked, propose)
+    asked = await asyncio.to_thread(_asked, edits, origin) if options.request_id else (None, None)
+    return await committing(knowledge, call, options, propose, *asked)
 
 
-def _inherited(work: CommitAttempt, path: str) -> Origin:
-    file, origin = work.snapshot.files.get(path), work.stamp().origin
-    return inherited(origin, file.stamp.origin, work.writing.call.principal) if file else origin
+def _inherited(attempt: CommitAttempt, path: str) -> Origin:
+    file, origin = attempt.snapshot.files.get(path), attempt.stamp().origin
+    return inherited(origin, file.stamp.origin, attempt.writing.call.principal) if file else origin
 
 
-def _asked(edits: Sequence[tuple[str, FileBody | None]], origin: Origin | None) -> CommitRequest:
+def _asked(
+    edits: Sequence[tuple[str, FileBody | None]], origin: Origin | None
+) -> tuple[Fields, Fields]:
     """Text may be redacted before it's hashed. An asset is stored as it is, or not at all."""
     kinds: list[Json] = []
     texts: list[Json] = []
@@ -89,30 +89,30 @@ def _asked(edits: Sequence[tuple[str, FileBody | None]], origin: Origin | None) 
         asset = hashlib.sha256(body.data).hexdigest() if body and text is None else None
         kinds.append([path, body.executable if body else None, asset])
         texts.append(text)
-    return CommitRequest({"origin": origin, "edits": kinds}, {"texts": texts})
+    return {"origin": origin, "edits": kinds}, {"texts": texts}
 
 
-async def delete(knowledge: Knowledge, call: Call, order: CommitOptions, path: str) -> Committed:
-    folder = _named(knowledge, path)
+async def delete(knowledge: Knowledge, call: Call, options: CommitOptions, path: str) -> Committed:
+    folder = _checked_path(knowledge, path)
 
-    async def propose(work: CommitAttempt) -> Proposal | None:
-        files = [file for name, file in work.snapshot.files.items() if is_within(name, folder)]
-        if not (edits := {file.path: None for file in files if not await work.is_hidden(file)}):
-            await work.writing.admit_request(work.builder)
+    async def propose(attempt: CommitAttempt) -> Proposal | None:
+        files = [file for name, file in attempt.snapshot.files.items() if is_within(name, folder)]
+        if not (edits := {file.path: None for file in files if not await attempt.is_hidden(file)}):
+            await attempt.writing.admit_request(attempt.builder)
             raise no_such_file()
-        return await _proposal(work, edits, order.message, "Delete", work.stamp())
+        return await _proposal(attempt, edits, options.message, "Delete", attempt.stamp())
 
-    return await committing(knowledge, call, order, CommitRequest({"path": folder}), propose)
+    return await committing(knowledge, call, options, propose, {"path": folder})
 
 
 async def revert(
-    knowledge: Knowledge, call: Call, order: CommitOptions, name: str, path: str
+    knowledge: Knowledge, call: Call, options: CommitOptions, name: str, path: str
 ) -> Committed:
     folder = check_folder("path", path, knowledge.gate.limits.key_bytes)
 
-    async def propose(work: CommitAttempt) -> Proposal | None:
-        snapshot = work.snapshot
-        await work.writing.admit_request(work.builder)
+    async def propose(attempt: CommitAttempt) -> Proposal | None:
+        snapshot = attempt.snapshot
+        await attempt.writing.admit_request(attempt.builder)
         revision = revision_in(snapshot, "revision", name)
         if not (undone := [each for each in revision.differences if is_within(each.path, folder)]):
             raise no_such_file()
@@ -120,7 +120,7 @@ async def revert(
         restored = [each.before for each in undone if each.before]
         for file in restored:  # or a new author could bring back what policy hides or masks
             item = stored_item(snapshot, file)
-            seen = (await work.writing.readable([item])).get(item.id)
+            seen = (await attempt.writing.readable([item])).get(item.id)
             if seen is None or seen.content != item.content:
                 message = "the commit changed a file that is withheld or masked"
                 raise Forbidden(message, reason="WITHHELD")
@@ -129,10 +129,9 @@ async def revert(
             raise Stale(message, reason="CHANGED_SINCE")
         edits = {d.path: _restored(snapshot, d.before) if d.before else None for d in undone}
         verb = f"Revert {revision.id[:12]} in"
-        return await _proposal(work, edits, order.message, verb, work.stamp())
+        return await _proposal(attempt, edits, options.message, verb, attempt.stamp())
 
-    asked = CommitRequest({"revision": name, "path": folder})
-    return await committing(knowledge, call, order, asked, propose)
+    return await committing(knowledge, call, options, propose, {"revision": name, "path": folder})
 
 
 def _restored(snapshot: RepositorySnapshot, file: File) -> FileBody:
@@ -140,66 +139,70 @@ def _restored(snapshot: RepositorySnapshot, file: File) -> FileBody:
     return FileBody(snapshot.data(file), file.executable, origin if origin.is_untrusted else None)
 
 
-async def purge(knowledge: Knowledge, call: Call, order: CommitOptions, path: str) -> Committed:
+async def purge(knowledge: Knowledge, call: Call, options: CommitOptions, path: str) -> Committed:
     """Every version is judged as a delete, so a hold on any of them stops it."""
-    folder, withheld = _named(knowledge, path), set[str]()
+    folder, withheld = _checked_path(knowledge, path), set[str]()
     async with knowledge.gate.deciding(call):
         if not call.principal.in_person:
             message = "only a user in person purges; an agent can delete, which history keeps"
             raise Forbidden(message, reason="OUT_OF_REACH")
 
-    async def propose(work: CommitAttempt) -> Proposal:
-        snapshot = work.snapshot
-        await work.writing.admit_request(work.builder)
+    async def propose(attempt: CommitAttempt) -> Proposal:
+        snapshot = attempt.snapshot
+        await attempt.writing.admit_request(attempt.builder)
         versions = await asyncio.to_thread(every_version, snapshot)
         last = {file.path: file for file in reversed(versions) if is_within(file.path, folder)}
         hidden = {
-            n for n, file in last.items() if await work.is_hidden(snapshot.files.get(n, file))
+            n for n, file in last.items() if await attempt.is_hidden(snapshot.files.get(n, file))
         }
         withheld.update(hidden)
         # A deleted one goes even so, or a rule that hides it from all would keep it for ever.
         if not (purged := frozenset(last) - (hidden & snapshot.files.keys())):
             raise no_such_file()
         for file in (file for file in versions if file.path in purged):
-            await work.judge_removal(stored_item(snapshot, file))
+            await attempt.judge_removal(stored_item(snapshot, file))
             await give_way()
-        work.builder.items = list(dict.fromkeys(work.builder.items))
+        attempt.builder.items = list(dict.fromkeys(attempt.builder.items))
         update = await asyncio.to_thread(snapshot.without, purged)
         return Proposal(update, purged=purged)
 
-    done = await committing(knowledge, call, order, CommitRequest({"path": folder}), propose)
+    done = await committing(knowledge, call, options, propose, {"path": folder})
     paths = {folder} if done.is_repeat else {folder if n in withheld else n for n in done.paths}
     return replace(done, paths=sorted(paths))
 
 
-def _named(knowledge: Knowledge, path: str) -> str:
+def _checked_path(knowledge: Knowledge, path: str) -> str:
     return check_path("path", path.removesuffix("/") or path, knowledge.gate.limits.key_bytes)
 
 
 async def _proposal(
-    work: CommitAttempt, edits: Mapping[str, FileBody | None], message: str, verb: str, stamp: Stamp
+    attempt: CommitAttempt,
+    edits: Mapping[str, FileBody | None],
+    message: str,
+    verb: str,
+    stamp: Stamp,
 ) -> Proposal | None:
-    snapshot = work.snapshot
+    snapshot = attempt.snapshot
     admitted: dict[str, FileBody | None] = {}
     found: dict[str, tuple[str, ...]] = {}
     for index, (path, body) in enumerate(edits.items()):
         file = snapshot.files.get(path)
         if body:
-            body, found[path] = await _admitted(work, index, path, body, stamp)
+            body, found[path] = await _admitted(attempt, index, path, body, stamp)
         elif file:
-            await work.admit_removal(file, stamp.origin)
+            await attempt.admit_removal(file, stamp.origin)
         if not _is_stored(snapshot, file, body):
             admitted[path] = body
         await give_way()
     if not admitted:
-        await work.writing.admit_request(work.builder)
+        await attempt.writing.admit_request(attempt.builder)
         return None
     written = [path for path, body in admitted.items() if body]
     check_no_clash("edits", [*(p for p in snapshot.files if p not in admitted), *written], written)
     first, said = min(admitted), tuple[str, ...]()
     if message.strip():
         item = message_item(snapshot, first, normalised(message), stamp)
-        judged = (await work.admit(item, ("message",), "message.")).item
+        judged = (await attempt.admit(item, ("message",), "message.")).item
         message, said = judged.content, judged.pii
     else:
         message = f"{verb} {first if len(admitted) == 1 else f'{len(admitted)} files'}"
@@ -218,15 +221,15 @@ def _is_stored(snapshot: RepositorySnapshot, file: File | None, body: FileBody |
 
 
 async def _admitted(
-    work: CommitAttempt, index: int, path: str, body: FileBody, stamp: Stamp
+    attempt: CommitAttempt, index: int, path: str, body: FileBody, stamp: Stamp
 ) -> tuple[FileBody, tuple[str, ...]]:
     """Markdown is stored as UTF-8 with \\n. Another file keeps its bytes, unless it's redacted."""
     field = f"edits[{index}].content"
     content = content_of(field, path, body.data)
     own = replace(stamp, origin=body.origin or stamp.origin)
-    draft = item_for(work.snapshot, path, content.text, own)
+    draft = item_for(attempt.snapshot, path, content.text, own)
     try:
-        item = (await work.admit(draft, ("edits", index), f"edits[{index}].")).item
+        item = (await attempt.admit(draft, ("edits", index), f"edits[{index}].")).item
     except Invalid as error:
         if error.metadata["field"] != (key := f"edits[{index}].key"):
             raise
@@ -237,7 +240,7 @@ async def _admitted(
         problem = f"isn't text, so it can't be redacted or modified as the gate would{found}"
         raise Invalid(field, problem, reason="CANNOT_REDACT")
     if item.content == content.text:
-        await work.admit_bytes(draft, content.other_text, field)
+        await attempt.admit_bytes(draft, content.other_text, field)
     check_skill(field, path, item.content)
     if is_markdown(path) or item.content != content.text:
         body = replace(body, data=normalised(item.content).encode())
