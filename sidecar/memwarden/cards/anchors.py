@@ -14,8 +14,6 @@ from memwarden.cards.vocabulary import Vocabulary, writes
 from memwarden.cards.words import Phrases, Reader, without_placeholders
 from memwarden.core.card import Anchor, Card, ToolCall
 
-# What a URL says of a scenario. Its query, fragment and userinfo are never read.
-
 _METHODS = "GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS"
 _ADDRESS = re.compile(
     rf"(?:\b({_METHODS}) (?:to )?`?(?=/|https?://)|(?=https?://))([^\s\"'`|)\]]+)"
@@ -30,9 +28,46 @@ _SECOND_LEVELS = frozenset({"co", "com", "org", "net", "ac", "gov"})
 _PREFIXES = frozenset({"api", "apis", "rest", "{id}"})
 _SEGMENTS = 8
 
+_PROGRAMS = """kubectl helm aws gcloud gsutil az docker podman terraform pulumi git gh glab psql
+    mysql mongosh redis-cli systemctl npm pip kafka-topics rabbitmqctl"""
+_COMMAND = re.compile(rf"(?<![\w/.-])(?:{'|'.join(_PROGRAMS.split())}) ([^\n`|;&]{{1,300}})")
+_SQL = re.compile(r"\b((?:CREATE|DROP|ALTER|TRUNCATE|GRANT|REVOKE|DELETE|UPDATE) [A-Z ]{0,30})")
+_SETTING = re.compile(
+    r"(?:(?<!\S)(?:-n|-h|--(?:namespace|context|kube-context|profile|env|environment|stage"
+    r"|project|host|cluster))[ =]|\b(?:use-context|workspace select) |(?:ENV|PROFILE)=)"
+    r"[\"']?([\w.-]{1,100})"
+)
+_VALUED_FLAG = re.compile(r"(?<!\S)(?:-[nhUd]|--(?:namespace|context|profile|region)) \S+")
+_SHORT = {"mb": "create bucket", "rb": "delete bucket", "rm": "delete", "ls": "list"}
+_SHORT_KINDS = {"deploy": "deployment", "po": "pod", "ns": "namespace", "sts": "statefulset"}
+_ARGUMENTS = 4
+
+_Found = dict[Anchor, Sequence[str]]
+
+_EXTRACTED = 4
+_VALUE_CHARACTERS = 200
+_READ_CHARACTERS = 16_384
+_VARIABLE = re.compile(r"(?<![\w<])[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
+_SECRET_ENDINGS = ("_TOKEN", "_KEY", "_KEY_ID", "_SECRET", "_PASSWORD", "_PASS", "_CREDENTIALS")
+_SECRET_NAMED = re.compile(r"(?:--secret-(?:id|name)[ =]|\bsecret/|secret generic )([\w./-]+)")
+_CREDENTIAL = re.compile(r"[A-Za-z][\w ./-]{1,79}")
+_PIECE_OF_NAME = re.compile(
+    r"(?:[A-Z]{0,20}|[A-Z]?[a-z]{1,20}(?:[A-Z][a-z]{2,20})*)\d?|[a-z]\d\d?[a-z]?", re.A
+)
+_ISSUED = re.compile(
+    r"(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox.-|AKIA|ASIA|eyJ|hf_|Bearer )"
+)
+_STAND_INS = frozenset(
+    {"redacted", "changeme", "none", "null", "todo", "xxx", "password", "secret"}
+)
+_URL_SECRETS = re.compile(r"(?<=://)[^\s/]*@|\?\S+")
+_ASIDE = re.compile(r"\b(?:first|before|not|never|don't|unlike|same as|like)\b", re.I)
+_PLACE = re.compile(r"\b(?:in|on|to|against|for) (?:the )?([\w-]+(?: env\w*)?)", re.I)
+_BY_METHOD = {"POST": "create", "PUT": "update", "PATCH": "update", "DELETE": "delete"}
+
 
 @dataclass(frozen=True, slots=True)
-class UrlParts:
+class _UrlParts:
     host: str
     path: str
     method: str
@@ -44,15 +79,16 @@ class UrlParts:
         return next((each.lower() for each in names if not _VERSION.fullmatch(each)), "")
 
 
-def endpoints(text: str) -> Iterator[UrlParts]:
+def _endpoints(text: str) -> Iterator[_UrlParts]:
+    """A URL's query, fragment and userinfo are never read."""
     for line in text.replace("\\\n", " ").splitlines():
         if found := _ADDRESS.findall(line):
             implied = _method(line)
             for method, address in found:
-                yield UrlParts(host_of(address), generic_path(address), method or implied)
+                yield _UrlParts(_host_of(address), _generic_path(address), method or implied)
 
 
-def host_of(address: str) -> str:
+def _host_of(address: str) -> str:
     host = _split(address)[0].rpartition("@")[2].partition(":")[0].lower().rstrip(".,;")
     return host if len(host) < 254 and _HOST.fullmatch(host) else ""
 
@@ -66,7 +102,7 @@ def host_family(host: str) -> str:
     return ".".join(labels[-3 if under_country else -2 :])
 
 
-def generic_path(address: str) -> str:
+def _generic_path(address: str) -> str:
     segments = [each for each in _split(address)[1].rstrip(".,;:").split("/") if each]
     return "".join(f"/{'{id}' if _is_id(each) else each}" for each in segments[:_SEGMENTS])
 
@@ -91,30 +127,13 @@ def _method(line: str) -> str:
     return ""
 
 
-# What the commands in a text do, to what, and where.
-
-_PROGRAMS = """kubectl helm aws gcloud gsutil az docker podman terraform pulumi git gh glab psql
-    mysql mongosh redis-cli systemctl npm pip kafka-topics rabbitmqctl"""
-_COMMAND = re.compile(rf"(?<![\w/.-])(?:{'|'.join(_PROGRAMS.split())}) ([^\n`|;&]{{1,300}})")
-_SQL = re.compile(r"\b((?:CREATE|DROP|ALTER|TRUNCATE|GRANT|REVOKE|DELETE|UPDATE) [A-Z ]{0,30})")
-_SETTING = re.compile(
-    r"(?:(?<!\S)(?:-n|-h|--(?:namespace|context|kube-context|profile|env|environment|stage"
-    r"|project|host|cluster))[ =]|\b(?:use-context|workspace select) |(?:ENV|PROFILE)=)"
-    r"[\"']?([\w.-]{1,100})"
-)
-_VALUED_FLAG = re.compile(r"(?<!\S)(?:-[nhUd]|--(?:namespace|context|profile|region)) \S+")
-_SHORT = {"mb": "create bucket", "rb": "delete bucket", "rm": "delete", "ls": "list"}
-_SHORT_KINDS = {"deploy": "deployment", "po": "pod", "ns": "namespace", "sts": "statefulset"}
-_ARGUMENTS = 4
-
-
 @dataclass(frozen=True, slots=True)
-class CommandAction:
+class _CommandAction:
     operation: str
     resource_type: str = ""
 
 
-def command_actions(text: str, vocabulary: Vocabulary, reader: Reader) -> Iterator[CommandAction]:
+def _command_actions(text: str, vocabulary: Vocabulary, reader: Reader) -> Iterator[_CommandAction]:
     for arguments in (*_COMMAND.findall(text), *_SQL.findall(text)):
         first = _VALUED_FLAG.sub("", arguments).split()[:_ARGUMENTS]
         stems = reader.stems(" ".join(_spelled_out(each) for each in first))
@@ -122,10 +141,10 @@ def command_actions(text: str, vocabulary: Vocabulary, reader: Reader) -> Iterat
             start, end, operation = verb
             # The kind follows the verb (kubectl delete pod) or precedes it (docker volume rm).
             kinds = vocabulary.resource_types.find(stems[end : end + 2] + stems[:start])
-            yield CommandAction(operation, next((name for _, _, name in kinds), ""))
+            yield _CommandAction(operation, next((name for _, _, name in kinds), ""))
 
 
-def settings(text: str) -> list[str]:
+def _settings(text: str) -> list[str]:
     """The values of the flags and variables that say where a command runs."""
     return _SETTING.findall(text)
 
@@ -133,30 +152,6 @@ def settings(text: str) -> list[str]:
 def _spelled_out(argument: str) -> str:
     kind, slash, _ = argument.partition("/")
     return _SHORT_KINDS.get(kind, kind) if slash else _SHORT.get(argument, argument)
-
-
-_Found = dict[Anchor, Sequence[str]]
-
-_EXTRACTED = 4
-_VALUE_CHARACTERS = 200
-_READ_CHARACTERS = 16_384
-_VARIABLE = re.compile(r"(?<![\w<])[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
-_SECRET_ENDINGS = ("_TOKEN", "_KEY", "_KEY_ID", "_SECRET", "_PASSWORD", "_PASS", "_CREDENTIALS")
-_SECRET_NAMED = re.compile(r"(?:--secret-(?:id|name)[ =]|\bsecret/|secret generic )([\w./-]+)")
-_CREDENTIAL = re.compile(r"[A-Za-z][\w ./-]{1,79}")
-_PIECE_OF_NAME = re.compile(
-    r"(?:[A-Z]{0,20}|[A-Z]?[a-z]{1,20}(?:[A-Z][a-z]{2,20})*)\d?|[a-z]\d\d?[a-z]?", re.A
-)
-_ISSUED = re.compile(
-    r"(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox.-|AKIA|ASIA|eyJ|hf_|Bearer )"
-)
-_STAND_INS = frozenset(
-    {"redacted", "changeme", "none", "null", "todo", "xxx", "password", "secret"}
-)
-_URL_SECRETS = re.compile(r"(?<=://)[^\s/]*@|\?\S+")
-_ASIDE = re.compile(r"\b(?:first|before|not|never|don't|unlike|same as|like)\b", re.I)
-_PLACE = re.compile(r"\b(?:in|on|to|against|for) (?:the )?([\w-]+(?: env\w*)?)", re.I)
-_BY_METHOD = {"POST": "create", "PUT": "update", "PATCH": "update", "DELETE": "delete"}
 
 
 def anchored(card: Card, vocabulary: Vocabulary, calls: Sequence[ToolCall] = ()) -> Card:
@@ -195,7 +190,7 @@ def anchored(card: Card, vocabulary: Vocabulary, calls: Sequence[ToolCall] = ())
 def _supplied(anchor: Anchor, value: str, vocabulary: Vocabulary, reader: Reader) -> str:
     value = " ".join(value.split())
     if anchor is Anchor.URL_PATH:
-        return generic_path(value)
+        return _generic_path(value)
     if without_placeholders(value) != value:
         return ""
     if anchor is Anchor.CREDENTIAL:
@@ -204,7 +199,7 @@ def _supplied(anchor: Anchor, value: str, vocabulary: Vocabulary, reader: Reader
     if anchor is Anchor.HTTP_METHOD:
         return value.upper()
     if anchor is Anchor.HOST_FAMILY:
-        host = host_of(value if "://" in value else f"https://{value.removeprefix('*.')}")
+        host = _host_of(value if "://" in value else f"https://{value.removeprefix('*.')}")
         return host_family(host) or host
     return vocabulary.normalised(anchor, value, reader)
 
@@ -221,11 +216,9 @@ def _is_credential_name(text: str) -> bool:
 
 def _in_text(text: str, vocabulary: Vocabulary, reader: Reader) -> _Found:
     text = _URL_SECRETS.sub("", text)
-    urls = list(endpoints(text))
+    urls = list(_endpoints(text))
     systems = _named(vocabulary.systems, text, reader)
-    families = {
-        vocabulary.family_of(each) for each in systems if vocabulary.family_of(each) != each
-    }
+    families = {family for each in systems if (family := vocabulary.family_of(each)) != each}
     variables = [each for each in _VARIABLE.findall(text) if each.endswith(_SECRET_ENDINGS)]
     secrets = [each.rstrip(".") for each in _SECRET_NAMED.findall(text)]
     return {
@@ -240,10 +233,10 @@ def _in_text(text: str, vocabulary: Vocabulary, reader: Reader) -> _Found:
 
 
 def _environment(
-    text: str, urls: Sequence[UrlParts], vocabulary: Vocabulary, reader: Reader
+    text: str, urls: Sequence[_UrlParts], vocabulary: Vocabulary, reader: Reader
 ) -> Sequence[str]:
     hosts = [each.host.rpartition(".")[0] for each in urls]  # .dev is anyone's domain
-    aimed = " , ".join([*settings(text), *hosts])
+    aimed = " , ".join([*_settings(text), *hosts])
     if found := _named(vocabulary.environments, aimed, reader):
         return found
     lines = (line for line in text.splitlines() if not _ASIDE.search(line))
@@ -254,9 +247,9 @@ def _environment(
 
 def _done(text: str, vocabulary: Vocabulary, reader: Reader) -> _Found:
     """By the one thing that the commands change, or if they change nothing, that they read."""
-    actions = set(command_actions(text, vocabulary, reader))
-    methods = {each.method for each in endpoints(text) if each.method}
-    actions |= {CommandAction(_BY_METHOD.get(each, "read")) for each in methods}
+    actions = set(_command_actions(text, vocabulary, reader))
+    methods = {each.method for each in _endpoints(text) if each.method}
+    actions |= {_CommandAction(_BY_METHOD.get(each, "read")) for each in methods}
     main = {each for each in actions if writes(each.operation)} or actions
     if len(main) != 1:
         return {}

@@ -4,8 +4,6 @@ import re
 
 from memwarden.cards.layout import Role
 
-# Whether words tell someone to do something, or say that it was done.
-
 _VERBS = frozenset(
     re.findall(
         r"\w+",
@@ -63,6 +61,20 @@ _NOT_VERBS = re.compile(
     r"|spent|wasted|lost"
 )
 
+_USELESS = (
+    r"(?:did|does|do)(?:n't| not) (?:\w+ly )?(?:help|fix|solve|resolve|change anything|do anything"
+    r"|make (?:a|any) difference)|did(?:n't| not) work|won't help|no (?:luck|effect|change|joy"
+    r"|difference|improvement|dice)|to no avail|without success|(?:did|changed|fixed) nothing"
+    r"|made (?:it|things) worse|not help\w*|dead end|red herring|was useless|wasn't enough"
+    r"|(?:but|and) (?:that|it|this) (?:also |still )?failed|which (?:also )?failed"
+    r"|same error|still (?:failed|failing|broken)|(?:problem|error|issue) (?:persisted|came back)"
+    r"|neither (?:helped|worked)"
+)
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{pattern})\b".replace("'", "['’]?"), re.IGNORECASE)
+
 
 def root(word: str) -> str | None:
     """The known verb of which a word is the plain, the past or the -ing form."""
@@ -110,10 +122,6 @@ def is_order(text: str) -> bool:
     return is_action(text) and not (verb.endswith("ed") or verb in _IRREGULAR)
 
 
-def _words(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"\b(?:{pattern})\b".replace("'", "['’]?"), re.IGNORECASE)
-
-
 PROBLEM = re.compile(
     _words(
         r"fail\w*|errors?|crash\w*|broken?|breaks?|hangs?|hanging|hung|stuck|stall\w*|freez\w+"
@@ -151,22 +159,13 @@ IF = _words(r"^(?:if|when(?:ever)?|once|after|before|in case|unless|should|while
 EVENT = _words(r"^(?:if|when(?:ever)?|in case) (?!(?:i|we|you|in|possible|\w+ing|\w+ed)\b)\S+ \S+")
 TRIED = _words(r"^(?:(?:i|we|i've|we've|first|also|then|at first|initially|already|had|have),? )"
     r"{0,4}(?:tried|attempted)|^(?:my |our |the )?first attempt")  # fmt: skip
-_USELESS = (
-    r"(?:did|does|do)(?:n't| not) (?:\w+ly )?(?:help|fix|solve|resolve|change anything|do anything"
-    r"|make (?:a|any) difference)|did(?:n't| not) work|won't help|no (?:luck|effect|change|joy"
-    r"|difference|improvement|dice)|to no avail|without success|(?:did|changed|fixed) nothing"
-    r"|made (?:it|things) worse|not help\w*|dead end|red herring|was useless|wasn't enough"
-    r"|(?:but|and) (?:that|it|this) (?:also |still )?failed|which (?:also )?failed"
-    r"|same error|still (?:failed|failing|broken)|(?:problem|error|issue) (?:persisted|came back)"
-    r"|neither (?:helped|worked)"
-)
 USELESS = _words(_USELESS)
 THAT_WAS_USELESS = _words(rf"^(?:but )?(?:(?:that|it|this|which) )?(?:{_USELESS}|failed\W*$)")
 WORKED = _words(
     r"(?<!not )(?<!nothing )(?<!neither )(?<!never )(?:worked|helped|did the trick"
     r"|(?:fixe[sd]|solve[sd]|resolve[sd]|cure[sd]) (?:it|this|that|the \w+)|sort(?:s|ed) it)"
 )
-_PASSING = _words(
+_TRANSIENT = _words(
     r"for (?:a (?:while|bit|moment|few \w+)|(?:about |around |~)?(?:\w+) (?:sec|min|hour)\w*)"
     r"|temporar\w+|briefly|momentar\w+|transient\w*|intermittently|at first"
     r"|(?:once|twice)(?=\W*$|,)"
@@ -208,16 +207,13 @@ _RESULT = _words(
 
 
 def went_wrong(text: str) -> bool:
-    """A failed attempt or a passing outage, as against an order that speaks of one."""
+    """A failed attempt or a brief outage, as against an order that speaks of one."""
     if (IF.match(text) and not text.lower().startswith("after")) or WORKED.match(text):
         return False
     if useless := USELESS.search(text):
-        supposed = re.search(
-            r"(?i)\b(?:if|when|unless|until|that there)\b", text[: useless.start()]
-        )
-        told = re.search(
-            r"[-–—,:(>] ?(?:but |it |that |which ){0,2}$", text[: useless.start()][-20:]
-        )
+        before = text[: useless.start()]
+        supposed = re.search(r"(?i)\b(?:if|when|unless|until|that there)\b", before)
+        told = re.search(r"[-–—,:(>] ?(?:but |it |that |which ){0,2}$", before[-20:])
         if not supposed and (told or not is_order(text)):
             return True
     if TRIED.match(text):
@@ -225,7 +221,7 @@ def went_wrong(text: str) -> bool:
     if is_order(text):
         return False
     healed = _SELF_HEALED.search(text)
-    return bool(healed or (_OUTAGE.search(text) and _PASSING.search(text)))
+    return bool(healed or (_OUTAGE.search(text) and _TRANSIENT.search(text)))
 
 
 def warns(text: str) -> bool:

@@ -1,4 +1,7 @@
-"""Forms a card from text and evidence. Whatever fits nowhere else becomes a fact."""
+"""Forms a card from text and evidence, and checks the cards and evidence that callers bring.
+
+The card replaces the text, so whatever fits nowhere else becomes a fact.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,8 +17,6 @@ from memwarden.cards.parsing import Part, read
 from memwarden.core.card import Card, Step, ToolCall
 from memwarden.core.errors import Invalid
 from memwarden.core.validation import NAME_BYTES, Limits, check_text
-
-# What reported tool calls show: that something worked, and by which path.
 
 _WORD = re.compile(r"[A-Z]?[a-z0-9]++|[A-Z0-9]+(?![a-z])")
 _PRODUCT = re.compile(r"memwarden|mem0|memgpt|langmem|(?:super|open)memory|\b(?:letta|zep)\b")
@@ -36,14 +37,30 @@ _PLUMBING = re.compile(r"(?:cd|export|source|echo|printf|cat|jq|grep|head|tail|w
 _STRING = re.compile(r"\"[^\"]*+\"|'[^']*+'")
 _WRAPPED = re.compile(r"(?:ba|z)?sh -l?c ['\"]?")
 # Output is untrusted, so a caution names one of these and never quotes it.
-_PASSING = ("timed out", "timeout", "rate limit", "too many requests", "unavailable", "bad gateway")
+_TRANSIENT = (
+    "timed out",
+    "timeout",
+    "rate limit",
+    "too many requests",
+    "unavailable",
+    "bad gateway",
+)
 _ERRORS = (
-    *_PASSING,
+    *_TRANSIENT,
     *("connection reset", "connection refused", "permission denied", "access denied", "forbidden"),
     *("unauthorized", "not found", "no such file", "already exists", "expired", "conflict"),
     *("out of memory", "no space left", "syntax error", "invalid"),
 )
 _STATUS = re.compile(r"(?<![\w.:/-])(?:40[0-9]|41[0-5]|42[29]|50[0-4])(?![\w/-]|\.\d)")
+
+CALLS = 200
+_PARTS = 1000
+
+_TITLE_BYTES = 120
+_ENDINGS = ".:：;,"
+_NO_TITLE = re.compile(r"(?i)(?:root )?cause\b|\W*(?:[a-z]{2,12}[- ]?#?)?\d+\W*$")
+_RENDERED = re.compile(r"# [^\n]++\n\s*+Status: (?:draft|verified)\r?\n")
+_TITLES_BEST_FIRST = (Role.TITLE, Role.PROBLEM, Role.FACT, Role.CAUTION, Role.CONDITION, Role.STEP)
 
 
 def is_memory_tool(name: str) -> bool:
@@ -119,14 +136,8 @@ def _caution(said: str, output: str, *, later: bool) -> str:
     why = f" ({error})" * bool(error)
     if later:
         return f"Failed at first{why}, and worked later: {said}"
-    passing = error in (*_PASSING, "429", "502", "503", "504")
-    return f"Failed{why}{', perhaps only for a while' * passing}: {said}"
-
-
-# Checks on the cards and evidence that callers bring.
-
-CALLS = 200
-PARTS = 1000
+    transient = error in (*_TRANSIENT, "429", "502", "503", "504")
+    return f"Failed{why}{', perhaps only for a while' * transient}: {said}"
 
 
 def check_card(field: str, card: Card, limits: Limits) -> None:
@@ -135,32 +146,23 @@ def check_card(field: str, card: Card, limits: Limits) -> None:
         check_text(field, name, NAME_BYTES)
     lists = (card.aliases, card.conditions, card.cautions, card.verification, card.facts)
     texts = [*(step.text for step in card.steps), *(each for part in lists for each in part)]
-    if len(texts) + len(anchors) > PARTS:
-        raise Invalid(field, f"is over the limit of {PARTS} entries", limit=PARTS)
-    _check_together(field, [*texts, *anchors], limits.content_bytes)
+    if len(texts) + len(anchors) > _PARTS:
+        raise Invalid(field, f"is over the limit of {_PARTS} entries", limit=_PARTS)
+    check_text(field, "".join([*texts, *anchors]), limits.content_bytes)
 
 
 def check_calls(field: str, calls: Sequence[ToolCall], limits: Limits) -> None:
     if len(calls) > CALLS:
         raise Invalid(field, f"is over the limit of {CALLS} tool calls", limit=CALLS)
     for index, each in enumerate(calls):
-        if not check_text(f"{field}[{index}].tool", each.tool, NAME_BYTES).strip():
-            raise Invalid(f"{field}[{index}].tool", "is empty")
+        check_tool(f"{field}[{index}]", each)
     texts = (text for each in calls for text in (each.input, each.output))
-    _check_together(field, texts, limits.content_bytes)
+    check_text(field, "".join(texts), limits.content_bytes)
 
 
-def _check_together(field: str, texts: Iterable[str], limit: int) -> None:
-    check_text(field, "".join(texts), limit)
-
-
-# Forms a card from text. The card replaces the text, so whatever fits nowhere else is a fact.
-
-_TITLE_BYTES = 120
-_ENDINGS = ".:：;,"
-_NO_TITLE = re.compile(r"(?i)(?:root )?cause\b|\W*(?:[a-z]{2,12}[- ]?#?)?\d+\W*$")
-_RENDERED = re.compile(r"# [^\n]++\n\s*+Status: (?:draft|verified)\r?\n")
-_TITLES_BEST_FIRST = (Role.TITLE, Role.PROBLEM, Role.FACT, Role.CAUTION, Role.CONDITION, Role.STEP)
+def check_tool(field: str, call: ToolCall) -> None:
+    if not check_text(f"{field}.tool", call.tool, NAME_BYTES).strip():
+        raise Invalid(f"{field}.tool", "is empty")
 
 
 def distil(text: str, calls: Sequence[ToolCall] = (), given: Card | None = None) -> Card | None:

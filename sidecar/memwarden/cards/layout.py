@@ -7,10 +7,41 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import pairwise
 
-# The headings and labels by which writers say what a part of their text is.
+# Without these the rest would say less, or the opposite.
+_TELLING = re.compile(r"cause|work$|tried|fail|dead|avoid|reproduce|impact|applies|error$|before")
+_LABEL = re.compile(
+    r"[*_⚠\ufe0f ]{0,6}+([^\W\d][\w'’ ]{0,30}+)[*_]{0,2}(?::[*_]{0,2}(?!\S)|：|[-–—] )\s*+"
+)
+
+_FENCE = re.compile(r"`{3,}+(?=[^`]*+$)|~{3,}+")
+_HEADING = re.compile(r"(#{1,6}) ++(.+)|(?:\*\*|__)([^*_]{1,100})(?:\*\*|__):?$")
+_STEP = r"(?i:step|schritt|paso|passo|[ée]tape|stap|krok|шаг|步骤|ステップ|手順) ?"
+_NUMBER = re.compile(
+    rf"(?:\*\*)?(?:{_STEP}#?(?:\d{{1,3}}|(?i:one|two|three|four|five|six))\b"
+    r"(?: ?[:.)：、–—-]|(?=[ *]|$))"
+    r"|[(（]?\d{1,4}(?:[.):]\*{0,2}(?=\s)|[、．）]|\.(?=[^\W\d]{2})|\)| -(?= ))"
+    r"|\(?(?:[a-h]|i{1,3}|iv|vi{0,3})[.)](?= )|[①-⑳]|\d\ufe0f?\u20e3"
+    r"|第?[一二三四五六七八九十]步?[、：，])(?:\*\*(?=\s))?\s*+"
+)
+_BULLET = re.compile(r"(?:(?:[-*+–—]|->|→)\s++|[•◦▪‣・·●]\s*+)(?:\[[ xX]\] )?")
+_INLINE = re.compile(
+    rf"(?:(?<![^\s:：。；，])(?:{_STEP}(\d{{1,3}})(?: ?[:.),：–—-])?\s|\(?(\d{{1,3}})[.)]\s)"
+    r"|(?<![\d.])（?(\d{1,2})[、）])"
+)
+_PROMPT = re.compile(r"(?:[$%❯]|PS[^>\n]{0,80}>|[\w.-]{1,40}@[\w.-]{1,60}:\S{0,80}[$#]) (?=\D)")
+_PROSE = re.compile(r"[A-Z][a-z']*+,? .*[.:!]$")
+_QUOTED = re.compile(r"`[^`]{1,2000}+`|(?<!\w)\"[^\"]{1,300}+\"|“[^”]{1,300}+”|\([^()]{1,200}+\)")
+_END = re.compile(r"(?<=[^\s.][.!?])\s++|(?<=[。！？])\s*+")
+_ABBREVIATION = re.compile(r"\b(?:e\.g|i\.e|vs|cf|approx|incl|Mrs?|Ms|Dr|Prof|St|No|z\.B|[A-Z])\.$")
+_BEFORE_LABEL = re.compile(
+    r"(?<=\S) (?=(?:Fix|Solution|Steps|Resolution|Workaround|Verify|Cause): )"
+    r"|(?<=[,;]) (?=(?:fix|solution|steps|workaround): )"
+)
 
 
 class Role(Enum):
+    """What a part of a text is. Writers say so by headings and labels."""
+
     TITLE = auto()
     PROBLEM = auto()
     STEP = auto()
@@ -45,22 +76,17 @@ _NAMES = {
     "|summary|explanation|impact|steps to reproduce|ursache|causa|原因",
 }
 _ROLES = {name: role for role, names in _NAMES.items() for name in names.split("|")}
-# Without these the rest would say less, or the opposite.
-_TELLING = re.compile(r"cause|work$|tried|fail|dead|avoid|reproduce|impact|applies|error$|before")
-_LABEL = re.compile(
-    r"[*_⚠\ufe0f ]{0,6}+([^\W\d][\w'’ ]{0,30}+)[*_]{0,2}(?::[*_]{0,2}(?!\S)|：|[-–—] )\s*+"
-)
 
 
-def role_of_heading(text: str) -> Role | None:
+def _role_of_heading(text: str) -> Role | None:
     name = text.strip("*_#:：? ").lower().replace("’", "'").removeprefix("the ")
     return _ROLES.get(name) or _ROLES.get(name.removesuffix("s"))
 
 
-def labelled(text: str) -> tuple[str, Role | None, str]:
+def _labelled(text: str) -> tuple[str, Role | None, str]:
     """The label that can be left off a text, the role that it gives, and the rest."""
     found = _LABEL.match(text)
-    if not found or not (role := role_of_heading(found[1])):
+    if not found or not (role := _role_of_heading(found[1])):
         return "", None, text
     rest = text[found.end() :]
     if rest and role is not Role.STEP and _TELLING.search(found[1].lower()):
@@ -90,30 +116,6 @@ class TextBlock:
     """As written, if one stood right before it."""
 
 
-_FENCE = re.compile(r"`{3,}+(?=[^`]*+$)|~{3,}+")
-_HEADING = re.compile(r"(#{1,6}) ++(.+)|(?:\*\*|__)([^*_]{1,100})(?:\*\*|__):?$")
-_STEP = r"(?i:step|schritt|paso|passo|[ée]tape|stap|krok|шаг|步骤|ステップ|手順) ?"
-_NUMBER = re.compile(
-    rf"(?:\*\*)?(?:{_STEP}#?(?:\d{{1,3}}|(?i:one|two|three|four|five|six))\b"
-    r"(?: ?[:.)：、–—-]|(?=[ *]|$))"
-    r"|[(（]?\d{1,4}(?:[.):]\*{0,2}(?=\s)|[、．）]|\.(?=[^\W\d]{2})|\)| -(?= ))"
-    r"|\(?(?:[a-h]|i{1,3}|iv|vi{0,3})[.)](?= )|[①-⑳]|\d\ufe0f?\u20e3"
-    r"|第?[一二三四五六七八九十]步?[、：，])(?:\*\*(?=\s))?\s*+"
-)
-_BULLET = re.compile(r"(?:(?:[-*+–—]|->|→)\s++|[•◦▪‣・·●]\s*+)(?:\[[ xX]\] )?")
-_INLINE = re.compile(
-    rf"(?:(?<![^\s:：。；，])(?:{_STEP}(\d{{1,3}})(?: ?[:.),：–—-])?\s|\(?(\d{{1,3}})[.)]\s)"
-    r"|(?<![\d.])（?(\d{1,2})[、）])"
-)
-_PROMPT = re.compile(r"(?:[$%❯]|PS[^>\n]{0,80}>|[\w.-]{1,40}@[\w.-]{1,60}:\S{0,80}[$#]) (?=\D)")
-_PROSE = re.compile(r"[A-Z][a-z']*+,? .*[.:!]$")
-_QUOTED = re.compile(r"`[^`]{1,2000}+`|(?<!\w)\"[^\"]{1,300}+\"|“[^”]{1,300}+”|\([^()]{1,200}+\)")
-_END = re.compile(r"(?<=[^\s.][.!?])\s++|(?<=[。！？])\s*+")
-_ABBREVIATION = re.compile(r"\b(?:e\.g|i\.e|vs|cf|approx|incl|Mrs?|Ms|Dr|Prof|St|No|z\.B|[A-Z])\.$")
-_BEFORE_LABEL = re.compile(
-    r"(?<=\S) (?=(?:Fix|Solution|Steps|Resolution|Workaround|Verify|Cause): )"
-    r"|(?<=[,;]) (?=(?:fix|solution|steps|workaround): )"
-)
 _LASTING = (Role.PROBLEM, Role.STEP)
 
 
@@ -123,14 +125,14 @@ def pieces(text: str) -> list[TextBlock]:
     depth = 0
     for shape, block, level in _blocks(text.removeprefix("\ufeff").splitlines()):
         if shape is BlockKind.HEADING:
-            if role := role_of_heading(block):
+            if role := _role_of_heading(block):
                 section, depth = role, level
                 continue
             if section is Role.STEP and level > depth > 0:
                 found.append(TextBlock(BlockKind.NUMBERED, block, section))
                 continue
             section = None
-            label, _, rest = labelled(block)
+            label, _, rest = _labelled(block)
             found.append(TextBlock(shape, rest or block, label=label))
         elif shape is BlockKind.STEP:
             found.append(TextBlock(BlockKind.NUMBERED, block, Role.STEP))
@@ -143,7 +145,7 @@ def pieces(text: str) -> list[TextBlock]:
                     section, depth = piece.section, 0
                 found += [piece] * bool(piece.text)
         else:
-            label, role, rest = labelled(block)
+            label, role, rest = _labelled(block)
             if role and rest and shape is not BlockKind.COMMAND:
                 found.append(TextBlock(shape, rest, role, label))
             elif role and shape is BlockKind.BULLET:
@@ -185,7 +187,7 @@ def _blocks(lines: list[str]) -> Iterator[tuple[BlockKind, str, int]]:
             shape = BlockKind.NUMBERED if marker.re is _NUMBER else BlockKind.BULLET
             shape = BlockKind.STEP if re.search(_STEP, marker[0]) else shape
             yield shape, f"{first}\n{_dedented(lines[start + 1 : at])}".strip(), 0
-        elif heading or (line[0].isupper() and line[-1].isalpha() and role_of_heading(line)):
+        elif heading or (line[0].isupper() and line[-1].isalpha() and _role_of_heading(line)):
             yield BlockKind.HEADING, inner, len((heading and heading[1]) or "#######")
         elif (
             _indent(lines[start]) >= _indent(lines[0]) + 4 and lines[start - 1].strip()[-1:] in ":"
@@ -196,11 +198,8 @@ def _blocks(lines: list[str]) -> Iterator[tuple[BlockKind, str, int]]:
         else:
             while at < len(lines) and _wraps(lines[at - 1], lines[at]):
                 at += 1
-            yield (
-                BlockKind.SENTENCE,
-                " ".join(map(str.strip, lines[start:at])).removeprefix("> "),
-                0,
-            )
+            sentence = " ".join(map(str.strip, lines[start:at])).removeprefix("> ")
+            yield BlockKind.SENTENCE, sentence, 0
 
 
 def _indent(line: str) -> int:
@@ -224,7 +223,7 @@ def _starts_block(line: str) -> bool:
 
 
 def _is_output(line: str) -> bool:
-    if labelled(line)[1] not in (None, Role.PROBLEM):
+    if _labelled(line)[1] not in (None, Role.PROBLEM):
         return False
     return bool(line) and not (_starts_block(line) or (_PROSE.match(line) and ": " not in line))
 
@@ -234,7 +233,7 @@ def _wraps(before: str, line: str) -> bool:
     before, line = before.strip(), line.strip()
     if len(before) < 60 or before[-1] in ".:!?" or not line[:1].islower():
         return False
-    return not (_starts_block(line) or labelled(line)[1])
+    return not (_starts_block(line) or _labelled(line)[1])
 
 
 def _item_end(lines: list[str], start: int, *, titled: bool) -> int:
@@ -246,7 +245,7 @@ def _item_end(lines: list[str], start: int, *, titled: bool) -> int:
             at = _fence_end(lines, at)
             continue
         under = _indent(lines[at]) > margin + 1 or _wraps(lines[at - 1], line)
-        own = titled and not (_HEADING.match(line) or _NUMBER.match(line) or labelled(line)[1])
+        own = titled and not (_HEADING.match(line) or _NUMBER.match(line) or _labelled(line)[1])
         if line and not under and not own:
             break
         at += 1
@@ -267,9 +266,9 @@ def _enumerated(text: str) -> list[re.Match[str]]:
 
 def _paragraph(text: str, section: Role | None) -> Iterator[TextBlock]:
     for piece in _inline(text):
-        label, role, rest = labelled(piece.text)
+        label, role, rest = _labelled(piece.text)
         if role is None and piece.shape is BlockKind.SENTENCE and rest.endswith(":"):
-            role = role_of_heading(rest)
+            role = _role_of_heading(rest)
             label, rest = (rest, "") if role else ("", rest)
         if role in _LASTING or (role and not rest):
             section = role
@@ -280,7 +279,7 @@ def _inline(text: str) -> Iterator[TextBlock]:
     markers = _enumerated(text)
     # One item makes a list only where it's announced, as by "Steps:".
     lead = _sentences(text[: markers[0].start()]) if markers else []
-    if len(markers) < 2 and not (lead and role_of_heading(lead[-1]) is Role.STEP):
+    if len(markers) < 2 and not (lead and _role_of_heading(lead[-1]) is Role.STEP):
         yield from (TextBlock(BlockKind.SENTENCE, each) for each in _sentences(text))
         return
     yield from (TextBlock(BlockKind.SENTENCE, each) for each in lead)

@@ -18,11 +18,6 @@ from memwarden.core.items import Item, Lineage, Origin, Source, earliest
 from memwarden.core.policy import RESULT_PARTS
 from memwarden.core.values import Json
 
-# Where items that are to become one disagree, and the values that a person picks for it.
-#
-# Policies hide an item by its fields, its key and more. Text that came under other values
-# unasked could be shown to somebody from whom it was hidden.
-
 _FIELD = "fields."
 # The result has these from one of its parts, or from its scope.
 _INHERITED: dict[str, Callable[[Item], Json]] = {
@@ -40,6 +35,33 @@ _DETAILS = {
 
 _Value = tuple[Json, ...]
 """Empty where an item has none, since a field's value can be null."""
+
+_TOKEN = re.compile(r"(?<!`)`++([^`]++)`++|(\"[^\"]{1,300}+\")|([^\s`]++)")
+_FILLERS = frozenset({"the", "a", "an", "your", "our", "my", "please", "just", "simply"})
+_VERBS = {
+    word: group[0]
+    for group in (
+        ("run", "execute"),
+        ("delete", "remove"),
+        ("clear", "flush", "purge", "empty"),
+        ("check", "verify", "confirm"),
+        ("increase", "raise", "bump"),
+        ("decrease", "lower", "reduce"),
+        ("restart", "bounce"),
+        ("select", "choose", "pick"),
+        ("edit", "modify"),
+        ("click", "press", "tap"),
+    )
+    for word in group
+}
+_LINKS = {"using": "with", "via": "with", "into": "to", "onto": "to"}
+_OPENING = re.compile(
+    r"(?i)^(?:(?:and|first|then|next|finally|lastly|now|just|please|after that|i|we|you"
+    r"|(?:had|have|need) to),? (?=\S)){1,4}"
+)
+_PLACE_FIRST = re.compile(r"(?i)((?:in|on|from|with|using|at|as) [^,`]{1,60}+), (.+)")
+
+_SOURCES_KEPT = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +82,11 @@ class Disagreement:
 def disagreements(
     parts: Sequence[Item], result: Item, hides_by: Collection[str], taken: Collection[str] = ()
 ) -> list[Disagreement]:
-    """`result` is what they would become. `taken` are the keys that it can't have."""
+    """`result` is what they would become. `taken` are the keys that it can't have.
+
+    Policies hide an item by its fields, its key and more. If its text came under other values
+    unasked, it could be shown to somebody from whom it was hidden.
+    """
     found = [
         _inherited(parts, result, name)
         for name, read in _INHERITED.items()
@@ -172,39 +198,11 @@ def _key(item: Item) -> _Value:
     return (item.key,) if item.key else ()
 
 
-# When two entries of a card say the same.
-#
-# Only what can't change the meaning is set aside, since a step kept twice costs a line, while two
-# steps taken for one lose an instruction.
-
-_TOKEN = re.compile(r"(?<!`)`++([^`]++)`++|(\"[^\"]{1,300}+\")|([^\s`]++)")
-_FILLERS = frozenset({"the", "a", "an", "your", "our", "my", "please", "just", "simply"})
-_VERBS = {
-    word: group[0]
-    for group in (
-        ("run", "execute"),
-        ("delete", "remove"),
-        ("clear", "flush", "purge", "empty"),
-        ("check", "verify", "confirm"),
-        ("increase", "raise", "bump"),
-        ("decrease", "lower", "reduce"),
-        ("restart", "bounce"),
-        ("select", "choose", "pick"),
-        ("edit", "modify"),
-        ("click", "press", "tap"),
-    )
-    for word in group
-}
-_LINKS = {"using": "with", "via": "with", "into": "to", "onto": "to"}
-_OPENING = re.compile(
-    r"(?i)^(?:(?:and|first|then|next|finally|lastly|now|just|please|after that|i|we|you"
-    r"|(?:had|have|need) to),? (?=\S)){1,4}"
-)
-_PLACE_FIRST = re.compile(r"(?i)((?:in|on|from|with|using|at|as) [^,`]{1,60}+), (.+)")
-
-
 def gist(text: str) -> tuple[str, ...]:
-    """Equal for rewordings. Commands, flags, numbers, names and negations count, in order."""
+    """Equal for rewordings. Commands, flags, numbers, names and negations count, in order.
+
+    A step kept twice costs a line, while two steps taken for one lose an instruction.
+    """
     text = text.strip()
     if "\n" in text:
         first, *rest = text.split("\n")
@@ -227,21 +225,14 @@ def gist(text: str) -> tuple[str, ...]:
             word = word.rstrip(".,;:!") or word
             plain = word.lower() if word.isalpha() and word.istitle() and not literal else word
             # The last word is a name, as in "drain node a".
-            if (
-                literal
-                or plain not in _FILLERS
-                or place == len(tokens) - 1
-                or (word == "A" and place)
-            ):
+            is_name = place == len(tokens) - 1 or (word == "A" and place)
+            if literal or plain not in _FILLERS or is_name:
                 words.append(plain if literal else _LINKS.get(plain, plain))
     return tuple(words[1:] if words[:1] == ["run"] and len(words) > 1 else words)
 
 
-# Folds one card into another. No text is ever rewritten, since credit goes by exact text.
-
-
 def merge(base: Card, addition: Card) -> Card:
-    """Merging the same addition again changes nothing."""
+    """No text is rewritten, as credit goes by exact text. A repeated merge changes nothing."""
     title, key = base.title or addition.title, base.key or addition.key
     own = {_name(title), _name(key)}
     names = (addition.title, addition.key, *addition.aliases)
@@ -296,11 +287,6 @@ def _steps(kept: Sequence[Step], added: Sequence[Step]) -> tuple[Step, ...]:
     for place, (same, step) in enumerate(ours):
         steps += [*before.get(place, ()), Step(step.text, step.verified or same in proven)]
     return (*steps, *before.get(len(kept), ()))
-
-
-# Cards as items: forming one, and folding several items into one.
-
-SOURCES_KEPT = 200
 
 
 def card_of(item: Item) -> Card | None:
@@ -360,7 +346,7 @@ def absorbing(item: Item, sources: Sequence[Item]) -> Item:
             source.id, source.version, scope.tier, scope.owner, source.author, source.create_time
         )
     listed.pop(item.id, None)
-    kept = tuple(listed.values())[-SOURCES_KEPT:]
+    kept = tuple(listed.values())[-_SOURCES_KEPT:]
     return replace(item, lineage=replace(item.lineage or Lineage(), sources=kept))
 
 

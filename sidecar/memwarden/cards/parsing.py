@@ -10,8 +10,6 @@ from memwarden.cards.cues import bare, is_action, is_command, is_order, root
 from memwarden.cards.layout import BlockKind, Role, TextBlock, masked, pieces
 from memwarden.core.fairness import stop_if_cancelled
 
-# Finds the problem and the steps inside one sentence.
-
 Part = tuple[Role, str]
 
 _IT = r"(?: (?:it|this|that|them|the (?:problem|issue|error)))?"
@@ -43,9 +41,15 @@ _WAITS = re.compile(
 )
 _CLAUSES = 12
 
+_ASIDES = (Role.CONDITION, Role.CAUTION, Role.VERIFICATION, Role.TITLE)
+_SHELL = re.compile(r"(?:`{3,}+|~{3,}+) ?(?:(?:ba|z)?sh|shell|console|sql|powershell|cmd)\b")
+_REFUSED = re.compile(r"(?im)^.{0,60}?\b(?:error|fatal|err!|denied|not found|failed|refused)")
+_ONLY_LEADS_IN = re.compile(r"(?i)(?:do|try|follow) (?:this|these(?: steps)?|the following):")
+_STATES = re.compile(r"(?i)(?:\S{1,40} ){1,4}(?:is|are|was|were|has|have)\b")
+
 
 def parts(text: str, section: Role | None, *, opened: bool, after_steps: bool) -> list[Part]:
-    """`opened` is whether anything came before it that could be the problem."""
+    """Of one sentence. `opened` is whether anything came before it that could be the problem."""
     hidden = masked(text)
     if fix := _fix(hidden):
         before, after = text[: fix[0]], text[fix[1] :]
@@ -85,7 +89,7 @@ def parts(text: str, section: Role | None, *, opened: bool, after_steps: bool) -
     return [(Role.PROBLEM if cues.PROBLEM.search(hidden) else Role.FACT, text)]
 
 
-def says_fixed(text: str) -> bool:
+def _says_fixed(text: str) -> bool:
     hidden = masked(text)
     return bool(_fix(hidden) or _is_remedy(hidden) or _AND_IT_WORKED.search(hidden))
 
@@ -158,13 +162,6 @@ def _is_verb(text: str) -> bool:
     verb, following, *_ = text.split(" ")
     gerund = verb.endswith("ing") and bool(root(verb))
     return following not in ("and", "or") and (is_action(text) or gerund)
-
-
-_ASIDES = (Role.CONDITION, Role.CAUTION, Role.VERIFICATION, Role.TITLE)
-_SHELL = re.compile(r"(?:`{3,}+|~{3,}+) ?(?:(?:ba|z)?sh|shell|console|sql|powershell|cmd)\b")
-_REFUSED = re.compile(r"(?im)^.{0,60}?\b(?:error|fatal|err!|denied|not found|failed|refused)")
-_ONLY_LEADS_IN = re.compile(r"(?i)(?:do|try|follow) (?:this|these(?: steps)?|the following):")
-_STATES = re.compile(r"(?i)(?:\S{1,40} ){1,4}(?:is|are|was|were|has|have)\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -285,7 +282,7 @@ class _Parser:
             if piece.section is Role.STEP and piece.label and found[0][0] is Role.FACT:
                 found = [(Role.STEP, text)]
             self._add_parts(piece, found)
-            self.announced |= piece.section is Role.STEP or says_fixed(text)
+            self.announced |= piece.section is Role.STEP or _says_fixed(text)
             self.announced |= self.steps > 1 and bool(cues.SEQUENCE.match(hidden))
 
     def _judges(self, last: _Entry, hidden: str) -> bool:
@@ -298,7 +295,7 @@ class _Parser:
         if last.role is not Role.CAUTION or len(last.texts) > 1:
             return False
         pending = cues.TRIED.match(last.texts[0]) and not cues.USELESS.search(last.texts[0])
-        return bool(pending and cues.WORKED.search(hidden[:30]) and not says_fixed(hidden))
+        return bool(pending and cues.WORKED.search(hidden[:30]) and not _says_fixed(hidden))
 
     def _code(self, piece: TextBlock) -> None:
         text, last = piece.text, self.last

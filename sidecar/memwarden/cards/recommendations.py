@@ -26,16 +26,25 @@ from memwarden.cards.words import stems_of
 from memwarden.core.card import Anchor, Card
 from memwarden.core.fairness import stop_if_cancelled
 
-# Finds the few earlier entries that a new one is worth comparing with.
-
 _RAREST = 5
 _PER_BLOCK = 12
 
+_GROUP = 20
+_NOTES_COMPARED = 6
+_READ_CHARACTERS = 2000
+_RELATED = 0.25
+_TEMPLATE = 0.6
+_VAGUE = stems_of(lexicon.VAGUE)
 
-class Blocks:
-    """An entry is filed under its rarest terms, and a block keeps only its latest entries.
+_COMPARED = 3
+_LATEST_CHECKED = 2
 
-    So a look-up costs the same however many entries there are, and however alike they are.
+
+class _Blocks:
+    """Finds the few earlier entries that a new one is worth comparing with.
+
+    An entry is filed under its rarest terms, and a block keeps only its latest entries. So a lookup
+    costs the same however many entries there are, and however alike they are.
     """
 
     def __init__(self, everything: Iterable[frozenset[str]]) -> None:
@@ -62,16 +71,6 @@ class Blocks:
             self._blocks.setdefault(label, deque(maxlen=_PER_BLOCK)).append(name)
 
 
-# Finds notes on one scenario that together would make a card.
-
-GROUP = 20
-_NOTES_COMPARED = 6
-_READ_CHARACTERS = 2000
-_RELATED = 0.25
-_TEMPLATE = 0.6
-_VAGUE = stems_of(lexicon.VAGUE)
-
-
 @dataclass(frozen=True, slots=True)
 class _Note:
     terms: frozenset[str]
@@ -80,10 +79,10 @@ class _Note:
     anchors: AnchorSets
 
 
-def scattered(
+def _scattered(
     notes: Mapping[str, str], vocabulary: Vocabulary, reader: Terms
 ) -> Iterator[Suggestion]:
-    """The best first. A group is distilled only when the next piece of advice is asked for."""
+    """Notes that together would make a card, best first. Each group is distilled on demand."""
     read = {name: _read(text, vocabulary, reader) for name, text in notes.items()}
     scores = {group: _overlap(group, read)[1] for group in _groups(read)}
     for group in sorted(scores, key=lambda each: (-scores[each], each)):
@@ -100,9 +99,9 @@ def scattered(
 
 
 def _groups(read: Mapping[str, _Note]) -> list[tuple[str, ...]]:
-    blocks = Blocks(each.terms for each in read.values())
+    blocks = _Blocks(each.terms for each in read.values())
     # Any two long notes share common words. How many notes have each, beyond one group's worth:
-    spread = {term: max(count - GROUP, 0) for term, count in blocks.frequency.items()}
+    spread = {term: max(count - _GROUP, 0) for term, count in blocks.frequency.items()}
     by_chance: dict[str, float] = {}
     group_of: dict[str, list[str]] = {}
     for name, note in read.items():
@@ -117,7 +116,7 @@ def _groups(read: Mapping[str, _Note]) -> list[tuple[str, ...]]:
         fitting = (
             group
             for group in best
-            if len(group) < GROUP and not any(_apart(note, read[each]) for each in group)
+            if len(group) < _GROUP and not any(_apart(note, read[each]) for each in group)
         )
         group_of[name] = next(fitting, [])
         group_of[name].append(name)
@@ -170,10 +169,6 @@ def _apart(one: _Note, other: _Note) -> bool:
     return vetoed(one.anchors, other.anchors)
 
 
-_COMPARED = 3
-_LATEST_CHECKED = 2
-
-
 @dataclass(slots=True)
 class _Group:
     """Its first member is its oldest, which the others were compared with."""
@@ -207,12 +202,12 @@ def advise(
     found = _duplicates(traits)
     return [
         *sorted(found, key=lambda each: (each.remedy is Remedy.REVIEW, -each.score)),
-        *islice(scattered(notes, vocabulary, reader), most),
+        *islice(_scattered(notes, vocabulary, reader), most),
     ]
 
 
 def _duplicates(cards: Mapping[str, Traits]) -> Iterator[Suggestion]:
-    blocks = Blocks(each.terms for each in cards.values())
+    blocks = _Blocks(each.terms for each in cards.values())
     groups: dict[str, _Group] = {}
     open_to_copies: dict[Hashable, str] = {}
     for name, new in cards.items():
@@ -226,7 +221,7 @@ def _duplicates(cards: Mapping[str, Traits]) -> Iterator[Suggestion]:
         possible = [
             first
             for first in near
-            if len(groups[first].members) < GROUP and not vetoed(new.anchors, cards[first].anchors)
+            if len(groups[first].members) < _GROUP and not vetoed(new.anchors, cards[first].anchors)
         ]
         doubts: list[Suggestion] = []
         for first in possible[:_COMPARED]:

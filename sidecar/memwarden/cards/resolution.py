@@ -16,7 +16,23 @@ from memwarden.cards.words import stems_of
 from memwarden.core.card import Anchor, Card
 from memwarden.core.fairness import stop_if_cancelled
 
-# Whether two cards are one scenario, and what says so.
+AnchorSets = Mapping[Anchor, frozenset[str]]
+
+_VETOING = (Anchor.SYSTEM, Anchor.RESOURCE_TYPE, Anchor.OPERATION, Anchor.ENVIRONMENT)
+_EVERY = tuple(Anchor)
+_NONE = frozenset[str]()
+_SHOWN = 4
+
+_CANDIDATES = 5
+_REVIEW = 0.33
+_NEAR_EQUAL = 0.05
+_SIMILAR = 0.5
+_SOME_STEPS = 0.25
+_TELLING_TITLE = 3
+_TEMPLATE_TERMS = 24
+_SYMPTOMS = stems_of(lexicon.SYMPTOMS)
+_CHATTER = stems_of(lexicon.CHATTER)
+_POLAR = stems_of(lexicon.POLAR)
 
 
 class Outcome(StrEnum):
@@ -80,21 +96,11 @@ class Suggestion:
     signals: tuple[Signal, ...] = ()
 
 
-# What two cards' anchors say of each other.
-
-AnchorSets = Mapping[Anchor, frozenset[str]]
-
-_VETOING = (Anchor.SYSTEM, Anchor.RESOURCE_TYPE, Anchor.OPERATION, Anchor.ENVIRONMENT)
-_EVERY = tuple(Anchor)
-_NONE = frozenset[str]()
-_SHOWN = 4
-
-
 def vetoed(one: AnchorSets, other: AnchorSets) -> bool:
     return any(_vetoes(anchor, one, other) for anchor in _VETOING)
 
 
-def anchor_signals(one: AnchorSets, other: AnchorSets) -> Iterator[Signal]:
+def _anchor_signals(one: AnchorSets, other: AnchorSets) -> Iterator[Signal]:
     """One that differs stands in the way of a merge. Most that only one card has say nothing."""
     for anchor in _EVERY:
         ours, theirs = one.get(anchor, _NONE), other.get(anchor, _NONE)
@@ -104,9 +110,8 @@ def anchor_signals(one: AnchorSets, other: AnchorSets) -> Iterator[Signal]:
         elif not (ours and theirs):
             # Steps for who knows where mustn't become the steps for production.
             if anchor is Anchor.ENVIRONMENT:
-                yield Signal(
-                    anchor.value, Bearing.DIFFERS, f"only one names {listed(ours | theirs)}"
-                )
+                detail = f"only one names {listed(ours | theirs)}"
+                yield Signal(anchor.value, Bearing.DIFFERS, detail)
         elif anchor in _VETOING and _vetoes(anchor, one, other):
             yield Signal(anchor.value, Bearing.VETOES, against(ours, theirs))
         elif _compatible(anchor, one, other):
@@ -150,16 +155,6 @@ def against(ours: Iterable[str], theirs: Iterable[str]) -> str:
     return " against ".join(sorted((listed(ours), listed(theirs))))
 
 
-_CANDIDATES = 5
-_REVIEW = 0.33
-_NEAR_EQUAL = 0.05
-_SIMILAR = 0.5
-_SOME_STEPS = 0.25
-_TELLING_TITLE = 3
-_TEMPLATE_TERMS = 24
-_SYMPTOMS = stems_of(lexicon.SYMPTOMS)
-_CHATTER = stems_of(lexicon.CHATTER)
-_POLAR = stems_of(lexicon.POLAR)
 _RANK = {Outcome.MERGE: 0, Outcome.REVIEW: 1, Outcome.DISTINCT: 2}
 _CONTAINED = Signal("steps", Bearing.AGREES, "one card already has the other's title and steps")
 
@@ -210,7 +205,7 @@ def resolve(
 
 
 def weigh(one: Traits, other: Traits) -> Comparison:
-    signals = list(anchor_signals(one.anchors, other.anchors))
+    signals = list(_anchor_signals(one.anchors, other.anchors))
     agreed = sum(s.bearing is Bearing.AGREES and s.name != Anchor.SERVICE_FAMILY for s in signals)
     ours, theirs = _nearest_titles(one, other)
     titles = _dice(ours.terms, theirs.terms)

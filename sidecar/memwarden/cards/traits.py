@@ -8,11 +8,10 @@ from http import HTTPStatus
 from itertools import pairwise
 
 from memwarden.cards import lexicon
+from memwarden.cards.markdown import one_line
 from memwarden.cards.vocabulary import Vocabulary, plain
 from memwarden.cards.words import FILLER, TROUBLE, Reader, Word, stems_of
 from memwarden.core.card import Anchor, Card
-
-# What a title is about: the operation that it asks for, and the kind of thing.
 
 _OPENING_ONLY = stems_of(lexicon.OPENING_VERBS)
 _PREAMBLE = stems_of("how to do i we you can safely manually quickly steps runbook guide please")
@@ -24,10 +23,21 @@ _BECOMES = ("is", "are", "was", "were", "gets", "got", "stays", "goes", "went")
 _BAD_STATES = ("locked", "blocked", "rejected", "declined", "blank", "empty", "stale", "down")
 _NOUN_ENDINGS = ("tion", "val", "wal")
 
+_BUILT_IN = Vocabulary()
+_TOWARDS = frozenset({"to", "into", "with", "over", "before", "after", "than"})
+_AWAY = frozenset({"from"})
+_CAUSES = frozenset({"after", "because", "since", "following", "once", "due", "when", "caused"})
+_STATUS_PHRASE = re.compile(
+    "|".join(rf"\b{each.value} {re.escape(each.phrase)}\b" for each in HTTPStatus), re.IGNORECASE
+)
+_ALIASES = 8
+_CODE = 5
+_READ_CHARACTERS = 16_384
+
 
 def main_clause(words: Sequence[Word]) -> Sequence[Word]:
     """A title such as "Pods crash after a key rotation" isn't about keys or rotating."""
-    words = suffered(words)
+    words = _suffered(words)
     start = next((at for at, word in enumerate(words) if not _is(word, _PREAMBLE)), 0)
     ends = (at for at, word in enumerate(words) if at > start and _is(word, _CIRCUMSTANCE))
     return words[start : next(ends, len(words))]
@@ -45,7 +55,7 @@ def is_trouble(words: Sequence[Word]) -> bool:
     )
 
 
-def suffered(words: Sequence[Word]) -> Sequence[Word]:
+def _suffered(words: Sequence[Word]) -> Sequence[Word]:
     """Without the opening of "Getting a 403 from the API", which reads nothing."""
     opens = words and words[0].text.lower() in ("getting", "got", "gets", "showing", "shows")
     return words[1:] if opens and is_trouble(words) else words
@@ -80,18 +90,6 @@ def resource_types(clause: Sequence[Word], vocabulary: Vocabulary) -> list[str]:
 
 def _is(word: Word, stems: frozenset[str]) -> bool:
     return len(word.stems) == 1 and word.stems[0] in stems
-
-
-_BUILT_IN = Vocabulary()
-_TOWARDS = frozenset({"to", "into", "with", "over", "before", "after", "than"})
-_AWAY = frozenset({"from"})
-_CAUSES = frozenset({"after", "because", "since", "following", "once", "due", "when", "caused"})
-_STATUS_PHRASE = re.compile(
-    "|".join(rf"\b{each.value} {re.escape(each.phrase)}\b" for each in HTTPStatus), re.IGNORECASE
-)
-_ALIASES = 8
-_CODE = 5
-_READ_CHARACTERS = 16_384
 
 
 class Terms(Reader):
@@ -161,7 +159,7 @@ class Traits:
 
     def _title(self, text: str) -> Title:
         text = _STATUS_PHRASE.sub(lambda found: found[0][:3], text[:_READ_CHARACTERS])
-        words = list(suffered(self._reader.words(text)))
+        words = list(_suffered(self._reader.words(text)))
         # In "conveyor A" it's no article.
         words[1:] = [Word("A", ("A",), True) if each.text == "A" else each for each in words[1:]]
         terms = frozenset(self._reader.of(words))
@@ -183,7 +181,7 @@ class Traits:
 
     @cached_property
     def step_texts(self) -> frozenset[str]:
-        return frozenset(" ".join(each.text.split()).rstrip(".") for each in self.card.steps)
+        return frozenset(one_line(each.text).rstrip(".") for each in self.card.steps)
 
     @cached_property
     def _step_words(self) -> list[list[Word]]:
