@@ -1,7 +1,7 @@
 """Applies a recommendation of Memory Health."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from memwarden.cards.anchors import anchored
@@ -16,7 +16,6 @@ from memwarden.core.errors import Incapable, Invalid, Stale
 from memwarden.core.fairness import HeavyWork, stop_if_cancelled
 from memwarden.core.items import Item
 from memwarden.core.reach import Reach
-from memwarden.core.records import Transaction
 from memwarden.core.scopes import BREADTH, Scope, Tier
 from memwarden.core.values import Fields, Json
 from memwarden.gate.call import Call, DecisionBuilder
@@ -57,85 +56,67 @@ def check_rights(reach: Reach, remedy: Remedy, items: Sequence[Item], target: Sc
             reach.check_write(item.scope, item)
 
 
+@dataclass(frozen=True, slots=True)
 class ApplyRecommendation:
-    def __init__(
-        self,
-        gate: Gate,
-        vocabulary: Vocabulary,
-        merger: ItemMerger,
-        attempts: WriteRetries,
-    ) -> None:
-        self._gate = gate
-        self._vocabulary = vocabulary
-        self._merger = merger
-        self._attempts = attempts
-        self._heavy = HeavyWork("tidying")
+    gate: Gate
+    vocabulary: Vocabulary
+    merger: ItemMerger
+    attempts: WriteRetries
+    _heavy: HeavyWork = field(default_factory=lambda: HeavyWork("recommendations"))
 
-    async def run(self, call: Call, tidy: TidyRequest) -> MergeEffect:
-        ids = [item_id for item_id, _ in tidy.versions]
+    async def run(self, call: Call, request: TidyRequest) -> MergeEffect:
+        ids = [item_id for item_id, _ in request.versions]
         if not 2 <= len(set(ids)) == len(ids) <= ITEMS:
             problem = f"must be from 2 to {ITEMS} different items"
             raise Invalid("recommendation.items", problem, limit=ITEMS)
         for item_id in ids:
             validation.check_item_id(item_id)
-        validation.check_text("recommendation.owner", tidy.owner, validation.NAME_BYTES)
-        validation.check_text("request_id", tidy.request_id, validation.NAME_BYTES)
-        return await self._attempts.run(call, ids, lambda writing: self._attempt(writing, tidy))
+        validation.check_text("recommendation.owner", request.owner, validation.NAME_BYTES)
+        validation.check_text("request_id", request.request_id, validation.NAME_BYTES)
+        return await self.attempts.run(call, ids, lambda writing: self._attempt(writing, request))
 
-    async def _attempt(self, writing: GatedWrite, tidy: TidyRequest) -> MergeEffect:
+    async def _attempt(self, writing: GatedWrite, request: TidyRequest) -> MergeEffect:
         call = writing.call
-        async with self._gate.deciding(call) as builder:
+        async with self.gate.deciding(call) as builder:
             retry, digest, receipt = None, "", None
-            if tidy.request_id and not tidy.preview:
-                retry = Retry(self._gate.keys, call, tidy.request_id)
-                digest = await retry.digest_of(writing, _asked(tidy), {})
+            if request.request_id and not request.preview:
+                retry = Retry(self.gate.keys, call, request.request_id)
+                digest = await retry.digest_of(writing, _asked(request), {})
                 store = await writing.store()
                 if earlier := await store.receipt(writing.permit, retry.id):
                     made, *deleted = map(str, outcomes_of(earlier, digest))
-                    return await self._replay(writing, builder, tidy, made, deleted)
-            plan = await self._plan(writing, builder, tidy)
+                    saved = (
+                        MergeAction.MERGED
+                        if made in dict(request.versions)
+                        else MergeAction.CREATED
+                    )
+                    action = saved if made else MergeAction.DELETED
+                    return await self.merger.replay(writing, builder, action, made, deleted)
+            plan = await self._plan(writing, builder, request)
             if retry:
                 made = plan.product.id if plan.product else ""
                 receipt = retry.receipt(digest, [made, *(e.id for e in plan.removed)], call.now)
             # A card that was made before has had its picks.
-            picks = tidy.picks if plan.parts else ()
-            return await self._merger.carry_out(
-                writing, builder, plan, receipt, tidy.preview, picks
+            picks = request.picks if plan.parts else ()
+            return await self.merger.carry_out(
+                writing, builder, plan, receipt, request.preview, picks
             )
 
     async def _plan(
-        self, writing: GatedWrite, builder: DecisionBuilder, tidy: TidyRequest
+        self, writing: GatedWrite, builder: DecisionBuilder, request: TidyRequest
     ) -> MergePlan:
-        call, items = writing.call, await self._unchanged(writing, builder, tidy.versions)
-        if tidy.remedy is Remedy.CLEAR_SOURCES:
+        call, items = writing.call, await self._unchanged(writing, builder, request.versions)
+        if request.remedy is Remedy.CLEAR_SOURCES:
             await writing.admit_request(builder, items[0])
             plan, target = _clearing(items), items[0].scope
-        elif tidy.remedy is Remedy.MAKE_CARD:
-            target = _target(call, tidy, items)
-            plan = await self._making_once(writing, items, target, tidy.picks)
+        elif request.remedy is Remedy.MAKE_CARD:
+            target = _target(call, request, items)
+            plan = await self._making_once(writing, items, target, request.picks)
         else:
-            target = _target(call, tidy, items)
+            target = _target(call, request, items)
             plan = await self._heavy.run(call.principal.org, _merging, call, items, target)
-        check_rights(call.reach, tidy.remedy, items, target)  # before anyone is asked to pick
+        check_rights(call.reach, request.remedy, items, target)  # before anyone is asked to pick
         return plan
-
-    async def _replay(
-        self,
-        writing: GatedWrite,
-        builder: DecisionBuilder,
-        tidy: TidyRequest,
-        made: str,
-        deleted: Sequence[str],
-    ) -> MergeEffect:
-        await writing.admit_request(builder)
-        builder.items = ids = validation.item_ids(made)
-        store = await writing.store()
-        found = await store.get(writing.permit, ids)
-        shown = await writing.reveal(builder, next(iter(found), None), ("item",))
-        await store.commit(writing.permit, Transaction([], [builder.record()]))
-        saved = MergeAction.MERGED if made in dict(tidy.versions) else MergeAction.CREATED
-        action = saved if made else MergeAction.DELETED
-        return MergeEffect(action, made, shown, deleted, builder.decision(), already_done=True)
 
     async def _unchanged(
         self, writing: GatedWrite, builder: DecisionBuilder, versions: Sequence[tuple[str, int]]
@@ -157,30 +138,35 @@ class ApplyRecommendation:
         """The notes stay as they are, so only a fingerprint keeps a retry from making another."""
         notes = sorted(notes, key=lambda note: note.position)
         versions: Json = [[note.id, note.version] for note in notes]
-        mark = self._gate.keys.hash("made", [str(target.id), versions, *sorted(set(picks))])
+        fingerprint = self.gate.keys.hash("made", [str(target.id), versions, *sorted(set(picks))])
         store = await writing.store()
-        if made := await store.by_fingerprint(writing.permit, [(target, mark)]):
+        if made := await store.by_fingerprint(writing.permit, [(target, fingerprint)]):
             return MergePlan(MergeAction.CREATED, notes, [], made[0], made[0])
         card = await self._heavy.run(
             writing.call.principal.org, self._making, writing.call, notes, target
         )
-        return MergePlan(MergeAction.CREATED, notes, [], replace(card, fingerprint=mark))
+        return MergePlan(MergeAction.CREATED, notes, [], replace(card, fingerprint=fingerprint))
 
     def _making(self, call: Call, notes: Sequence[Item], target: Scope) -> Item:
         card = gathered([note.content for note in notes])
         if card is None or any(note.is_card for note in notes):
             raise Incapable("the items aren't notes that form a card", reason="NOT_A_CARD")
         item = labelled(replace(carried(call, notes[0], target), key="", lineage=None), notes)
-        item = as_card(_lasting(item, notes), unconfirmed(anchored(card, self._vocabulary)))
+        item = as_card(_lasting(item, notes), unconfirmed(anchored(card, self.vocabulary)))
         # A part is its note's author's if that note holds its text; else it goes with any of them.
-        shares = (anchored(_share(card, note.content), self._vocabulary) for note in notes)
+        shares = (anchored(_share(card, note.content), self.vocabulary) for note in notes)
         parents = [as_card(note, share) for note, share in zip(notes, shares, strict=True)]
         return credited(item, parents)
 
 
-def _asked(tidy: TidyRequest) -> Fields:
-    where = {"tier": tidy.tier, "owner": tidy.owner}
-    return {"kind": tidy.remedy, "items": dict(tidy.versions), "picks": sorted(tidy.picks), **where}
+def _asked(request: TidyRequest) -> Fields:
+    where = {"tier": request.tier, "owner": request.owner}
+    return {
+        "kind": request.remedy,
+        "items": dict(request.versions),
+        "picks": sorted(request.picks),
+        **where,
+    }
 
 
 def _share(card: Card, text: str) -> Card:
@@ -198,14 +184,16 @@ def _share(card: Card, text: str) -> Card:
     )
 
 
-def _target(call: Call, tidy: TidyRequest, items: Sequence[Item]) -> Scope:
-    if tidy.tier is None:
+def _target(call: Call, request: TidyRequest, items: Sequence[Item]) -> Scope:
+    if request.tier is None:
         return broadest(items)
-    scopes = call.reach.readable([tidy.tier], [tidy.owner] if tidy.owner else [])
+    scopes = call.reach.readable([request.tier], [request.owner] if request.owner else [])
     among = [scope for scope in scopes if any(item.scope == scope for item in items)]
     if len(among or scopes) == 1:
         return (among or scopes)[0]
-    return call.reach.target(tidy.tier, tidy.owner, "recommendation.")  # which says what is wrong
+    return call.reach.target(
+        request.tier, request.owner, "recommendation."
+    )  # which says what is wrong
 
 
 def planned(remedy: Remedy, items: Sequence[Item], target: Scope) -> Item:
@@ -232,14 +220,13 @@ def _merging(call: Call, items: Sequence[Item], target: Scope) -> MergePlan:
     if into is None:
         first = replace(carried(call, items[0], target), key="")
         return MergePlan(MergeAction.CREATED, rest, rest, _lasting(merged(first, items[1:]), items))
-    product = replace(merged(into, rest), update_time=max(call.now, into.update_time))
-    return MergePlan(
-        MergeAction.MERGED, rest, rest, replace(_lasting(product, items), fingerprint=""), into
-    )
+    product = _lasting(merged(into, rest), items)
+    product = replace(product, update_time=max(call.now, into.update_time), fingerprint="")
+    return MergePlan(MergeAction.MERGED, rest, rest, product, into)
 
 
 def _lasting(item: Item, parts: Sequence[Item]) -> Item:
-    """Tidying makes nothing expire sooner than it would have."""
+    """Nothing expires sooner for being merged."""
     ends = [each.expire_time for each in parts if each.expire_time is not None]
     return replace(item, expire_time=max(ends) if len(ends) == len(parts) else None)
 

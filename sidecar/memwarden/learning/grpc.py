@@ -9,7 +9,6 @@ from memwarden.cards.merge import Disagreement, card_of
 from memwarden.cards.resolution import Remedy
 from memwarden.core.items import Item
 from memwarden.core.principal import Principal
-from memwarden.gate.call import Call
 from memwarden.gate.gate import Gate
 from memwarden.learning.apply_recommendation import ApplyRecommendation, TidyRequest
 from memwarden.learning.confirm import Confirm, RunReport
@@ -24,42 +23,8 @@ from memwarden.memory.requests import calls_from
 from memwarden.server import messages
 from memwarden.v1 import learning_pb2 as pb
 
-# MemorizeSession, from protobuf and to it.
-
 _ROLES = {pb.Turn.ROLE_USER: Speaker.USER, pb.Turn.ROLE_ASSISTANT: Speaker.ASSISTANT}
 _DECISION_BYTES = 4096
-
-
-async def memorize_session(
-    memorize: Memorize, call: Call, request: pb.MemorizeSessionRequest
-) -> pb.MemorizeSessionResponse:
-    check_counts(len(request.turns), 0)
-    check_counts(0, sum(len(turn.tool_calls) for turn in request.turns))
-    turns = [
-        Turn(
-            messages.required(f"turns[{index}].role", turn.role, _ROLES),
-            turn.text,
-            calls_from(turn.tool_calls),
-        )
-        for index, turn in enumerate(request.turns)
-    ]
-    done = await memorize.run(call, turns)
-    reply = pb.MemorizeSessionResponse(
-        enabled=done.enabled, repeats=done.repeats, refused=done.refused
-    )
-    messages.decision(done.decision, reply.decision)
-    room = ITEM_BUDGET
-    for kind, written in done.saved:
-        saved = reply.saved.add(
-            kind=pb.MemorizeSessionResponse.Memorized.Kind.Value(f"KIND_{kind.name}")
-        )
-        if written.item:
-            responses.item(written.item, saved.item)
-        if (room := room - saved.ByteSize()) < 0:
-            saved.ClearField("item")
-        saved.item.id = written.id
-        messages.decision(written.decision, saved.decision, _DECISION_BYTES)
-    return reply
 
 
 _REMEDIES = {pb.Recommendation.Kind.Value(f"KIND_{each.name}"): each for each in Remedy}
@@ -124,10 +89,7 @@ class LearningService:
     async def ApplyRecommendation(
         self, caller: Principal, request: pb.ApplyRecommendationRequest
     ) -> pb.ApplyRecommendationResponse:
-        call, given = (
-            requests.call(self.gate, caller, request, "tidy"),
-            request.recommendation,
-        )
+        call, given = requests.call(self.gate, caller, request, "tidy"), request.recommendation
         tidy = TidyRequest(
             messages.required("recommendation.kind", given.kind, _REMEDIES),
             [(each.id, each.version) for each in given.items],
@@ -143,7 +105,31 @@ class LearningService:
         self, caller: Principal, request: pb.MemorizeSessionRequest
     ) -> pb.MemorizeSessionResponse:
         call = requests.call(self.gate, caller, request, "memorize")
-        return await memorize_session(self.memorize, call, request)
+        check_counts(len(request.turns), 0)
+        check_counts(0, sum(len(turn.tool_calls) for turn in request.turns))
+        turns = [
+            Turn(
+                messages.required(f"turns[{index}].role", turn.role, _ROLES),
+                turn.text,
+                calls_from(turn.tool_calls),
+            )
+            for index, turn in enumerate(request.turns)
+        ]
+        done = await self.memorize.run(call, turns)
+        reply = pb.MemorizeSessionResponse(
+            enabled=done.enabled, repeats=done.repeats, refused=done.refused
+        )
+        messages.decision(done.decision, reply.decision)
+        room = ITEM_BUDGET
+        for kind, written in done.saved:
+            saved = reply.saved.add(kind=f"KIND_{kind.name}")
+            if written.item:
+                responses.item(written.item, saved.item)
+            if (room := room - saved.ByteSize()) < 0:
+                saved.ClearField("item")
+            saved.item.id = written.id
+            messages.decision(written.decision, saved.decision, _DECISION_BYTES)
+        return reply
 
 
 def _move(request: pb.PublishItemRequest | pb.PromoteItemRequest) -> ShareRequest:

@@ -24,11 +24,11 @@ from memwarden.gate.reading import GatedRead
 from memwarden.learning.apply_recommendation import ITEMS, broadest, check_rights, planned
 from memwarden.memory.cards import check_picker, check_unmasked, hides_by
 
-DEFAULT_LIMIT = 50
-EXAMINED = 50_000
-EXAMINED_BYTES = 64 << 20
+_DEFAULT_LIMIT = 50
+_MOST_ITEMS = 50_000
+_MOST_BYTES = 64 << 20
 _PAGE = 500
-_AT_ONCE = 2  # each check holds up to EXAMINED_BYTES
+_AT_ONCE = 2  # each check holds up to _MOST_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +62,12 @@ class CheckHealth:
     async def run(self, call: Call, request: ReadRequest, limit: int) -> HealthReport:
         validation.check_range("limit", limit, 0, self._gate.limits.page_size)
         validation.check_owners("owners", request.owners)
-        limit = limit or min(DEFAULT_LIMIT, self._gate.limits.page_size)
+        limit = limit or min(_DEFAULT_LIMIT, self._gate.limits.page_size)
         org = call.principal.org
         org_turn = self._org_turns.setdefault(org, asyncio.Lock())
         async with org_turn, self._turns, self._gate.deciding(call) as builder:
             reading = await self._gate.reading(builder, request)
-            gated, truncated = await self._examined(reading)
+            gated, truncated = await self._scan(reading)
             items = {name: each.item for name, each in gated.items()}
             advice = await self._heavy.run(org, self._advise, items, limit + 1)
             # Guardians review only what is about to be shown, and the advice is made anew of that.
@@ -93,10 +93,10 @@ class CheckHealth:
                 await reading.release((("items", name), shown[name]) for name in listed),
             )
 
-    async def _examined(self, reading: GatedRead) -> tuple[dict[str, GatedItem], bool]:
+    async def _scan(self, reading: GatedRead) -> tuple[dict[str, GatedItem], bool]:
         span, gated = Span(reading.scopes()), dict[str, GatedItem]()
         count = size = 0
-        while count < EXAMINED and size < EXAMINED_BYTES:
+        while count < _MOST_ITEMS and size < _MOST_BYTES:
             store = await reading.store()
             items = await store.page(reading.permit, span, _PAGE) if span.scopes else []
             gated |= {each.item.id: each for each in await reading.sift(items)}
@@ -110,13 +110,13 @@ class CheckHealth:
         clearing = list(_clearing(items))
         absorbed = {name for each in clearing for name in each.ids[1:]}
         oldest_first = sorted(items.values(), key=lambda item: item.position)
-        status = [item for item in oldest_first if item.id not in absorbed]
+        remaining = [item for item in oldest_first if item.id not in absorbed]
         cards = {}
-        for item in status:
+        for item in remaining:
             stop_if_cancelled()
             if card := card_of(item):
                 cards[item.id] = card
-        notes = {item.id: item.content for item in status if not item.is_card}
+        notes = {item.id: item.content for item in remaining if not item.is_card}
         advice = [*clearing, *advise(cards, notes, self._vocabulary, most)]
         advice = [replace(each, ids=each.ids[:ITEMS]) for each in advice]
         return sorted(advice, key=lambda each: (-each.score, each.ids))

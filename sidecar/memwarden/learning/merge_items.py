@@ -26,14 +26,14 @@ from memwarden.core.records import (
     Full,
     IndexEntry,
     RequestReceipt,
-    Transaction,
     WriteConflict,
 )
 from memwarden.core.scopes import Scope
-from memwarden.core.validation import check_fields
+from memwarden.core.validation import check_fields, item_ids
 from memwarden.gate.call import Call, DecisionBuilder
 from memwarden.gate.gate import Gate
 from memwarden.gate.writing import GatedWrite
+from memwarden.knowledge.commits import commit_audited
 from memwarden.memory.cards import check_picker, check_unmasked, hides_by
 from memwarden.memory.changes import at_max_items, check_replaceable, shown_unless_unmasked
 from memwarden.memory.indexer import Indexer
@@ -97,10 +97,27 @@ def carried(call: Call, source: Item, scope: Scope) -> Item:
     )
 
 
+@dataclass(frozen=True, slots=True)
 class ItemMerger:
-    def __init__(self, gate: Gate, indexer: Indexer) -> None:
-        self._gate = gate
-        self._indexer = indexer
+    gate: Gate
+    indexer: Indexer
+
+    async def replay(
+        self,
+        writing: GatedWrite,
+        builder: DecisionBuilder,
+        action: MergeAction,
+        made: str,
+        deleted: Sequence[str],
+    ) -> MergeEffect:
+        """Answers a request that was carried out before, with its item as a read shows it now."""
+        await writing.admit_request(builder)
+        builder.items = ids = item_ids(made)
+        store = await writing.store()
+        found = await store.get(writing.permit, ids)
+        shown = await writing.reveal(builder, next(iter(found), None), ("item",))
+        await commit_audited(writing, builder)
+        return MergeEffect(action, made, shown, deleted, builder.decision(), already_done=True)
 
     async def carry_out(
         self,
@@ -123,27 +140,25 @@ class ItemMerger:
         if chosen and plan.product:
             product = credited(with_picks(plan.product, chosen), [plan.product, *plan.parts])
             plan = replace(plan, product=product)
-        change, shown = (
-            await self._product(writing, builder, plan) if plan.product else (None, None)
-        )
+        change, shown = await self._product(writing, builder, plan)
         removals = [await writing.admit_removal(builder, each) for each in plan.removed]
         deleted = [each.id for each in plan.removed]
         item_id = plan.product.id if plan.product else ""
         if preview:
             builder.note("preview", True)
-            store = await writing.store()
-            await store.commit(writing.permit, Transaction([], [builder.record()]))
+            await commit_audited(writing, builder)
             item_id = plan.replaced.id if plan.replaced else ""
             shown = shown and replace(shown, id=item_id)
         else:
             changes: list[tuple[Change, IndexEntry | None]] = [(each, None) for each in removals]
             if change:
-                [index] = await self._indexer.index(writing.call.memory, [change.item])
+                [index] = await self.indexer.index(writing.call.memory, [change.item])
                 changes.append((change, index))
             await self._check_unchanged(writing, plan)
-            versions = await self._commit(
-                writing, Transaction(changes, [builder.record()], receipt)
-            )
+            try:
+                versions = await commit_audited(writing, builder, changes, receipt)
+            except Full as full:
+                raise at_max_items(writing.call.memory, full.scope) from None
             shown = replace(shown, version=versions[-1]) if shown and change else shown
         decision, idle = builder.decision(), not change and not removals
         return MergeEffect(
@@ -161,10 +176,8 @@ class ItemMerger:
         if product is None:
             found = losses(shown[0], shown[1:])
         else:
-            result, taken = (
-                product.as_seen_by(writing.call.principal),
-                await self._taken(writing, plan, product.scope),
-            )
+            result = product.as_seen_by(writing.call.principal)
+            taken = await self._taken(writing, plan, product.scope)
             found = disagreements(shown, result, hides_by(writing.call), taken)
         check_unmasked(parts, shown, found)
         return found
@@ -196,12 +209,9 @@ class ItemMerger:
             )
         builder.items = [each.id for each in plan.parts]
         builder.note("preview", True)
-        store = await writing.store()
-        await store.commit(writing.permit, Transaction([], [builder.record()]))
-        decision = builder.decision()
-        return MergeEffect(
-            MergeAction.NEEDS_PICKS, "", None, [], decision, plan.resolution, False, found
-        )
+        await commit_audited(writing, builder)
+        action, decision = MergeAction.NEEDS_PICKS, builder.decision()
+        return MergeEffect(action, "", None, [], decision, plan.resolution, disagreements=found)
 
     async def _check_unchanged(self, writing: GatedWrite, plan: MergePlan) -> None:
         """The commit checks only what it changes, and the rest may have been erased since."""
@@ -217,9 +227,10 @@ class ItemMerger:
         self, writing: GatedWrite, builder: DecisionBuilder, plan: MergePlan
     ) -> tuple[Change | None, Item | None]:
         """No change if it's there already, as when a step that keeps its source is retried."""
-        assert plan.product
+        if plan.product is None:
+            return None, None
         memory, item = writing.call.memory, absorbing(plan.product, plan.sources)
-        check_fields("fields", item.fields, self._gate.limits)
+        check_fields("fields", item.fields, self.gate.limits)
         if memory.type is MemoryType.PREFERENCE and not item.key:
             raise Invalid("key", "is needed in a preference Memory, and is taken in that tier")
         gated = await writing.screen(item, "")
@@ -237,13 +248,6 @@ class ItemMerger:
         parents = [*plan.sources, *filter(None, [plan.replaced])]
         shown = await shown_unless_unmasked(writing, builder, change.item, parents)
         return replace(change, since=plan.since), shown
-
-    async def _commit(self, writing: GatedWrite, commit: Transaction) -> list[int]:
-        try:
-            store = await writing.store()
-            return await store.commit(writing.permit, commit)
-        except Full as full:
-            raise at_max_items(writing.call.memory, full.scope) from None
 
 
 def _check_merged(call: Call, plan: MergePlan, screened: Item, admitted: Item) -> None:

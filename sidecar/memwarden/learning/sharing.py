@@ -10,7 +10,7 @@ from memwarden.core import validation
 from memwarden.core.card import Card
 from memwarden.core.errors import Forbidden, Incapable, Invalid, NotFound
 from memwarden.core.items import Item
-from memwarden.core.records import RequestReceipt, Transaction
+from memwarden.core.records import RequestReceipt
 from memwarden.core.scopes import Scope, Tier
 from memwarden.core.values import SECOND, Json
 from memwarden.gate.call import Call, DecisionBuilder
@@ -40,24 +40,18 @@ class ShareRequest:
     picks: Sequence[str] = ()
 
 
+@dataclass(frozen=True, slots=True)
 class Sharing:
-    def __init__(
-        self,
-        gate: Gate,
-        cards: Cards,
-        merger: ItemMerger,
-        attempts: WriteRetries,
-    ) -> None:
-        self._gate = gate
-        self._cards = cards
-        self._merger = merger
-        self._attempts = attempts
+    gate: Gate
+    cards: Cards
+    merger: ItemMerger
+    attempts: WriteRetries
 
     async def publish(
         self, call: Call, move: ShareRequest, team: str, *, keep: bool
     ) -> MergeEffect:
         validation.check_text("team", team, validation.NAME_BYTES)
-        async with self._gate.deciding(call):
+        async with self.gate.deciding(call):
             target = _team_of(call, team)
 
         async def plan(writing: GatedWrite, builder: DecisionBuilder, source: Item) -> MergePlan:
@@ -80,7 +74,7 @@ class Sharing:
                 raise Incapable("only a team's item is promoted", reason="WRONG_TIER")
             call.reach.check_promote(source.scope.name)
             item = carried(writing.call, source, target)
-            if card := card_of(source) or await self._cards.distilled(source):
+            if card := card_of(source) or await self.cards.distilled(source):
                 return await self._as_card(writing, source, as_card(item, card), merge_into)
             if fallback is Fallback.AS_IS:
                 return await self._as_is(writing, source, item, None)
@@ -106,26 +100,26 @@ class Sharing:
         validation.check_item_id(move.id)
         validation.check_version("if_version", move.if_version)
         # The source's id names the move, so that a retry or a rival finds what became of it.
-        name = self._gate.keys.hash("moved", [str(target.id), move.id, *who])
+        name = self.gate.keys.hash("moved", [str(target.id), move.id, *who])
 
         async def attempt(writing: GatedWrite) -> MergeEffect:
-            async with self._gate.deciding(writing.call) as builder:
+            async with self.gate.deciding(writing.call) as builder:
                 try:
                     source = await readable_item(writing, builder, move.id)
                 except NotFound:
-                    if done := await self._done(writing, builder, name, move.id):
+                    if done := await self._replay(writing, builder, name, move.id):
                         return done
                     raise
                 check_version(source, move.if_version)
                 planned = await plan(writing, builder, source)
                 receipt = _receipt(writing.call, name, planned) if planned.removed else None
-                return await self._merger.carry_out(
+                return await self.merger.carry_out(
                     writing, builder, planned, receipt, move.preview, move.picks
                 )
 
-        return await self._attempts.run(call, [move.id, cards_in(target)], attempt)
+        return await self.attempts.run(call, [move.id, cards_in(target)], attempt)
 
-    async def _done(
+    async def _replay(
         self, writing: GatedWrite, builder: DecisionBuilder, name: str, gone: str
     ) -> MergeEffect | None:
         store = await writing.store()
@@ -134,19 +128,14 @@ class Sharing:
         [kept] = receipt.outcomes
         if kept["team"] and not writing.call.principal.administers(str(kept["team"])):
             return None
-        await writing.admit_request(builder)
-        builder.items = ids = validation.item_ids(str(kept["id"]))
-        found = await store.get(writing.permit, ids)
-        shown = await writing.reveal(builder, next(iter(found), None), ("item",))
-        await store.commit(writing.permit, Transaction([], [builder.record()]))
-        action, decision = MergeAction(str(kept["action"])), builder.decision()
-        return MergeEffect(action, str(kept["id"]), shown, [gone], decision, already_done=True)
+        action = MergeAction(str(kept["action"]))
+        return await self.merger.replay(writing, builder, action, str(kept["id"]), [gone])
 
     async def _published(self, writing: GatedWrite, source: Item, target: Scope) -> MergePlan:
-        mark = self._gate.keys.hash("published", [str(target.id), source.id])
-        item = replace(carried(writing.call, source, target), fingerprint=mark)
+        fingerprint = self.gate.keys.hash("published", [str(target.id), source.id])
+        item = replace(carried(writing.call, source, target), fingerprint=fingerprint)
         store = await writing.store()
-        found = await store.by_fingerprint(writing.permit, [(target, mark)])
+        found = await store.by_fingerprint(writing.permit, [(target, fingerprint)])
         if found or source.key or not source.is_card:
             return await self._as_is(writing, source, item, next(iter(found), None))
         return await self._as_card(writing, source, item, "")
@@ -178,14 +167,14 @@ class Sharing:
         if chosen:
             into, resolution = await self._chosen(writing, item, chosen)
         else:
-            home = await self._cards.home(writing, item, may_replace)
+            home = await self.cards.home(writing, item, may_replace)
             if home.into is None:
                 item = replace(item, key="") if await self._holder(writing, item) else item
                 return MergePlan(
                     MergeAction.CREATED, [source], [source], item, None, home.resolution, home.since
                 )
             into, resolution = home.into, home.resolution
-        together = await self._cards.merged(into, item)
+        together = await self.cards.merged(into, item)
         product = replace(renewed(together, into, _lasting(writing.call, item)), fingerprint="")
         return MergePlan(MergeAction.MERGED, [source], [source], product, into, resolution)
 
@@ -197,7 +186,7 @@ class Sharing:
         shown = (await writing.readable(found)).get(chosen)
         if shown is None or shown.scope != item.scope or not (card := card_of(shown)):
             raise Invalid("merge_into", "names no card in the org tier")
-        comparison = compare(card_of(item) or Card(), card, self._cards.vocabulary)
+        comparison = compare(card_of(item) or Card(), card, self.cards.vocabulary)
         if veto := comparison.veto:
             raise Incapable(f"the cards conflict in {veto.name}", reason="VETOED")
         return found[0], Resolution(Outcome.MERGE, (Candidate(chosen, card.title, comparison),))

@@ -1,7 +1,7 @@
 """Saves what is durable in a transcript to the caller's personal tier."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from memwarden.cards.distil import CALLS, distil
@@ -37,10 +37,14 @@ from memwarden.memory.batch import StoreBatch
 from memwarden.memory.indexer import Indexer
 from memwarden.memory.replies import Refused, Stored
 
-# The gate's side of a transcript: what a model may be sent, and how a draft would be stored.
+_CANDIDATES = 20
+# Letters alone, so that no scan takes a key for a number.
+_HEX_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
-class Screening:
+class _Screening:
+    """The gate's side of a transcript: what a model may be sent, and how a lesson is stored."""
+
     def __init__(self, steps: Steps, call: Call, scope: Scope, turns: Sequence[Turn]) -> None:
         self._steps = steps
         self._call = call
@@ -155,11 +159,6 @@ def _refilled(calls: Sequence[ToolCall], texts: Iterator[str]) -> tuple[ToolCall
     return tuple(ToolCall(next(texts), next(texts), next(texts), each.succeeded) for each in calls)
 
 
-_CANDIDATES = 20
-# Letters alone, so that no scan takes a key for a number.
-_HEX_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
-
-
 @dataclass(frozen=True, slots=True)
 class Memorizing:
     enabled: bool
@@ -199,29 +198,27 @@ class _Screened:
         return wording(self.card.title) in titles and all(s.text in steps for s in self.card.steps)
 
 
+@dataclass(frozen=True, slots=True)
 class Memorize:
-    def __init__(
-        self, gate: Gate, indexer: Indexer, store: StoreBatch, settings: Memorizing
-    ) -> None:
-        self._gate = gate
-        self._indexer = indexer
-        self._store = store
-        self._settings = settings
-        self._heavy = HeavyWork("memorize")
+    gate: Gate
+    indexer: Indexer
+    store: StoreBatch
+    settings: Memorizing
+    _heavy: HeavyWork = field(default_factory=lambda: HeavyWork("memorize"))
 
     async def run(self, call: Call, turns: Sequence[Turn]) -> Memorized:
         check_transcript(turns)
-        async with self._gate.deciding(call) as builder:
-            await self._gate.writing(call).admit_request(builder)
-            if not self._settings.enabled:
-                await self._gate.steps.audit.record_read(builder.record())
+        async with self.gate.deciding(call) as builder:
+            await self.gate.writing(call).admit_request(builder)
+            if not self.settings.enabled:
+                await self.gate.steps.audit.record_read(builder.record())
                 return Memorized(False, builder.decision())
             scope = call.reach.target(Tier.PERSONAL, "")
-            screening = Screening(self._gate.steps, call, scope, turns)
+            screening = _Screening(self.gate.steps, call, scope, turns)
             found, unfounded = await self._find(builder, screening, turns)
             screened, unsafe = await self._screen(scope.org, screening, found)
             new = await self._unknown(call, scope, _latest(screened))
-            await self._gate.steps.audit.record_read(builder.record())
+            await self.gate.steps.audit.record_read(builder.record())
         outcomes = await self._save(call, new)
         refused = sum(isinstance(each, Refused) for each in outcomes)
         saved = [
@@ -233,10 +230,10 @@ class Memorize:
         return Memorized(True, builder.decision(), saved, repeats, unfounded + unsafe + refused)
 
     async def _find(
-        self, builder: DecisionBuilder, screening: Screening, turns: Sequence[Turn]
+        self, builder: DecisionBuilder, screening: _Screening, turns: Sequence[Turn]
     ) -> tuple[list[Lesson], int]:
         """Also how many of a model's statements the user never made."""
-        chat, org = self._settings.chat, builder.call.principal.org
+        chat, org = self.settings.chat, builder.call.principal.org
         if chat and turns and (text := await screening.for_model(builder)):
             answer = await chat.answer(model.INSTRUCTIONS, text)
             offered = await self._heavy.run(org, model.read_answer, answer, turns)
@@ -245,7 +242,7 @@ class Memorize:
         return await self._heavy.run(org, list, rules.lessons(turns)), 0
 
     async def _screen(
-        self, org: str, screening: Screening, found: Sequence[Lesson]
+        self, org: str, screening: _Screening, found: Sequence[Lesson]
     ) -> tuple[list[_Screened], int]:
         """Also how many can't be saved safely."""
         seen: dict[Lesson | int, _Screened | None] = {}
@@ -258,12 +255,12 @@ class Memorize:
             raise Invalid("turns", problem, limit=LESSONS)
         for name, lesson in zip(names, found, strict=True):
             if name not in seen:
-                calls = _fitting(lesson.calls, self._gate.limits.content_bytes)
+                calls = _fitting(lesson.calls, self.gate.limits.content_bytes)
                 seen[name] = await self._screened(org, screening, replace(lesson, calls=calls))
         screened = [each for name in names if (each := seen[name])]
         return screened, len(found) - len(screened)
 
-    async def _screened(self, org: str, screening: Screening, lesson: Lesson) -> _Screened | None:
+    async def _screened(self, org: str, screening: _Screening, lesson: Lesson) -> _Screened | None:
         if (clean := await screening.as_stored(lesson)) is None:
             return None
         if lesson.kind is not LessonKind.CARD:
@@ -275,10 +272,10 @@ class Memorize:
         self, call: Call, scope: Scope, screened: Sequence[_Screened]
     ) -> list[_Screened]:
         """Those that the caller can't already read in their personal tier."""
-        writing, probe = self._gate.writing(call), Probe([scope], _CANDIDATES)
+        writing, probe = self.gate.writing(call), Probe([scope], _CANDIDATES)
         twins: dict[str, Item] = {}
         for each in screened if call.reach.may_read(scope) else ():
-            if terms := self._indexer.query_terms(each.card.title if each.card else each.text):
+            if terms := self.indexer.query_terms(each.card.title if each.card else each.text):
                 store = await writing.store()
                 _, matches = await store.search(writing.permit, probe, Keywords(terms), None)
                 items = [match.item for match in matches]
@@ -289,19 +286,19 @@ class Memorize:
         )
 
     async def _save(self, call: Call, new: Sequence[_Screened]) -> list[Stored | Refused]:
-        drafts, size = [self._draft(call, each) for each in new], self._gate.limits.batch_drafts
+        drafts, size = [self._draft(call, each) for each in new], self.gate.limits.batch_drafts
         storing = replace(call, operation="store")
         outcomes: list[Stored | Refused] = []
         for start in range(0, len(drafts), size):
-            outcomes += await self._store.run(storing, drafts[start : start + size])
+            outcomes += await self.store.run(storing, drafts[start : start + size])
         return outcomes
 
     def _draft(self, call: Call, screened: _Screened) -> Draft:
         lesson, kind = screened.lesson, call.memory.type
-        digest = self._gate.keys.hash("memorize", screened.gist)
+        digest = self.gate.keys.hash("memorize", screened.gist)
         name = ""
         if not screened.card and kind is not MemoryType.EPISODIC and (said := topic(screened.text)):
-            name = self._gate.keys.hash("memorize topic", said)
+            name = self.gate.keys.hash("memorize topic", said)
         # An episodic Memory merges no cards, so there only a key keeps two racing calls to one.
         elif kind is MemoryType.PREFERENCE or (screened.card and kind is MemoryType.EPISODIC):
             name = digest

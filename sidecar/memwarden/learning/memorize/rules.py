@@ -1,4 +1,8 @@
-"""Finds lessons without a model: statements in the user's turns, and problems that got solved."""
+"""Finds lessons without a model: statements in the user's turns, and problems that got solved.
+
+The rules are for English, and would sooner miss a statement than save what isn't so. A sentence is
+short, which bounds each match.
+"""
 
 import re
 import unicodedata
@@ -14,8 +18,6 @@ from memwarden.learning.memorize.transcript import (
     Speaker,
     Turn,
 )
-
-# The sentences of a turn that are the user's own, as against what they quote or paste.
 
 _FENCES = ("```", "~~~", '"""')
 _BULLET = re.compile(r"(?:[-*•]|\d{1,2}[.)]) +")
@@ -38,9 +40,76 @@ _MARKS = re.compile(r"[\"“”«»`]|(?<!\w)['‘](?=\w)|(?<=[\w.!?])['’](?!\
 _CLOSERS = {'"': '"', "“": "”", "«": "»", "`": "`", "'": "'", "‘": "’"}
 _ABBREVIATION = re.compile(r"\b(?:e\.g|i\.e|vs|mrs?|ms|dr|prof|st|approx|incl)\.$", re.I)
 
+_PAUSE = r"[\s,:;.!—–-]+"
+
+_ADVERB = (
+    r"(?:(?:really|also|only|mostly|mainly|usually|generally|normally|typically|always|never|now"
+    r"|still|all|actually|currently|strongly|much|primarily|no longer|don't|do not) ){0,3}"
+)
+
+_ROLE = (
+    r"(?:an?|the) (?!bit|little|lot|only|one\b|worst|best)|(?:based|located|living) in"
+    r"|from|allergic"
+    r"|responsible for|in charge of|vegan|vegetarian|colou?r-?\s?blind|(?:left|right)-handed"
+    r"|dyslexic|diabetic|deaf|blind|\w+[\s-]intolerant|fluent in|married|\d+ years old"
+    r"|(?:on|in|with|part of|head of) (?:\S+ ){1,4}(?:team|group|squad|department|time\s?zone)"
+)
+
+_EDGES = ",;:!?\"'`()“”‘*"
+_IDLE = frozenset(
+    {"a", "an", "the", "please", "really", "just", "also", "actually", "currently", "do", "does"}
+)
+_SPELLED_OUT = (
+    ("’", "'"),
+    ("can't", "can not"),
+    ("cannot", "can not"),
+    ("won't", "will not"),
+    ("n't", " not"),
+    ("i'm", "i am"),
+    ("'re", " are"),
+    ("'ve", " have"),
+    ("i'd", "i would"),
+)
+_ALIKE = {"on": "in", "at": "in", "reply": "answer", "respond": "answer", "replies": "answers"}
+_ALIKE |= {"responses": "answers"}
+
+_LEAD = r"(?:from now in |going forward |in future |always |i (?:would )?prefer |you can )*"
+_END = r"(?: from now in| going forward| instead| now)?"
+_LANGUAGES = (
+    "english|french|german|spanish|italian|portuguese|dutch|polish|swedish|danish|norwegian|finnish"
+    "|czech|greek|turkish|russian|ukrainian|arabic|hebrew|hindi|chinese|japanese|korean|vietnamese"
+)
+
+_CHOICE = re.compile(r"(i|we) (?:now )?prefer (\S+) (?:over|to|not|rather than) (\S+)(.*)")
+
+_TASK = re.compile(
+    r"\bhow (?:do|can|should|to)\b|(?:^|\b(?:please|you|to|me|let's) )(?:fix|repair|resolve|debug"
+    r"|deploy|set up|install|configure|rotate|renew|migrate|upgrade|restore|restart|roll ?back"
+    r"|create|delete|remove|enable|disable|reset|scale|provision|publish|release|add|update|grant"
+    r"|revoke|clean|clear|free|connect|back up|refund|export|import|resize|increase)\b(?! it\b)",
+    re.IGNORECASE,
+)
+_UNSOLVED = re.compile(
+    r"\b(?:still (?:\w+ing|fails?|broken|down|not|no|the same|get|see|can['’]t|\w+n['’]t|times)"
+    r"|(?:that|it|this) (?:did|does|has)(?:n['’]t| not) (?:work|help|fix)\w*|same (?:error|problem)"
+    r"|no luck|made it worse)",
+    re.IGNORECASE,
+)
+_ONLY_POINTS = re.compile(
+    r"(?:(?:here|here['’]s|this|is|are|the|an?|my|I|I['’]m|we|it|get|got|getting|see|seeing|full"
+    r"|following|fails|failed|with|errors?|exception|message|log|output)\b ?)+:",
+    re.IGNORECASE,
+)
+_GOES_ON = re.compile(r"(?:yes|yep|ok|okay|sure|go ahead|do it|please do|try)\b", re.IGNORECASE)
+_THANKS = re.compile(r"\b(?:thanks?|work(?:s|ed)|fixed|solved|gone|no more)\b", re.IGNORECASE)
+
+
+def _rule(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern.replace("'", "['’]").replace(" ", r"\s+"), re.IGNORECASE)
+
 
 def sentences(text: str) -> Iterator[str]:
-    """Each is a stretch of `text`, unchanged. They end where pasted or made-up text starts."""
+    """The user's own, each a stretch of `text`. They end where pasted or made-up text starts."""
     closer = ""
     for line in _own_lines(text):
         start = bullet.end() if (bullet := _BULLET.match(line)) else 0
@@ -100,16 +169,6 @@ def _own_lines(text: str) -> Iterator[str]:
             yield line
 
 
-# The rules that tell a lasting fact, preference or correction in an English sentence.
-#
-# They would sooner miss one than save what isn't so. A sentence is short, which bounds each match.
-
-
-def _rule(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern.replace("'", "['’]").replace(" ", r"\s+"), re.IGNORECASE)
-
-
-_PAUSE = r"[\s,:;.!—–-]+"
 _FILLER = _rule(
     r"(?:hi|hello|hey|thanks|thank you|ok(?:ay)?|great|cool|oh|ah|well|yes|yeah|sure|also|and|but"
     r"|so|btw|by the way|fyi|just so you know|for context"
@@ -127,7 +186,7 @@ _CORRECTS = _rule(
     rf"|(?:that|this|you)(?:'s|'re| is| are) (?:wrong|incorrect|outdated|not (?:right|correct)))"
     rf"(?:{_PAUSE}|$)"
 )
-_STANDING = _rule(
+_LASTING = _rule(
     r"\b(?:from now on|going forward|in (?:the )?future|by default|from here on|whenever"
     r"|every time|as a rule|in general|in (?:all|every) (?:of )?(?:your )?(?:answer|repl"
     r"|response)\w*)\b"
@@ -156,10 +215,6 @@ _DEPENDENT = _rule(
     r"|\b(?:the (?:former|latter|above)|your (?:answer|idea|suggestion|version|help|approach))\b"
     r"|\b(?:this|that|these|those|here|there)\W*$"
 )
-_ADVERB = (
-    r"(?:(?:really|also|only|mostly|mainly|usually|generally|normally|typically|always|never|now"
-    r"|still|all|actually|currently|strongly|much|primarily|no longer|don't|do not) ){0,3}"
-)
 _PREFERS = _rule(
     rf"(?:[^,]{{1,60}}, )?(?:(?:I|we)(?:'d| would)? {_ADVERB}(?:prefer|favou?r)"
     rf"|(?:I|we) {_ADVERB}(?:like|love|hate|dislike|enjoy|avoid|can't stand)"
@@ -172,13 +227,6 @@ _ORDERS = _rule(
     r" (?!mind|the\b|an?\b|seen|heard|been|had|happy|good|nice|\w+[^e]ed\b|\w+[^su]s\b)\w"
     r"|(?:please )?(?:keep|make) (?:all )?(?:your )?(?:answers|replies|responses|explanations)\b"
     r"|(?:please )?(?:stop|don't|do not) (?:us(?:e|ing) emojis?|apologi[sz]\w+|call(?:ing)? me)"
-)
-_ROLE = (
-    r"(?:an?|the) (?!bit|little|lot|only|one\b|worst|best)|(?:based|located|living) in"
-    r"|from|allergic"
-    r"|responsible for|in charge of|vegan|vegetarian|colou?r-?\s?blind|(?:left|right)-handed"
-    r"|dyslexic|diabetic|deaf|blind|\w+[\s-]intolerant|fluent in|married|\d+ years old"
-    r"|(?:on|in|with|part of|head of) (?:\S+ ){1,4}(?:team|group|squad|department|time\s?zone)"
 )
 _FACT = _rule(
     rf"(?:(?:at|in|for|on) [^,]{{1,40}}, )?(?:(?:I|we) {_ADVERB}"
@@ -207,7 +255,7 @@ _MOOD = _rule(
     r"|flight|train|order|package|appointment|interview|(?:next )?meeting|tests) (?:is|are)\b"
     r"|^(?:I|we) (?:need|want|have to|get|got|see|tried|meant|will|said|asked)\b"
 )
-TROUBLE = _rule(
+_TROUBLE = _rule(
     r"\b(?:fail\w*|errors?(?! (?:track|budget|monitor|report))|broken?|breaks?|crash\w*"
     r"|hang(?:s|ing)?|stuck|tim(?:es?|ed|ing)\s?outs?"
     r"|can't|cannot|won't|unable|(?:is|are|does|do|did)(?:n't| not) (?:work|start|load|respond"
@@ -224,37 +272,37 @@ _AND_ASKS = _rule(
 _ASKS_FOR = _rule(r"(?:just |please )?(?:show|give|tell|make|try|run|do|go|let|skip|cancel|stop)\b")
 
 
-def without_filler(sentence: str) -> str:
+def _without_filler(sentence: str) -> str:
     while lead := _FILLER.match(sentence):
         sentence = sentence[lead.end() :]
     return sentence
 
 
-def without_lead(sentence: str) -> str:
+def _without_lead(sentence: str) -> str:
     """Less whatever only introduces it, as "No," and "Remember that" do."""
     while lead := _FILLER.match(sentence) or _CORRECTS.match(sentence) or _REMEMBER.match(sentence):
         sentence = sentence[lead.end() :]
     return sentence
 
 
-def without_request(sentence: str) -> str:
+def _without_request(sentence: str) -> str:
     """Less a closing ", can you look?"."""
     tail = _AND_ASKS.search(sentence)
     return sentence[: tail.start()] if tail else sentence
 
 
-def only_objects(sentence: str) -> bool:
+def _only_objects(sentence: str) -> bool:
     """As "That's wrong." does, which makes the next sentence a correction."""
-    return bool(_CORRECTS.match(without_filler(sentence))) and not without_lead(sentence)
+    return bool(_CORRECTS.match(_without_filler(sentence))) and not _without_lead(sentence)
 
 
-def statement(sentence: str, *, objected: bool = False) -> tuple[LessonKind, str] | None:
+def _statement(sentence: str, *, objected: bool = False) -> tuple[LessonKind, str] | None:
     """Its kind, and the stretch of the sentence that says it."""
-    opening, text = without_filler(sentence), without_lead(sentence)
+    opening, text = _without_filler(sentence), _without_lead(sentence)
     asked = bool(_REMEMBER.search(sentence[: len(sentence) - len(text)] + "x"))
     corrects = objected or bool(_CORRECTS.match(opening))
     if tail := _AND_ASKS.search(text):
-        text = text if _STANDING.search(text[: tail.start()]) else text[: tail.start()]
+        text = text if _LASTING.search(text[: tail.start()]) else text[: tail.start()]
     if asked and opening[:1] in "CcWw":  # "Can you remember that ...?"
         text = text.removesuffix("?")
     text = text.rstrip(" ;")
@@ -263,13 +311,13 @@ def statement(sentence: str, *, objected: bool = False) -> tuple[LessonKind, str
     if any(rule.search(text) for rule in (_FLEETING, _UNSURE, _DEPENDENT)) or _QUESTION.match(text):
         return None
     if asked and text.lower().startswith("to "):  # an errand, unless it's for good
-        lasting = _ORDERS.match(text[3:]) or _STANDING.search(text)
+        lasting = _ORDERS.match(text[3:]) or _LASTING.search(text)
         return (LessonKind.PREFERENCE, text[3:]) if lasting else None
     if _PREFERS.match(text) or _ORDERS.match(text):
         return LessonKind.PREFERENCE, text
-    transient = TROUBLE.search(text) or _MOOD.search(text)
-    if (standing := _STANDING.search(text)) and (
-        not transient or standing[0].lower().startswith(("from", "going"))
+    transient = _TROUBLE.search(text) or _MOOD.search(text)
+    if (for_good := _LASTING.search(text)) and (
+        not transient or for_good[0].lower().startswith(("from", "going"))
     ):
         return LessonKind.FACT if _FACT.match(text) else LessonKind.PREFERENCE, text
     if asked:
@@ -283,32 +331,6 @@ def statement(sentence: str, *, objected: bool = False) -> tuple[LessonKind, str
     return (LessonKind.FACT, text) if is_fact else None
 
 
-# When two statements say the same, and when a later one takes an earlier one's place.
-
-_EDGES = ",;:!?\"'`()“”‘*"
-_IDLE = frozenset(
-    {"a", "an", "the", "please", "really", "just", "also", "actually", "currently", "do", "does"}
-)
-_SPELLED_OUT = (
-    ("’", "'"),
-    ("can't", "can not"),
-    ("cannot", "can not"),
-    ("won't", "will not"),
-    ("n't", " not"),
-    ("i'm", "i am"),
-    ("'re", " are"),
-    ("'ve", " have"),
-    ("i'd", "i would"),
-)
-_ALIKE = {"on": "in", "at": "in", "reply": "answer", "respond": "answer", "replies": "answers"}
-_ALIKE |= {"responses": "answers"}
-
-_LEAD = r"(?:from now in |going forward |in future |always |i (?:would )?prefer |you can )*"
-_END = r"(?: from now in| going forward| instead| now)?"
-_LANGUAGES = (
-    "english|french|german|spanish|italian|portuguese|dutch|polish|swedish|danish|norwegian|finnish"
-    "|czech|greek|turkish|russian|ukrainian|arabic|hebrew|hindi|chinese|japanese|korean|vietnamese"
-)
 # Each has one value at a time. A statement with any further condition matches none.
 _TOPICS = {
     topic: re.compile(f"{_LEAD}(?:{pattern}){_END}")
@@ -322,13 +344,12 @@ _TOPICS = {
         "time-zone": r"my time ?zone is (?:now )?\S+(?: not \S+)?",
     }.items()
 }
-_CHOICE = re.compile(r"(i|we) (?:now )?prefer (\S+) (?:over|to|not|rather than) (\S+)(.*)")
 
 
 def wording(text: str) -> str:
     """The same for near-identical texts. Every value and negation stays, and so does the order."""
     if len(text) <= 2 * STATEMENT_CHARACTERS:
-        text = without_lead(text.strip())
+        text = _without_lead(text.strip())
     text = unicodedata.normalize("NFKC", text).casefold()
     for short, full in _SPELLED_OUT:
         text = text.replace(short, full)
@@ -347,28 +368,6 @@ def topic(text: str) -> str:
     return ""
 
 
-_TASK = re.compile(
-    r"\bhow (?:do|can|should|to)\b|(?:^|\b(?:please|you|to|me|let's) )(?:fix|repair|resolve|debug"
-    r"|deploy|set up|install|configure|rotate|renew|migrate|upgrade|restore|restart|roll ?back"
-    r"|create|delete|remove|enable|disable|reset|scale|provision|publish|release|add|update|grant"
-    r"|revoke|clean|clear|free|connect|back up|refund|export|import|resize|increase)\b(?! it\b)",
-    re.IGNORECASE,
-)
-_UNSOLVED = re.compile(
-    r"\b(?:still (?:\w+ing|fails?|broken|down|not|no|the same|get|see|can['’]t|\w+n['’]t|times)"
-    r"|(?:that|it|this) (?:did|does|has)(?:n['’]t| not) (?:work|help|fix)\w*|same (?:error|problem)"
-    r"|no luck|made it worse)",
-    re.IGNORECASE,
-)
-_ONLY_POINTS = re.compile(
-    r"(?:(?:here|here['’]s|this|is|are|the|an?|my|I|I['’]m|we|it|get|got|getting|see|seeing|full"
-    r"|following|fails|failed|with|errors?|exception|message|log|output)\b ?)+:",
-    re.IGNORECASE,
-)
-_GOES_ON = re.compile(r"(?:yes|yep|ok|okay|sure|go ahead|do it|please do|try)\b", re.IGNORECASE)
-_THANKS = re.compile(r"\b(?:thanks?|work(?:s|ed)|fixed|solved|gone|no more)\b", re.IGNORECASE)
-
-
 def lessons(turns: Sequence[Turn]) -> Iterator[Lesson]:
     for index, turn in enumerate(turns):
         if turn.role is Speaker.USER:
@@ -381,9 +380,9 @@ def lessons(turns: Sequence[Turn]) -> Iterator[Lesson]:
 def _statements(index: int, text: str) -> Iterator[Lesson]:
     objected = False
     for sentence in sentences(text):
-        if found := statement(sentence, objected=objected):
+        if found := _statement(sentence, objected=objected):
             yield Lesson(*found, index)
-        objected = only_objects(sentence)
+        objected = _only_objects(sentence)
 
 
 def problems(turns: Sequence[Turn]) -> Iterator[Lesson]:
@@ -426,12 +425,12 @@ def _continues(said: Sequence[str], problem: str, *, asked: bool, solved: bool) 
 
 
 def _problem(said: Sequence[str], whole: str) -> str:
-    texts = [text for each in said if not statement(each) and (text := without_filler(each))]
+    texts = [text for each in said if not _statement(each) and (text := _without_filler(each))]
     texts = [text for text in texts if len(text.split()) > 2]
-    troubles = (each for each in texts if TROUBLE.search(each) and not _THANKS.search(each))
+    troubles = (each for each in texts if _TROUBLE.search(each) and not _THANKS.search(each))
     if not (trouble := next(troubles, "")):
         return next(filter(_TASK.search, texts), "")
-    if TROUBLE.search(shorter := without_request(trouble)):
+    if _TROUBLE.search(shorter := _without_request(trouble)):
         trouble = shorter
     # In "The proxy is down, restart it" the steps are the calls that were made, and not the order.
     if (ordered := distil(trouble)) and ordered.title in trouble:
@@ -442,6 +441,6 @@ def _problem(said: Sequence[str], whole: str) -> str:
 def _error_shown(lead: str, whole: str) -> str:
     """A lead that only points at an error names no problem, so the pasted line stands for it."""
     lines = map(str.strip, whole.partition(lead)[2].splitlines())
-    line = next((e for e in lines if len(e) <= STATEMENT_CHARACTERS and TROUBLE.search(e)), "")
+    line = next((e for e in lines if len(e) <= STATEMENT_CHARACTERS and _TROUBLE.search(e)), "")
     # Pasted text is anyone's: it may name the problem, and never the steps.
     return line if line and distil(line) is None else ""

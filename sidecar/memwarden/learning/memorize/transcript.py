@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from memwarden.cards.distil import check_tool
 from memwarden.core.card import Card, ToolCall
 from memwarden.core.errors import Invalid
 from memwarden.core.items import Origin
-from memwarden.core.validation import MIB, NAME_BYTES, check_text
+from memwarden.core.validation import MIB, check_text
 from memwarden.core.values import Fields
 
-TURNS = 1000
-TOOL_CALLS = 1000
-TRANSCRIPT_BYTES = MIB
+_TURNS = 1000
+_TOOL_CALLS = 1000
+_TRANSCRIPT_BYTES = MIB
 LESSONS = 100
 STATEMENT_CHARACTERS = 500
 
@@ -58,10 +59,10 @@ class Lesson:
 
 
 def check_counts(turns: int, calls: int) -> None:
-    if turns > TURNS:
-        raise Invalid("turns", f"is over the limit of {TURNS} turns", limit=TURNS)
-    if calls > TOOL_CALLS:
-        raise Invalid("turns", f"is over the limit of {TOOL_CALLS} tool calls", limit=TOOL_CALLS)
+    if turns > _TURNS:
+        raise Invalid("turns", f"is over the limit of {_TURNS} turns", limit=_TURNS)
+    if calls > _TOOL_CALLS:
+        raise Invalid("turns", f"is over the limit of {_TOOL_CALLS} tool calls", limit=_TOOL_CALLS)
 
 
 def check_transcript(turns: Sequence[Turn]) -> None:
@@ -74,12 +75,11 @@ def check_transcript(turns: Sequence[Turn]) -> None:
         texts = {f"{field}.text": turn.text}
         for number, call in enumerate(turn.calls):
             name = f"{field}.tool_calls[{number}]"
-            if not check_text(f"{name}.tool", call.tool, NAME_BYTES).strip():
-                raise Invalid(f"{name}.tool", "is empty")
+            check_tool(name, call)
             texts |= {f"{name}.{part}": getattr(call, part) for part in ("tool", "input", "output")}
         size += sum(
-            len(check_text(n, text, TRANSCRIPT_BYTES).encode()) for n, text in texts.items()
+            len(check_text(n, text, _TRANSCRIPT_BYTES).encode()) for n, text in texts.items()
         )
-        if size > TRANSCRIPT_BYTES:
-            problem = f"is over the limit of {TRANSCRIPT_BYTES} bytes"
-            raise Invalid("turns", problem, limit=TRANSCRIPT_BYTES)
+        if size > _TRANSCRIPT_BYTES:
+            problem = f"is over the limit of {_TRANSCRIPT_BYTES} bytes"
+            raise Invalid("turns", problem, limit=_TRANSCRIPT_BYTES)
