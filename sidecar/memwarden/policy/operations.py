@@ -284,7 +284,7 @@ class Operations:
 
     async def push(self) -> Sequence[Item]:
         """Of one commit, made as the caller's git would make it."""
-        call, place = self.call, self._options.place
+        call, place = self.call, self._options.repo
         snapshot = await self._snapshot(call.reach.target(place.tier, place.owner))
         path = check_path("path", self._path, self.cases.gate.limits.key_bytes)
         stamp = Stamp(Author.of(call.principal), Origin.default_for(call.principal), call.now)
