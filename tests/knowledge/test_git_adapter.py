@@ -228,3 +228,16 @@ async def test_the_cache_keeps_the_last_used_and_loads_the_rest_again(sqlite_sit
     for editor, total in [(b, 0), (c, 0), (b, 0), (a, 1), (b, 1), (c, 2)]:
         assert await editor.read("a.md") == editor.url[-5]
         assert len(loads) == total
+
+
+async def test_a_repository_larger_than_the_cache_is_kept_alone(sqlite_site, monkeypatch):
+    loads, decoded = [], Bundle.decoded
+    monkeypatch.setattr(Bundle, "decoded", lambda data: loads.append(data) or decoded(data))
+    served = await sqlite_site.start(knowledge=LISTENING["knowledge"] | {"cache_bytes": 1})
+    a, b = (Editor(served, f"client/{n}", user="u", roles=["staff"]) for n in "ab")
+    for editor in (a, b):
+        await editor.write("a.md", "text")
+
+    for editor, total in [(b, 0), (a, 1), (a, 1), (b, 2)]:
+        assert await editor.read("a.md") == "text"
+        assert len(loads) == total

@@ -51,7 +51,7 @@ async def test_each_leg_gives_the_path_the_tier_the_headings_and_the_lines(embed
     assert (await copy.hits("parcels leave at noon."))[0].start_line == 14
 
 
-async def test_shadowed_deleted_replaced_and_standing_text_is_never_found(embedding):
+async def test_shadowed_deleted_and_replaced_text_and_always_files_are_never_found(embedding):
     copy, staff = readers(embedding, COPY, STAFF)
     names = ("shadowed", "deleted", "replaced", "always/rule")
     await staff.write("org", {f"{name}.md": f"beacon {name}" for name in names})

@@ -79,12 +79,12 @@ async def test_it_refuses_if_an_item_changed_or_is_out_of_reach(sqlite_site):
 
 async def test_a_merge_into_another_tier_keeps_the_card_that_is_there(sqlite_site):
     member, lead, boss = callers(await sqlite_site.start(), MEMBER, LEAD, BOSS)
-    standing = await boss.store(card=card(), **ORG)
+    existing = await boss.store(card=card(), **ORG)
     twins = [await member.store(card=card("Wait"), **TEAM)]
     twins += [await member.store(card=card("Pray"), ttl={"seconds": 900}, **TEAM)]
     done = await lead.apply(advised("MERGE", *twins, **ORG))
     assert (named(done, "action"), named(done.item, "tier")) == ("CREATED", "ORG")
-    assert await member.items() == [done.item, standing]
+    assert await member.items() == [done.item, existing]
 
 
 async def test_text_moves_up_only_with_the_right_to_publish_or_promote(sqlite_site):

@@ -221,7 +221,7 @@ async def test_a_confirmation_and_a_recommendation_take_effect_once_for_a_reques
     assert (await refusal(reused))[0] == "INVALID_ARGUMENT"
 
 
-async def test_tidying_asks_before_it_takes_text_from_a_tier_that_a_policy_hides(sqlite_site):
+async def test_a_merge_asks_before_it_takes_text_from_a_tier_that_a_policy_hides(sqlite_site):
     served = await sqlite_site.start(rego=hiding('r.tier == "team"'))
     lead, boss = callers(served, HR_LEAD, HR_BOSS)
     ours = await boss.store(card=card(), **ORG)

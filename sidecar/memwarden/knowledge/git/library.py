@@ -119,12 +119,9 @@ class GitRepositories:
         # Commits that delete nothing would let a repository grow for ever by their messages.
         if not adds and len(update.revisions) <= len(update.before.files) - len(update.after.files):
             return
+        in_bytes = "bytes with its history; purge what it no longer needs"
         for count, limit, unit in (
-            (
-                after.size,
-                self._repository_bytes,
-                "bytes with its history; purge what it no longer needs",
-            ),
+            (after.size, self._repository_bytes, in_bytes),
             (len(update.after.files), _FILES, "files"),
         ):
             if count > limit:
