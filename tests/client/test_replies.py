@@ -1,6 +1,8 @@
+import dataclasses
 import json
 import pickle
 from datetime import UTC, datetime
+from typing import get_args
 
 import grpc
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 import memwarden
 from memwarden import Decision, Denied, InvalidArgument, Item, Reason, Redaction
 from memwarden.client.messages import from_struct, to_struct
+from memwarden.v1 import knowledge_pb2, learning_pb2
 from memwarden.v1 import memory_pb2 as pb
 from tests.support.scripted_sidecar import refusal
 
@@ -57,7 +60,7 @@ def test_a_stored_item_comes_with_its_decision(client, sidecar):
     assert stored.decision == Decision("d", "modify", (), redactions, "r")
 
 
-def test_hits_tell_a_zero_score_from_a_leg_that_missed(client, sidecar):
+def test_hits_tell_a_zero_score_from_a_retriever_that_missed(client, sidecar):
     hit = pb.Hit(item={"tier": 99}, score=0.5, similarity=0.0)
     sidecar.answers = [pb.MemoryContextRetrievalResponse(hits=[hit], truncated=True)]
     hits = client.search("q")
@@ -133,7 +136,7 @@ def test_an_invalid_argument_names_the_field_and_the_limit(client, sidecar):
     assert (caught.value.field, caught.value.limit) == ("draft.key", 512)
 
 
-def test_garbled_details_leave_the_status_standing(client, sidecar):
+def test_garbled_details_do_not_hide_the_status(client, sidecar):
     def garbled(context):
         context.set_trailing_metadata([("grpc-status-details-bin", b"\xff\xff")])
         context.abort(grpc.StatusCode.NOT_FOUND, "gone")
@@ -141,3 +144,39 @@ def test_garbled_details_leave_the_status_standing(client, sidecar):
     sidecar.answers = [garbled]
     with pytest.raises(memwarden.NotFound, match="gone"):
         client.get("1")
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (memwarden.Hits, pb.MemoryContextRetrievalResponse),
+        (memwarden.Stored, pb.MemoryStoreResponse),
+        (memwarden.Found, pb.GetItemResponse),
+        (memwarden.Page, pb.ListItemsResponse),
+        (memwarden.Event, pb.WatchResponse.Event),
+        (memwarden.Receipt, pb.EraseResponse),
+        (memwarden.MemoryStatus, pb.Memory),
+        (memwarden.Caller, pb.GetCallerResponse),
+        (memwarden.Effect, learning_pb2.Effect),
+        (memwarden.Health, learning_pb2.CheckHealthResponse),
+        (memwarden.Memorized, learning_pb2.MemorizeSessionResponse),
+        (memwarden.FoundFile, knowledge_pb2.ReadFileResponse),
+        (memwarden.FilePage, knowledge_pb2.ListFilesResponse),
+        (memwarden.FileHits, knowledge_pb2.SearchFilesResponse),
+        (memwarden.TurnContext, knowledge_pb2.GetTurnContextResponse),
+        (memwarden.Written, knowledge_pb2.Written),
+        (memwarden.CommitPage, knowledge_pb2.ListCommitsResponse),
+        (memwarden.Diffs, knowledge_pb2.DiffFilesResponse),
+    ],
+)
+def test_a_result_has_its_messages_field_names_by_which_it_is_read(kind, message):
+    def unmatched(kind, descriptor):
+        for each in dataclasses.fields(kind):
+            inner = (get_args(each.type) or [each.type])[0]
+            if (field := descriptor.fields_by_name.get(each.name)) is None:
+                yield f"{kind.__name__}.{each.name}"
+            elif dataclasses.is_dataclass(inner) and inner is not memwarden.Card:
+                yield from unmatched(inner, field.message_type)
+
+    set_otherwise = {"Commit.tier", "Commit.owner", "Event.cursor", "Option.has_value"}
+    assert set(unmatched(kind, message.DESCRIPTOR)) <= set_otherwise

@@ -120,14 +120,14 @@ async def test_a_sub_agent_is_offered_no_writes(sidecar, log):
 
 
 async def test_over_http_each_caller_has_their_own_tools_and_memory(sidecar, log):
-    async def visit(url, user):
+    async def session_of(url, user):
         async with over_http(url, sidecar.token(user=user, agent="helper")) as client:
             await use(client, "memory_save", content=f"a note of {user}")
             found = await use(client, "memory_search", query="note")
             assert [each["content"] for each in found["memories"]] == [f"a note of {user}"]
 
     async with listening(sidecar, log, "--memory", "diary") as url:
-        await asyncio.gather(*(visit(url, f"u{number}") for number in range(6)))
+        await asyncio.gather(*(session_of(url, f"u{number}") for number in range(6)))
         async with over_http(url, sidecar.token(**AGENT, subagent=True)) as client:
             assert await names(client) == READING + KNOWLEDGE
     assert len(sidecar.client(**AGENT).list(memory="diary").items) == 1

@@ -12,7 +12,7 @@ from memwarden.client.base import BaseClient, Paged, described_by
 from memwarden.client.calls import RpcCall
 from memwarden.client.channels import Channels, Stubs
 from memwarden.client.knowledge import Commit, ListedFile
-from memwarden.client.model import Event, Events, Item
+from memwarden.client.model import Event, Item
 from memwarden.client.retries import Watching
 
 _P = ParamSpec("_P")
@@ -52,7 +52,7 @@ def _pager(
 
 
 def _watcher(
-    build: Callable[_P, RpcCall[Events]],
+    build: Callable[_P, RpcCall[Event]],
 ) -> Callable[Concatenate["AsyncClient", _P], AsyncGenerator[Event, None]]:
     @described_by(build, returns=AsyncGenerator[Event, None])
     def method(
@@ -133,7 +133,7 @@ class AsyncClient(BaseClient):
     async def _follow(self, watching: Watching) -> AsyncGenerator[Event, None]:
         while not self._closed:
             stubs = await self._connected()
-            stream, failure = watching.open(stubs), None
+            stream, failure = watching.send(stubs), None
             try:
                 async for reply in stream:
                     for event in watching.events(reply):

@@ -10,18 +10,22 @@ from typing import Any, Protocol, TypeVar, get_args
 
 import grpc
 
-from memwarden.client.calls import RpcCall
+from memwarden.client.calls import RpcCall, check_options
 from memwarden.client.channels import Transport
 from memwarden.client.errors import invalid
 from memwarden.client.messages import message
-from memwarden.client.model import Events
+from memwarden.client.model import Event
 from memwarden.client.retries import CallRetries, Watching
-from memwarden.client.tokens import File, Tokens, checked_token
+from memwarden.client.tokens import FileName, Tokens, checked_token
 from memwarden.v1 import memory_pb2 as pb
 
-# Lends a function of `calls` to a method, so that help() and editors show its signature.
-
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+_DEFAULT_ADDRESS = "127.0.0.1:50051"
+
+_LONGEST_TIMEOUT_SECONDS = 365 * 86_400
+_ADDRESS = re.compile(r"(unix|unix-abstract|dns):.+|([\w.-]+|\[[\w:.%]+\]):\d{1,5}")
+_CONTEXT = ("execution_id", "session_id", "turn_id", "step_id")
 
 
 class Paged(Protocol):
@@ -30,6 +34,7 @@ class Paged(Protocol):
 
 
 def described_by(build: Callable[..., Any], returns: object = None) -> Callable[[_F], _F]:
+    """Lends a function of `calls` to a method, so that help() and editors show its signature."""
     signature = inspect.signature(build)
     this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
     signature = signature.replace(
@@ -46,13 +51,6 @@ def described_by(build: Callable[..., Any], returns: object = None) -> Callable[
     return describe
 
 
-DEFAULT_ADDRESS = "127.0.0.1:50051"
-
-_LONGEST_TIMEOUT_SECONDS = 365 * 86_400
-_ADDRESS = re.compile(r"(unix|unix-abstract|dns):.+|([\w.-]+|\[[\w:.%]+\]):\d{1,5}")
-_CONTEXT = ("execution_id", "session_id", "turn_id", "step_id")
-
-
 class BaseClient(ABC):
     def __init__(
         self,
@@ -63,11 +61,11 @@ class BaseClient(ABC):
         timeout: float = 30.0,
         retries: int = 4,
         credentials: grpc.ChannelCredentials | None = None,
-        token_file: File | None = None,
-        workload_token_file: File | None = None,
-        ca_file: File | None = None,
-        cert_file: File | None = None,
-        key_file: File | None = None,
+        token_file: FileName | None = None,
+        workload_token_file: FileName | None = None,
+        ca_file: FileName | None = None,
+        cert_file: FileName | None = None,
+        key_file: FileName | None = None,
         server_name: str | None = None,
     ) -> None:
         """Connects on the first call, to `HOST:PORT` or `unix:PATH`.
@@ -78,7 +76,7 @@ class BaseClient(ABC):
         The files and `server_name` default to variables such as MEMWARDEN_CA_FILE, and a file that
         changes is read again. `ca_file`, `cert_file` or `credentials` turn TLS on.
         """
-        self.address = _address(address or os.environ.get("MEMWARDEN_ADDR") or DEFAULT_ADDRESS)
+        self.address = _address(address or os.environ.get("MEMWARDEN_ADDR") or _DEFAULT_ADDRESS)
         self._tokens = Tokens(token, token_file, workload_token_file)
         self._memory = memory
         self._timeout = _timeout(timeout)
@@ -93,30 +91,22 @@ class BaseClient(ABC):
 
     def _begin(self, call: RpcCall[Any]) -> CallRetries:
         token, timeout = self._complete(call)
-        return CallRetries(
-            call,
-            address=self.address,
-            metadata=self._tokens.metadata(token),
-            timeout=timeout or self._timeout,
-            retries=self._retries,
-        )
+        return self._attempts(call, token, timeout or self._timeout)
 
-    def _begin_watch(self, call: RpcCall[Events]) -> Watching:
+    def _attempts(self, call: RpcCall[Any], token: str | None, timeout: float) -> CallRetries:
+        metadata = self._tokens.metadata(token)
+        return CallRetries(call, self.address, lambda: metadata, timeout, self._retries)
+
+    def _begin_watch(self, call: RpcCall[Event]) -> Watching:
         token, timeout = self._complete(call)
-        return Watching(
-            call,
-            address=self.address,
-            metadata=partial(self._tokens.metadata, token),
-            renewable=self._tokens.rotate or self._transport.files is not None,
-            timeout=timeout,
-            retries=self._retries,
-        )
+        metadata = partial(self._tokens.metadata, token)
+        renewable = self._tokens.rotate or self._transport.files is not None
+        return Watching(call, self.address, metadata, timeout, self._retries, renewable)
 
     def _complete(self, call: RpcCall[Any]) -> tuple[str | None, float | None]:
         """Fills the request from its options and our defaults. Returns its token and timeout."""
         options = call.options
-        if unknown := options.keys() - call.takes:
-            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        check_options(options, call.takes)
         if self._closed:
             raise RuntimeError("the client is closed")
         memory, token, timeout = options.get("memory"), options.get("token"), options.get("timeout")

@@ -12,7 +12,7 @@ from memwarden.client.base import BaseClient, Paged, described_by
 from memwarden.client.calls import RpcCall
 from memwarden.client.channels import Channels, Stubs
 from memwarden.client.knowledge import Commit, ListedFile
-from memwarden.client.model import Event, Events, Item
+from memwarden.client.model import Event, Item
 from memwarden.client.retries import Watching
 
 _P = ParamSpec("_P")
@@ -45,7 +45,7 @@ def _pager(
 
 
 def _watcher(
-    build: Callable[_P, RpcCall[Events]],
+    build: Callable[_P, RpcCall[Event]],
 ) -> Callable[Concatenate["Client", _P], Generator[Event, None, None]]:
     @described_by(build, returns=Generator[Event, None, None])
     def method(
@@ -124,7 +124,7 @@ class Client(BaseClient):
     def _follow(self, watching: Watching) -> Generator[Event, None, None]:
         while not self._closed:
             stubs = self._connected()
-            stream, failure = watching.open(stubs), None
+            stream, failure = watching.send(stubs), None
             try:
                 for reply in stream:
                     yield from watching.events(reply)

@@ -13,7 +13,7 @@ from memwarden.client.model import (
     Card,
     Decision,
     Draft,
-    Events,
+    Event,
     Found,
     Hits,
     MemoryStatus,
@@ -25,7 +25,7 @@ from memwarden.client.model import (
     Tier,
     ToolCall,
 )
-from memwarden.client.replies import Batch
+from memwarden.client.replies import Batch, reader
 from memwarden.client.requests import Filter
 from memwarden.v1 import memory_pb2 as pb
 
@@ -106,7 +106,7 @@ def store(
     request = message(
         pb.MemoryStoreRequest, draft=requests.draft(draft), request_id=request_id or new_id()
     )
-    return RpcCall("MemoryStore", request, replies.stored, options, repeatable=True)
+    return RpcCall("MemoryStore", request, reader(Stored), options, repeatable=True)
 
 
 def store_batch(
@@ -146,7 +146,7 @@ def search(
         explain=flag("explain", explain),
         **requests.narrowing(tiers, owners, filter),
     )
-    return RpcCall("MemoryContextRetrieval", request, replies.hits, options, repeatable=True)
+    return RpcCall("MemoryContextRetrieval", request, reader(Hits), options, repeatable=True)
 
 
 def get(
@@ -166,7 +166,7 @@ def get(
         neighbors=neighbors,
         **requests.target(id, key),
     )
-    return RpcCall("GetItem", request, replies.found, options, repeatable=True)
+    return RpcCall("GetItem", request, reader(Found), options, repeatable=True)
 
 
 def list_items(
@@ -187,7 +187,7 @@ def list_items(
         page_token=page_token,
         **requests.narrowing(tiers, owners, filter),
     )
-    return RpcCall("ListItems", request, replies.page, options, repeatable=True)
+    return RpcCall("ListItems", request, reader(Page), options, repeatable=True)
 
 
 def update(
@@ -212,7 +212,7 @@ def update(
         if_version=if_version,
         request_id=request_id or new_id(),
     )
-    return RpcCall("UpdateItem", request, replies.updated, options, repeatable=True)
+    return RpcCall("UpdateItem", request, reader(Stored), options, repeatable=True)
 
 
 def delete(
@@ -234,7 +234,7 @@ def delete(
         request_id=request_id or new_id(),
         **requests.target(id, key),
     )
-    return RpcCall("DeleteItem", request, replies.deleted, options, repeatable=True)
+    return RpcCall("DeleteItem", request, reader(Decision, "decision"), options, repeatable=True)
 
 
 def watch(
@@ -243,14 +243,14 @@ def watch(
     tiers: Tier | Iterable[Tier] = (),
     owners: str | Iterable[str] = (),
     **options: Unpack[MemoryOptions],
-) -> RpcCall[Events]:
+) -> RpcCall[Event]:
     """Follows a blackboard: every item there is, or what changed since `cursor`, then each change.
 
     It reconnects by itself, and has no deadline unless this call is given a `timeout`. Leaving the
     loop or closing the client ends it.
     """
     request = message(pb.WatchRequest, cursor=cursor, **requests.scopes(tiers, owners))
-    return RpcCall("Watch", request, replies.events, options, repeatable=True)
+    return RpcCall("Watch", request, reader(Event), options, repeatable=True)
 
 
 def erase(
@@ -284,26 +284,35 @@ def erase(
     )
     # A repeat's receipt would leave out what the first attempt erased.
     takes = CommonOptions.__optional_keys__
-    return RpcCall("Erase", request, replies.receipt, options, repeatable=False, takes=takes)
+    return RpcCall("Erase", request, reader(Receipt), options, repeatable=False, takes=takes)
 
 
 def get_memory(memory: str | None = None, **options: Unpack[RunOptions]) -> RpcCall[MemoryStatus]:
     """Reports on one Memory, by default the client's own, even if it failed to load."""
-    chosen = {**options, "memory": memory}
-    return RpcCall("GetMemory", pb.GetMemoryRequest(), replies.memory, chosen, repeatable=True)
+    chosen, parse = {**options, "memory": memory}, reader(MemoryStatus, "memory")
+    return RpcCall("GetMemory", pb.GetMemoryRequest(), parse, chosen, repeatable=True)
 
 
 def list_memories(**options: Unpack[RunOptions]) -> RpcCall[tuple[MemoryStatus, ...]]:
     """Reports on every Memory that the caller may see, by namespace and name."""
     request, takes = pb.ListMemoriesRequest(), RunOptions.__optional_keys__
-    return RpcCall("ListMemories", request, replies.memories, options, repeatable=True, takes=takes)
+    return RpcCall("ListMemories", request, _statuses, options, repeatable=True, takes=takes)
 
 
 def get_caller(**options: Unpack[CallerOptions]) -> RpcCall[Caller]:
     """Says whom the sidecar takes the caller for, or raises Unauthenticated."""
     request, takes = pb.GetCallerRequest(), CallerOptions.__optional_keys__
-    return RpcCall("GetCaller", request, replies.caller, options, repeatable=True, takes=takes)
+    return RpcCall("GetCaller", request, reader(Caller), options, repeatable=True, takes=takes)
+
+
+def _statuses(reply: pb.ListMemoriesResponse) -> tuple[MemoryStatus, ...]:
+    return tuple(map(reader(MemoryStatus), reply.memories))
 
 
 def new_id() -> str:
     return str(uuid.uuid4())
+
+
+def check_options(options: Mapping[str, object], known: frozenset[str]) -> None:
+    if unknown := options.keys() - known:
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")

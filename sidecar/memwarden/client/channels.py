@@ -11,19 +11,31 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import grpc
 
 from memwarden.client.errors import invalid
-from memwarden.client.tokens import File, file_setting, unusable
+from memwarden.client.tokens import FileName, file_setting, unusable
 
 if TYPE_CHECKING:
     from memwarden.client.pem import Pem, PemFiles
 
 logger = logging.getLogger("memwarden.client")
 
-# The RPCs of every service by name, which is unique among them.
-
 _SERVICES = ("Memory", "Learning", "Knowledge", "Policy", "Audit")
+
+_C = TypeVar("_C")
+_OPTIONS = (
+    # Tokens and memories go to the given address alone, whatever https_proxy says.
+    ("grpc.enable_http_proxy", 0),
+    # A sidecar that restarts is back soon, but gRPC would wait up to two minutes to try.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
+    # A denial's reasons travel in the trailers.
+    ("grpc.max_metadata_size", 1024 * 1024),
+)
 
 
 class Stubs:
+    """The RPCs of every service by name, which is unique among them."""
+
     def __init__(self, channel: object) -> None:
         self._channel = channel
 
@@ -37,19 +49,6 @@ class Stubs:
         raise AttributeError(rpc)
 
 
-_C = TypeVar("_C")
-_OPTIONS = (
-    # Tokens and memories go to the given address alone, whatever https_proxy says.
-    ("grpc.enable_http_proxy", 0),
-    # A sidecar that restarts is back soon, but gRPC would wait up to two minutes to look.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.use_local_subchannel_pool", 1),
-    # A denial's reasons travel in the trailers.
-    ("grpc.max_metadata_size", 1024 * 1024),
-)
-
-
 class Transport:
     """Where to connect, and with which TLS settings."""
 
@@ -57,7 +56,7 @@ class Transport:
         self,
         address: str,
         credentials: grpc.ChannelCredentials | None,
-        files: tuple[File | None, File | None, File | None],
+        files: tuple[FileName | None, FileName | None, FileName | None],
         server_name: str | None,
     ) -> None:
         if credentials and any(files):
@@ -113,7 +112,9 @@ class Channels(Generic[_C]):
             return [channel for _, channel in self._opened]
 
 
-def _pem_files(ca: File | None, cert: File | None, key: File | None) -> "PemFiles | None":
+def _pem_files(
+    ca: FileName | None, cert: FileName | None, key: FileName | None
+) -> "PemFiles | None":
     ca_name, ca_file = file_setting("ca_file", ca)
     cert_name, cert_file = file_setting("cert_file", cert)
     # A certificate given in code never goes with the environment's key.

@@ -101,6 +101,9 @@ class DeadlineExceeded(MemwardenError, TimeoutError):
     code = "DEADLINE_EXCEEDED"
 
 
+_BY_CODE = {kind.code: kind for kind in MemwardenError.__subclasses__()}
+
+
 def invalid(field: str, problem: str) -> InvalidArgument:
     return InvalidArgument(
         f"{field} {problem}", reason=InvalidArgument.code, metadata={"field": field}
@@ -110,15 +113,4 @@ def invalid(field: str, problem: str) -> InvalidArgument:
 def class_of(code: str, reason: str) -> type[MemwardenError]:
     if code == Denied.code and reason in ("POLICY_DENIED", "GUARDIAN_DENIED"):
         return Denied
-    kinds = (
-        Unauthenticated,
-        PermissionDenied,
-        InvalidArgument,
-        NotFound,
-        FailedPrecondition,
-        Conflict,
-        ResourceExhausted,
-        Unavailable,
-        DeadlineExceeded,
-    )
-    return next((kind for kind in kinds if kind.code == code), MemwardenError)
+    return _BY_CODE.get(code, MemwardenError)

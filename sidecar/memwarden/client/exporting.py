@@ -11,8 +11,6 @@ from memwarden.client.blocking import Client
 from memwarden.client.errors import InvalidArgument, PermissionDenied
 from memwarden.client.model import Item, Page
 
-# CSV cells that no spreadsheet runs, and that give their text back exactly.
-
 _SIGN = "[-=+@\uff0d\uff1d\uff0b\uff20]"
 _FORMULA = re.compile(_SIGN)
 _GUARDED = re.compile(f"'{_SIGN}")
@@ -20,6 +18,19 @@ _GUARDED = re.compile(f"'{_SIGN}")
 _INNER_FORMULA = re.compile(rf'[;\t\n](?=(?:[^\S\t\n]|")*+{_SIGN})')
 # What a terminal obeys, a reader takes for a line's end, or import drops.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
+
+_COLUMNS = (
+    *("id", "content", "fields", "key", "tier", "owner", "origin", "session_id", "expire_time"),
+    *("create_time", "update_time", "author_user", "author_agent", "kind"),
+)
+_MEM0_NAMES = {
+    "content": "memory",
+    "fields": "metadata",
+    "session_id": "run_id",
+    "create_time": "created_at",
+    "update_time": "updated_at",
+}
+_PAGE_SIZE = 200
 
 
 def to_json(value: object) -> str:
@@ -32,6 +43,7 @@ def json_cell(value: object) -> str:
 
 
 def text_cell(text: str) -> str:
+    """A CSV cell that no spreadsheet runs, and from which `text_of` gives the text back exactly."""
     if text_of(text.strip()) != text or _CONTROL.search(text) or _INNER_FORMULA.search(text):
         return f"'{json_cell(text)}"
     return f"'{text}" if _FORMULA.match(text) else text
@@ -46,20 +58,6 @@ def text_of(cell: str) -> str:
 
 def _escape(match: re.Match[str]) -> str:
     return f"\\u{ord(match[0]):04x}"
-
-
-_COLUMNS = (
-    *("id", "content", "fields", "key", "tier", "owner", "origin", "session_id", "expire_time"),
-    *("create_time", "update_time", "author_user", "author_agent", "kind"),
-)
-_MEM0_NAMES = {
-    "content": "memory",
-    "fields": "metadata",
-    "session_id": "run_id",
-    "create_time": "created_at",
-    "update_time": "updated_at",
-}
-_PAGE_SIZE = 200
 
 
 def pages(client: Client, **request: Any) -> Iterator[Page]:

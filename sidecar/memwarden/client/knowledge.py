@@ -2,23 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar, Unpack
+
+from google.protobuf.message import Message
 
 from memwarden.client import requests
 from memwarden.client.calls import RpcCall, RunOptions, new_id
 from memwarden.client.errors import invalid
-from memwarden.client.messages import NEWER, names, one_or_many
-from memwarden.client.messages import message as built
+from memwarden.client.messages import NEWER, message, names, one_or_many
 from memwarden.client.model import Decision, Mode, Origin, Tier
-from memwarden.client.replies import decision
+from memwarden.client.replies import read, reader
 from memwarden.v1 import knowledge_pb2 as pb
 from memwarden.v1 import memory_pb2
 
-# What the methods on knowledge files return.
-
 Change: TypeAlias = Literal["added", "modified", "deleted"]
+
+_T = TypeVar("_T")
+_TIERS = names(memory_pb2.Tier)
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,111 +170,6 @@ class Diffs:
     decision: Decision
 
 
-# KnowledgeService's replies, as the client's own values.
-
-_TIERS, _CHANGES = names(memory_pb2.Tier), names(pb.DiffFilesResponse.Diff.Kind)
-_ORIGINS = names(memory_pb2.Origin)
-
-_Wrote = pb.WriteFilesResponse | pb.DeleteFileResponse | pb.RevertCommitResponse
-
-
-def found(reply: pb.ReadFileResponse) -> FoundFile:
-    shadows = tuple(map(_file, reply.shadows))
-    return FoundFile(_file(reply.file), shadows, decision(reply.decision))
-
-
-def files(reply: pb.ListFilesResponse) -> FilePage:
-    entries = (
-        ListedFile(_file(each.file), tuple(_TIERS.get(t, NEWER) for t in each.shadows))
-        for each in reply.entries
-    )
-    return FilePage(tuple(entries), reply.next_page_token, decision(reply.decision))
-
-
-def hits(reply: pb.SearchFilesResponse) -> FileHits:
-    return FileHits(tuple(map(_hit, reply.hits)), decision(reply.decision), reply.truncated)
-
-
-def turn(previous: TurnContext | None, reply: pb.GetTurnContextResponse) -> TurnContext:
-    decided = decision(reply.decision)
-    if previous and reply.unchanged:
-        return replace(previous, revision=reply.revision, unchanged=True, decision=decided)
-    skills = (
-        Skill(each.name, each.description, each.path, _TIERS.get(each.tier, NEWER))
-        for each in reply.skills
-    )
-    documents = tuple(map(_file, reply.documents))
-    return TurnContext(documents, tuple(skills), reply.revision, False, decided)
-
-
-def written(reply: _Wrote | pb.PurgePathResponse) -> Written:
-    done = reply.written
-    return Written(
-        revision=done.revision,
-        changed_paths=tuple(done.changed_paths),
-        tier=_TIERS.get(done.tier, NEWER),
-        owner=done.owner,
-        decision=decision(done.decision),
-    )
-
-
-def commits(reply: pb.ListCommitsResponse) -> CommitPage:
-    listed = (
-        Commit(
-            revision=each.revision,
-            tier=_TIERS.get(reply.tier, NEWER),
-            owner=reply.owner,
-            message=each.message,
-            paths=tuple(each.paths),
-            time=each.time.ToDatetime(UTC),
-            author_user=each.author_user,
-            author_agent=each.author_agent,
-        )
-        for each in reply.commits
-    )
-    return CommitPage(tuple(listed), reply.next_page_token, decision(reply.decision))
-
-
-def diffs(reply: pb.DiffFilesResponse) -> Diffs:
-    listed = (Diff(d.path, _CHANGES.get(d.kind, NEWER), d.patch) for d in reply.diffs)
-    return Diffs(tuple(listed), reply.truncated, decision(reply.decision))
-
-
-def _file(file: pb.File) -> File:
-    return File(
-        path=file.path,
-        tier=_TIERS.get(file.tier, NEWER),
-        owner=file.owner,
-        content=file.content if file.HasField("content") else None,
-        data=file.data if file.HasField("data") else None,
-        size=file.size,
-        executable=file.executable,
-        revision=file.revision,
-        update_time=file.update_time.ToDatetime(UTC),
-        author_user=file.author_user,
-        author_agent=file.author_agent,
-        origin=_ORIGINS.get(file.origin, NEWER),
-    )
-
-
-def _hit(hit: pb.SearchFilesResponse.Hit) -> FileHit:
-    return FileHit(
-        path=hit.path,
-        tier=_TIERS.get(hit.tier, NEWER),
-        owner=hit.owner,
-        headings=tuple(hit.headings),
-        start_line=hit.start_line,
-        end_line=hit.end_line,
-        content=hit.content,
-        score=hit.score,
-        similarity=hit.similarity if hit.HasField("similarity") else None,
-        keyword_score=hit.keyword_score if hit.HasField("keyword_score") else None,
-    )
-
-
-_T = TypeVar("_T")
-
-
 def read_file(
     path: str,
     *,
@@ -285,8 +182,8 @@ def read_file(
 
     `revision`, which needs a tier, reads it as it was at that commit.
     """
-    request = built(pb.ReadFileRequest, path=path, revision=revision, **_place(tier, owner))
-    return _read("ReadFile", request, found, options)
+    values = {"path": path, "revision": revision, **_repository(tier, owner)}
+    return _call(pb.ReadFileRequest, values, reader(FoundFile), options)
 
 
 def list_files(
@@ -300,8 +197,8 @@ def list_files(
 ) -> RpcCall[FilePage]:
     """Lists the effective files in a folder and below it, or those of `tier`, by path."""
     page = {"page_size": page_size, "page_token": page_token}
-    request = built(pb.ListFilesRequest, path=path, **page, **_place(tier, owner))
-    return _read("ListFiles", request, files, options)
+    values = {"path": path, **page, **_repository(tier, owner)}
+    return _call(pb.ListFilesRequest, values, reader(FilePage), options)
 
 
 def search_files(
@@ -315,10 +212,8 @@ def search_files(
 ) -> RpcCall[FileHits]:
     """Searches the sections of the effective files outside always/."""
     scopes = requests.scopes(tiers, owners)
-    request = built(
-        pb.SearchFilesRequest, query=query, limit=limit, mode=requests.mode(mode), **scopes
-    )
-    return _read("SearchFiles", request, hits, options)
+    values = {"query": query, "limit": limit, "mode": requests.mode(mode), **scopes}
+    return _call(pb.SearchFilesRequest, values, reader(FileHits), options)
 
 
 def turn_context(
@@ -330,8 +225,8 @@ def turn_context(
     """
     if not isinstance(previous, TurnContext | None):
         raise invalid("previous", "must be a TurnContext, as turn_context gave it")
-    request = built(pb.GetTurnContextRequest, known_revision=previous and previous.revision)
-    return _read("GetTurnContext", request, partial(turn, previous), options)
+    values = {"known_revision": previous and previous.revision}
+    return _call(pb.GetTurnContextRequest, values, partial(_turn, previous), options)
 
 
 def write_files(
@@ -355,16 +250,10 @@ def write_files(
         raise invalid("files", "must be a dict of paths and their contents")
     if not (programs := set(one_or_many(executable))) <= files.keys():
         raise invalid("executable", "names a path that isn't among the files")
-    request = built(
-        pb.WriteFilesRequest,
-        edits=[_edit(path, body, path in programs) for path, body in files.items()],
-        message=message,
-        expected_revision=expected_revision,
-        origin=requests.origin(origin),
-        request_id=request_id or new_id(),
-        **_place(tier, owner),
-    )
-    return _write("WriteFiles", request, options)
+    edits = [_edit(path, body, path in programs) for path, body in files.items()]
+    commit = {"message": message, "expected_revision": expected_revision}
+    values = {"edits": edits, "origin": requests.origin(origin), **commit}
+    return _write(pb.WriteFilesRequest, values | _repository(tier, owner), request_id, options)
 
 
 def delete_file(
@@ -378,15 +267,8 @@ def delete_file(
     **options: Unpack[RunOptions],
 ) -> RpcCall[Written]:
     """Deletes a file or a folder, by default from the narrowest tier. History keeps it."""
-    commit = {"message": message, "expected_revision": expected_revision}
-    request = built(
-        pb.DeleteFileRequest,
-        path=path,
-        request_id=request_id or new_id(),
-        **commit,
-        **_place(tier, owner),
-    )
-    return _write("DeleteFile", request, options)
+    values = {"path": path, "message": message, "expected_revision": expected_revision}
+    return _write(pb.DeleteFileRequest, values | _repository(tier, owner), request_id, options)
 
 
 def list_commits(
@@ -403,8 +285,8 @@ def list_commits(
     With no tier it's that of the effective file at `path`, or the narrowest that has had the path.
     """
     page = {"page_size": page_size, "page_token": page_token}
-    request = built(pb.ListCommitsRequest, path=path, **page, **_place(tier, owner))
-    return _read("ListCommits", request, commits, options)
+    values = {"path": path, **page, **_repository(tier, owner)}
+    return _call(pb.ListCommitsRequest, values, _commits, options)
 
 
 def diff_files(
@@ -417,9 +299,8 @@ def diff_files(
     **options: Unpack[RunOptions],
 ) -> RpcCall[Diffs]:
     """Compares two commits: by default the latest, and the one before `to_revision`."""
-    span = {"from_revision": from_revision, "to_revision": to_revision}
-    request = built(pb.DiffFilesRequest, path=path, **span, **_place(tier, owner))
-    return _read("DiffFiles", request, diffs, options)
+    values = {"path": path, "from_revision": from_revision, "to_revision": to_revision}
+    return _call(pb.DiffFilesRequest, values | _repository(tier, owner), reader(Diffs), options)
 
 
 def revert_commit(
@@ -438,15 +319,8 @@ def revert_commit(
     It raises Conflict if one of those files has changed since.
     """
     commit = {"message": message, "expected_revision": expected_revision}
-    request = built(
-        pb.RevertCommitRequest,
-        revision=revision,
-        path=path,
-        request_id=request_id or new_id(),
-        **commit,
-        **_place(tier, owner),
-    )
-    return _write("RevertCommit", request, options)
+    values = {"revision": revision, "path": path, **commit, **_repository(tier, owner)}
+    return _write(pb.RevertCommitRequest, values, request_id, options)
 
 
 def purge_path(
@@ -459,17 +333,11 @@ def purge_path(
     **options: Unpack[RunOptions],
 ) -> RpcCall[Written]:
     """Rewrites history so that a file or a folder was never in it, for good. It takes a person."""
-    request = built(
-        pb.PurgePathRequest,
-        path=path,
-        request_id=request_id or new_id(),
-        expected_revision=expected_revision,
-        **_place(tier, owner),
-    )
-    return _write("PurgePath", request, options)
+    values = {"path": path, "expected_revision": expected_revision, **_repository(tier, owner)}
+    return _write(pb.PurgePathRequest, values, request_id, options)
 
 
-def _place(tier: Tier | None, owner: str | None) -> dict[str, str | None]:
+def _repository(tier: Tier | None, owner: str | None) -> dict[str, str | None]:
     return {"tier": requests.tier(tier), "owner": owner}
 
 
@@ -477,17 +345,31 @@ def _edit(path: str, body: str | bytes | None, executable: bool) -> pb.WriteFile
     given: dict[str, object] = {"delete": True}
     if body is not None:
         given = {"data" if isinstance(body, bytes) else "content": body}
-    return built(pb.WriteFilesRequest.Edit, path=path, executable=executable, **given)
+    return message(pb.WriteFilesRequest.Edit, path=path, executable=executable, **given)
 
 
-def _read(
-    rpc: str, request: object, parse: Callable[[Any], _T], options: RunOptions
+def _call(
+    kind: type[Message], values: Mapping[str, Any], parse: Callable[[Any], _T], options: RunOptions
 ) -> RpcCall[_T]:
-    return RpcCall(
-        rpc, request, parse, options, repeatable=True, takes=RunOptions.__optional_keys__
-    )
+    rpc, takes = kind.__name__.removesuffix("Request"), RunOptions.__optional_keys__
+    return RpcCall(rpc, message(kind, **values), parse, options, repeatable=True, takes=takes)
 
 
-def _write(rpc: str, request: object, options: RunOptions) -> RpcCall[Written]:
-    takes = RunOptions.__optional_keys__
-    return RpcCall(rpc, request, written, options, repeatable=True, takes=takes)
+def _write(
+    kind: type[Message], values: Mapping[str, Any], request_id: str | None, options: RunOptions
+) -> RpcCall[Written]:
+    values = {**values, "request_id": request_id or new_id()}
+    return _call(kind, values, reader(Written, "written"), options)
+
+
+def _turn(previous: TurnContext | None, reply: pb.GetTurnContextResponse) -> TurnContext:
+    turn = read(TurnContext, reply)
+    if previous and turn.unchanged:
+        return replace(turn, documents=previous.documents, skills=previous.skills)
+    return replace(turn, unchanged=False)
+
+
+def _commits(reply: pb.ListCommitsResponse) -> CommitPage:
+    """The reply names the repository once, for all its commits."""
+    page, tier, owner = read(CommitPage, reply), _TIERS.get(reply.tier, NEWER), reply.owner
+    return replace(page, commits=tuple(replace(c, tier=tier, owner=owner) for c in page.commits))

@@ -5,28 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, Unpack, get_args
 
-from google.protobuf.struct_pb2 import Struct
-
-from memwarden.client import replies, requests
+from memwarden.client import requests
 from memwarden.client.calls import MemoryOptions, RpcCall, new_id
 from memwarden.client.errors import invalid
-from memwarden.client.messages import (
-    NEWER,
-    choice,
-    each_of,
-    flag,
-    from_resolution,
-    from_signals,
-    from_struct,
-    message,
-    names,
-    one_or_many,
-    to_calls,
-)
+from memwarden.client.messages import choice, each_of, flag, message, one_or_many, to_calls
 from memwarden.client.model import Decision, Item, Resolution, Signal, Stored, Tier, ToolCall
+from memwarden.client.replies import reader
 from memwarden.v1 import learning_pb2 as pb
-
-# What the calls of the learning loop take and return.
 
 Action: TypeAlias = Literal["created", "merged", "replaced", "deleted", "needs_picks"]
 Fallback: TypeAlias = Literal["as_is", "discard"]
@@ -145,75 +130,7 @@ class Memorized:
     decision: Decision
 
 
-# The replies of LearningService, as the client's own values.
-
-_ACTIONS, _REMEDIES = names(pb.Effect.Action), names(pb.Recommendation.Kind)
-_FINDINGS = names(pb.MemorizeSessionResponse.Memorized.Kind)
-
-
-def effect(
-    reply: pb.PublishItemResponse | pb.PromoteItemResponse | pb.ApplyRecommendationResponse,
-) -> Effect:
-    done = reply.effect
-    return Effect(
-        _ACTIONS.get(done.action, NEWER),
-        replies.item(done.item) if done.HasField("item") else None,
-        tuple(done.deleted_ids),
-        from_resolution(done.resolution),
-        done.already_done,
-        replies.decision(done.decision),
-        tuple(Disagreement(e.name, tuple(map(_option, e.options))) for e in done.disagreements),
-    )
-
-
-def _option(given: pb.Disagreement.Option) -> Option:
-    value = from_struct(Struct(fields={"value": given.value}))["value"]
-    return Option(given.id, value, given.HasField("value"), tuple(given.item_ids))
-
-
-def confirmed(reply: pb.ConfirmCardResponse) -> Stored:
-    return Stored(replies.item(reply.item), replies.decision(reply.decision))
-
-
-def health(reply: pb.CheckHealthResponse) -> Health:
-    return Health(
-        tuple(map(_recommendation, reply.recommendations)),
-        reply.more,
-        reply.cards_examined,
-        reply.notes_examined,
-        reply.truncated,
-        replies.decision(reply.decision),
-    )
-
-
-def memorized(reply: pb.MemorizeSessionResponse) -> Memorized:
-    saved = (
-        Saved(
-            _FINDINGS.get(each.kind, NEWER),
-            replies.item(each.item),
-            replies.decision(each.decision),
-        )
-        for each in reply.saved
-    )
-    decision = replies.decision(reply.decision)
-    return Memorized(reply.enabled, tuple(saved), reply.repeats, reply.refused, decision)
-
-
-def _recommendation(given: pb.Recommendation) -> Recommendation:
-    items = (
-        Subject(each.id, each.version, replies.tier(each.tier), each.owner, each.title)
-        for each in given.items
-    )
-    return Recommendation(
-        id=given.id,
-        kind=_REMEDIES.get(given.kind, NEWER),
-        items=tuple(items),
-        tier=replies.tier(given.tier),
-        owner=given.owner,
-        signals=from_signals(given.signals),
-        score=given.score,
-        obstacle=given.obstacle,
-    )
+_effect = reader(Effect, "effect")
 
 
 def publish(
@@ -237,7 +154,7 @@ def publish(
         preview=flag("preview", preview),
         if_version=if_version,
     )
-    return RpcCall("PublishItem", request, effect, options, repeatable=True)
+    return RpcCall("PublishItem", request, _effect, options, repeatable=True)
 
 
 def promote(
@@ -265,7 +182,7 @@ def promote(
         preview=flag("preview", preview),
         if_version=if_version,
     )
-    return RpcCall("PromoteItem", request, effect, options, repeatable=True)
+    return RpcCall("PromoteItem", request, _effect, options, repeatable=True)
 
 
 def confirm_card(
@@ -290,7 +207,7 @@ def confirm_card(
         if_version=if_version,
         request_id=request_id or new_id(),
     )
-    return RpcCall("ConfirmCard", request, confirmed, options, repeatable=True)
+    return RpcCall("ConfirmCard", request, reader(Stored), options, repeatable=True)
 
 
 def check_health(
@@ -302,7 +219,7 @@ def check_health(
 ) -> RpcCall[Health]:
     """Recommends how to tidy the cards and notes within the caller's reach. It changes nothing."""
     request = message(pb.CheckHealthRequest, limit=limit, **requests.scopes(tiers, owners))
-    return RpcCall("CheckHealth", request, health, options, repeatable=True)
+    return RpcCall("CheckHealth", request, reader(Health), options, repeatable=True)
 
 
 def apply_recommendation(
@@ -336,14 +253,14 @@ def apply_recommendation(
         preview=flag("preview", preview),
         request_id=request_id or new_id(),
     )
-    return RpcCall("ApplyRecommendation", request, effect, options, repeatable=True)
+    return RpcCall("ApplyRecommendation", request, _effect, options, repeatable=True)
 
 
 def memorize_session(turns: Iterable[Turn], **options: Unpack[MemoryOptions]) -> RpcCall[Memorized]:
     """Saves what is durable in a transcript to the caller's personal tier, without repeats."""
     request = pb.MemorizeSessionRequest(turns=map(_turn, each_of(Turn, "turns", turns)))
     # A repeat's reply would leave out what the first attempt saved.
-    return RpcCall("MemorizeSession", request, memorized, options, repeatable=False)
+    return RpcCall("MemorizeSession", request, reader(Memorized), options, repeatable=False)
 
 
 def _turn(turn: Turn) -> pb.Turn:

@@ -1,4 +1,4 @@
-"""Python values and cards, to protobuf and from it."""
+"""Python values and cards, to protobuf and from it. The only number of its JSON is a double."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -10,14 +10,21 @@ from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import NULL_VALUE, Struct, Value
 
 from memwarden.client.errors import invalid
-from memwarden.client.model import Candidate, Card, Resolution, Signal, ToolCall
+from memwarden.client.model import Card, ToolCall
 from memwarden.v1 import memory_pb2 as pb
-
-# Python values to and from protobuf's JSON, whose only number is a double.
 
 _LARGEST_EXACT = 2**53
 # Deeper, and protobuf's parser gives up before the sidecar can state its own limit.
 _DEEPEST = 30
+
+_M = TypeVar("_M", bound=Message)
+_T = TypeVar("_T")
+
+NEWER: Any = "unknown"
+"""For a value that a newer sidecar has and this client lacks."""
+
+_LISTS = ("aliases", "conditions", "cautions", "verification", "facts")
+_ANCHORS = tuple(pb.Card.Anchors.DESCRIPTOR.fields_by_name)
 
 
 def to_value(value: object, field: str) -> Value:
@@ -41,7 +48,7 @@ def to_struct(fields: Mapping[str, object] | None) -> Struct | None:
 def from_struct(struct: Struct) -> dict[str, Any]:
     """In order of name, since protobuf keeps none."""
     fields = struct.fields
-    return {name: _from_value(fields[name]) for name in sorted(fields)}
+    return {name: from_value(fields[name]) for name in sorted(fields)}
 
 
 def _fill(message: Value, value: object, field: str, depth: int) -> None:
@@ -88,7 +95,7 @@ def _checked(text: str) -> str:
     return text
 
 
-def _from_value(value: Value) -> Any:
+def from_value(value: Value) -> Any:
     match value.WhichOneof("kind"):
         case "string_value":
             return value.string_value
@@ -100,18 +107,9 @@ def _from_value(value: Value) -> Any:
         case "struct_value":
             return from_struct(value.struct_value)
         case "list_value":
-            return [_from_value(element) for element in value.list_value.values]
+            return [from_value(element) for element in value.list_value.values]
         case _:
             return None
-
-
-# Builds protobuf messages from what a caller gave, and names their enums' values.
-
-_M = TypeVar("_M", bound=Message)
-_T = TypeVar("_T")
-
-NEWER: Any = "unknown"
-"""For a value that a newer sidecar has and this client lacks."""
 
 
 def message(kind: type[_M], /, **values: Any) -> _M:
@@ -163,12 +161,7 @@ def names(enum: Any) -> dict[int, Any]:
     return {number: name.partition("_")[2].lower() for name, number in enum.items()}
 
 
-# Cards and what goes with them, to protobuf and from it.
-
-_LISTS = ("aliases", "conditions", "cautions", "verification", "facts")
-_ANCHORS = tuple(pb.Card.Anchors.DESCRIPTOR.fields_by_name)
-_STATUSES, _OUTCOMES = names(pb.Card.Status), names(pb.Resolution.Outcome)
-_BEARINGS = names(pb.Signal.Bearing)
+_STATUSES = names(pb.Card.Status)
 
 
 def to_card(card: Card | None) -> pb.Card | None:
@@ -216,26 +209,4 @@ def from_card(card: pb.Card) -> Card:
         status=_STATUSES.get(card.status, NEWER),
         unverified_steps=tuple(step.text for step in card.steps if not step.verified),
         **lists,
-    )
-
-
-def from_resolution(resolution: pb.Resolution) -> Resolution | None:
-    if not resolution.outcome:
-        return None
-    candidates = (
-        Candidate(
-            each.item_id,
-            each.title,
-            _OUTCOMES.get(each.outcome, NEWER),
-            each.score,
-            from_signals(each.signals),
-        )
-        for each in resolution.candidates
-    )
-    return Resolution(_OUTCOMES.get(resolution.outcome, NEWER), tuple(candidates))
-
-
-def from_signals(signals: Iterable[pb.Signal]) -> tuple[Signal, ...]:
-    return tuple(
-        Signal(each.name, _BEARINGS.get(each.bearing, NEWER), each.detail) for each in signals
     )

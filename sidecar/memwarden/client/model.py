@@ -5,11 +5,18 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias
 
-# Scenario cards, as the client takes and returns them.
-
 Status: TypeAlias = Literal["draft", "verified"]
 Outcome: TypeAlias = Literal["merge", "review", "distinct"]
 Bearing: TypeAlias = Literal["agrees", "differs", "vetoes"]
+
+Tier: TypeAlias = Literal[
+    "execution", "instance", "personal", "client", "worker", "team", "org", "system"
+]
+Origin: TypeAlias = Literal["user_input", "agent_generated", "tool_output", "external"]
+Mode: TypeAlias = Literal["hybrid", "vector", "keyword"]
+Verdict: TypeAlias = Literal["allow", "modify", "deny"]
+Phase: TypeAlias = Literal["pending", "ready", "degraded", "failed"]
+EventKind: TypeAlias = Literal["put", "delete"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,16 +78,6 @@ class Resolution:
     outcome: Outcome
     candidates: tuple[Candidate, ...]
     """The nearest cards, best first."""
-
-
-Tier: TypeAlias = Literal[
-    "execution", "instance", "personal", "client", "worker", "team", "org", "system"
-]
-Origin: TypeAlias = Literal["user_input", "agent_generated", "tool_output", "external"]
-Mode: TypeAlias = Literal["hybrid", "vector", "keyword"]
-Verdict: TypeAlias = Literal["allow", "modify", "deny"]
-Phase: TypeAlias = Literal["pending", "ready", "degraded", "failed"]
-EventKind: TypeAlias = Literal["put", "delete"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,9 +241,6 @@ class Event:
     """Of a delete: its id, tier, owner and version, and its key if this stream has sent it."""
     cursor: str
     """A watch that starts from here misses nothing after this event, but may repeat some."""
-
-
-Events: TypeAlias = tuple[tuple[EventKind, Item], ...]
 
 
 @dataclass(frozen=True, slots=True)

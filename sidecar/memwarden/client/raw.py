@@ -16,7 +16,7 @@ class RawClient(BaseClient):
     """It takes and gives the proto's messages, and raises MemwardenError."""
 
     def ask(self, rpc: str, request: object) -> Any:
-        attempts = self._attempts(rpc, request, self._timeout)
+        attempts = self._begin_raw(rpc, request, self._timeout)
         while True:
             try:
                 return attempts.send(self._stub)
@@ -25,7 +25,7 @@ class RawClient(BaseClient):
 
     def follow(self, rpc: str, request: object, timeout: float | None = None) -> Iterator[Any]:
         """With no deadline unless one is given."""
-        attempts = self._attempts(rpc, request, self._timeout if timeout is None else timeout)
+        attempts = self._begin_raw(rpc, request, self._timeout if timeout is None else timeout)
         while True:
             if timeout is None:
                 stream = getattr(self._stub, rpc)(request, metadata=self._tokens.metadata())
@@ -39,15 +39,10 @@ class RawClient(BaseClient):
             finally:
                 stream.cancel()
 
-    def _attempts(self, rpc: str, request: object, timeout: float) -> CallRetries:
+    def _begin_raw(self, rpc: str, request: object, timeout: float) -> CallRetries:
         """Only a call that never began is sent again, so no reply is repeated."""
-        return CallRetries(
-            RpcCall(rpc, request, lambda reply: reply, {}, repeatable=False),
-            address=self.address,
-            metadata=self._tokens.metadata(),
-            timeout=timeout,
-            retries=self._retries,
-        )
+        call = RpcCall(rpc, request, lambda reply: reply, {}, repeatable=False)
+        return self._attempts(call, None, timeout)
 
     def __enter__(self) -> Self:
         return self

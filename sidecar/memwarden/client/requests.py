@@ -1,4 +1,4 @@
-"""The parts of requests."""
+"""The parts of requests. A filter is `{"status": "open"}`, `Field("n") > 9`, or a list of both."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,9 +20,19 @@ from memwarden.client.messages import (
 )
 from memwarden.v1 import memory_pb2 as pb
 
-# Filters: `{"status": "open"}`, `Field("n") > 9`, or a list of both.
-
 Operator: TypeAlias = Literal["==", "!=", "<", "<=", ">", ">=", "in", "contains"]
+
+_LONGEST_DURATION_SECONDS = 315_576_000_000
+_OPERATORS = {
+    "==": pb.Condition.OPERATOR_EQ,
+    "!=": pb.Condition.OPERATOR_NE,
+    "<": pb.Condition.OPERATOR_LT,
+    "<=": pb.Condition.OPERATOR_LTE,
+    ">": pb.Condition.OPERATOR_GT,
+    ">=": pb.Condition.OPERATOR_GTE,
+    "in": pb.Condition.OPERATOR_IN,
+    "contains": pb.Condition.OPERATOR_CONTAINS,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +86,7 @@ _Term: TypeAlias = Condition | Mapping[str, object]
 Filter: TypeAlias = _Term | Iterable[_Term]
 
 
-def conditions(filter: Filter) -> Iterator[Condition]:
+def _conditions(filter: Filter) -> Iterator[Condition]:
     is_list = isinstance(filter, Iterable) and not isinstance(filter, Mapping | str)
     terms: Iterable[object] = filter if is_list else [filter]  # type: ignore[assignment]
     for term in terms:
@@ -86,19 +96,6 @@ def conditions(filter: Filter) -> Iterator[Condition]:
             yield from (Condition(name, "==", value) for name, value in term.items())
         else:
             raise invalid("filter", 'must be like {"status": "open"} or [Field("n") > 9]')
-
-
-_LONGEST_DURATION_SECONDS = 315_576_000_000
-_OPERATORS = {
-    "==": pb.Condition.OPERATOR_EQ,
-    "!=": pb.Condition.OPERATOR_NE,
-    "<": pb.Condition.OPERATOR_LT,
-    "<=": pb.Condition.OPERATOR_LTE,
-    ">": pb.Condition.OPERATOR_GT,
-    ">=": pb.Condition.OPERATOR_GTE,
-    "in": pb.Condition.OPERATOR_IN,
-    "contains": pb.Condition.OPERATOR_CONTAINS,
-}
 
 
 def draft(given: model.Draft | str) -> pb.Draft:
@@ -174,7 +171,7 @@ def mode(given: str | None) -> str | None:
 
 def _filter(filter: Filter) -> list[pb.Condition]:
     built = []
-    for each in conditions(filter):
+    for each in _conditions(filter):
         if each.operator not in _OPERATORS:
             raise invalid("filter", f"has an operator other than {', '.join(_OPERATORS)}")
         operator, value = _OPERATORS[each.operator], to_value(each.value, "filter")

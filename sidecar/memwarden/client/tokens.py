@@ -8,9 +8,10 @@ from pathlib import Path
 from memwarden.client.errors import InvalidArgument, invalid
 from memwarden.text import encoding_of
 
-# Reading the files that hold a token, a key or certificates.
-
 _MAX_BYTES = 1024 * 1024
+
+FileName = str | os.PathLike[str]
+Metadata = tuple[tuple[str, str], ...]
 
 
 def read_small(name: str, file: Path) -> str:
@@ -28,16 +29,12 @@ def read_small(name: str, file: Path) -> str:
     return data.decode(encoding_of(data), "replace")  # a comment in a PEM file may be in any
 
 
-File = str | os.PathLike[str]
-Metadata = tuple[tuple[str, str], ...]
-
-
 class Tokens:
     def __init__(
         self,
         token: str | None = None,
-        token_file: File | None = None,
-        workload_token_file: File | None = None,
+        token_file: FileName | None = None,
+        workload_token_file: FileName | None = None,
     ) -> None:
         if token and token_file:
             raise invalid("token_file", "is another way to give token; keep one")
@@ -74,7 +71,7 @@ def checked_token(given: str) -> str:
     return token
 
 
-def file_setting(name: str, given: File | None) -> tuple[str, Path | None]:
+def file_setting(name: str, given: FileName | None) -> tuple[str, Path | None]:
     """The argument or the variable that counts, and its file. `""` means none."""
     if given is None:
         name = f"MEMWARDEN_{name.upper()}"
@@ -88,7 +85,7 @@ def unusable(error: ValueError) -> InvalidArgument:
     return invalid(field, f"is unusable: {problem}")
 
 
-def _from_file(argument: str, given: File | None) -> Callable[[], str] | None:
+def _from_file(argument: str, given: FileName | None) -> Callable[[], str] | None:
     name, file = file_setting(argument, given)
     if file is None:
         return None

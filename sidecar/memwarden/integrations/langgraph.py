@@ -12,12 +12,10 @@ from langgraph.store import base
 from langgraph.store.base import get_text_at_path
 
 from memwarden.client import Client, Condition, Item, NotFound, Origin, Tier, Unauthenticated
-from memwarden.client.calls import MemoryOptions
+from memwarden.client.calls import MemoryOptions, check_options
 from memwarden.client.errors import invalid
 from memwarden.client.messages import from_struct, to_value
 from memwarden.client.requests import Operator
-
-# How LangGraph's namespaces, values and filters are written as keys, fields and conditions.
 
 FIELD = "_langgraph"
 """Holds the item's key, and the namespace's labels by position: only fields can be filtered."""
@@ -33,6 +31,25 @@ _OPERATORS: dict[str, Operator] = {
     "$lte": "<=",
 }
 
+# The sidecar reads past these to the name above, as in {"password": {"old": ...}}.
+_VAGUE_NAMES = re.compile(
+    r"values?|text|data|raw|number|no|old|new|current|previous|default|primary|secondary|main"
+    r"|home|work|office|personal|\d+",
+    re.IGNORECASE,
+)
+# It redacts such a field whole, but in a text only what looks the part.
+_SECRET_NAMES = re.compile(
+    r"(?:pass(?:word|wd|phrase|code|wort)|pwd|kennwort|contrase.a|senha|mot de passe|пароль"
+    r"|密码|密碼|パスワード|비밀번호|.key(?:[-_]base|[-_]data)?|secret|token|credentials?"
+    r"|authorization|signature|sessionid|cookie|(?-i:(?<![A-Za-z])|(?=[A-Z]))(?:auth|pass|pw|sig))"
+    r"(?:[-_]?(?:[0-9]|confirm(?:ation)?|value))?$",
+    re.IGNORECASE,
+)
+
+_NARROWEST_FIRST = get_args(Tier)
+_UNTRUSTED = ("tool_output", "external")
+_KEYS_PER_CALL = 25
+
 
 def item_key(namespace: Namespace, key: str) -> str:
     if not isinstance(key, str):
@@ -40,7 +57,7 @@ def item_key(namespace: Namespace, key: str) -> str:
     return json.dumps([*namespace, key], ensure_ascii=False)
 
 
-def name_of(item: Item) -> tuple[Namespace, str] | None:
+def _name_of(item: Item) -> tuple[Namespace, str] | None:
     """None for an item that something else stored."""
     try:
         *namespace, key = parts = json.loads(item.key)
@@ -59,11 +76,7 @@ def fields_of(namespace: Namespace, key: str, value: Mapping[str, Any]) -> dict[
     return {**value, FIELD: {"key": item_key(namespace, key), **labels}}
 
 
-def value_of(item: Item) -> dict[str, Any]:
-    return {name: value for name, value in item.fields.items() if name != FIELD}
-
-
-def under(prefix: Namespace, *, wildcards: bool = False) -> list[Condition]:
+def _under(prefix: Namespace, *, wildcards: bool = False) -> list[Condition]:
     labels = [
         Condition(f"{FIELD}.{position}", "==", label)
         for position, label in enumerate(prefix)
@@ -72,7 +85,7 @@ def under(prefix: Namespace, *, wildcards: bool = False) -> list[Condition]:
     return labels or [Condition(f"{FIELD}.key", "!=", "")]
 
 
-def conditions(filter: Mapping[str, Any], path: str = "") -> Iterator[Condition]:
+def _conditions(filter: Mapping[str, Any], path: str = "") -> Iterator[Condition]:
     for name, wanted in filter.items():
         if path and name in _OPERATORS:
             yield _condition(path, _OPERATORS[name], wanted)
@@ -80,7 +93,7 @@ def conditions(filter: Mapping[str, Any], path: str = "") -> Iterator[Condition]
             problem = f"takes the operators {', '.join(_OPERATORS)}, and names with no dot"
             raise invalid("filter", problem)
         elif isinstance(wanted, Mapping) and wanted:
-            yield from conditions(wanted, f"{path}.{name}" if path else name)
+            yield from _conditions(wanted, f"{path}.{name}" if path else name)
         else:
             yield _condition(f"{path}.{name}" if path else name, "==", wanted)
 
@@ -91,28 +104,7 @@ def _condition(path: str, operator: Operator, value: object) -> Condition:
     return Condition(path, operator, value)
 
 
-# The text that a query is matched against: a copy of some of a value's strings.
-#
-# The sidecar finds some values by their field's name, and the copy mustn't keep what the field
-# loses. So each string is copied behind that name, and one named like a secret isn't copied.
-
-# The sidecar reads past these to the name above, as in {"password": {"old": ...}}.
-_VAGUE_NAMES = re.compile(
-    r"values?|text|data|raw|number|no|old|new|current|previous|default|primary|secondary|main"
-    r"|home|work|office|personal|\d+",
-    re.IGNORECASE,
-)
-# It redacts such a field whole, but in a text only what looks the part.
-_SECRET_NAMES = re.compile(
-    r"(?:pass(?:word|wd|phrase|code|wort)|pwd|kennwort|contrase.a|senha|mot de passe|пароль"
-    r"|密码|密碼|パスワード|비밀번호|.key(?:[-_]base|[-_]data)?|secret|token|credentials?"
-    r"|authorization|signature|sessionid|cookie|(?-i:(?<![A-Za-z])|(?=[A-Z]))(?:auth|pass|pw|sig))"
-    r"(?:[-_]?(?:[0-9]|confirm(?:ation)?|value))?$",
-    re.IGNORECASE,
-)
-
-
-def paths_of(index: object) -> Sequence[str]:
+def _paths_of(index: object) -> Sequence[str]:
     if index is False:
         return ()
     paths = [index] if isinstance(index, str) else index
@@ -122,6 +114,11 @@ def paths_of(index: object) -> Sequence[str]:
 
 
 def text_of(value: Mapping[str, Any], paths: Sequence[str]) -> str:
+    """The text that a query is matched against: a copy of some of a value's strings.
+
+    The sidecar finds some values by their field's name, and the copy mustn't keep what the field
+    loses. So each string is copied behind that name, and one named like a secret isn't copied.
+    """
     lines: list[str] = []
     numbered = _numbered(from_struct(to_value(value, "value").struct_value), "", lines)
     # LangGraph's paths give text with no names, so they choose among the lines' numbers.
@@ -152,11 +149,6 @@ def _numbers(found: object) -> Iterator[int]:
             yield from _numbers(each)
 
 
-_NARROWEST_FIRST = get_args(Tier)
-_UNTRUSTED = ("tool_output", "external")
-_KEYS_PER_CALL = 25
-
-
 class MemwardenStore(base.BaseStore):
     """Namespaces organise the items in the caller's reach. Only the token says what that is.
 
@@ -182,15 +174,14 @@ class MemwardenStore(base.BaseStore):
     ) -> None:
         if not isinstance(client, Client):
             raise TypeError("client must be a Client, which serves the async methods too")
-        if unknown := options.keys() - MemoryOptions.__optional_keys__:
-            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        check_options(options, MemoryOptions.__optional_keys__)
         if token_provider and options.get("token"):
             raise invalid("token_provider", "is another way to give token; keep one")
         if owner and not tier:
             raise invalid("owner", "needs a tier")
         self._client = client
         self._tier, self._owner = tier, owner
-        self._paths = paths_of(index)
+        self._paths = _paths_of(index)
         self._origin = origin
         self._token_provider = token_provider
         self._options = options
@@ -204,18 +195,20 @@ class MemwardenStore(base.BaseStore):
             options["token"] = self._token_provider()
             if not options["token"]:  # The client would use its own, which is somebody else's.
                 raise Unauthenticated("token_provider gave no token", reason="NO_TOKEN")
-        run = _Run(self._client, self._tier, self._owner, options)
-        results = [None if isinstance(op, base.PutOp) else run.read(op) for op in ops]
+        batch = _Batch(self._client, self._tier, self._owner, options)
+        results = [None if isinstance(op, base.PutOp) else batch.read(op) for op in ops]
         for op in ops:
             if isinstance(op, base.PutOp):
-                run.put(op, self._paths if op.index is None else paths_of(op.index), self._origin)
+                batch.put(
+                    op, self._paths if op.index is None else _paths_of(op.index), self._origin
+                )
         return results
 
     async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         return await asyncio.to_thread(self.batch, list(ops))
 
 
-class _Run:
+class _Batch:
     """One batch's calls, under one token."""
 
     def __init__(
@@ -250,7 +243,7 @@ class _Run:
 
     def _search(self, op: base.SearchOp) -> list[base.SearchItem]:
         prefix, end = tuple(op.namespace_prefix), op.offset + op.limit
-        filter = [*under(prefix), *conditions(op.filter or {})]
+        filter = [*_under(prefix), *_conditions(op.filter or {})]
         scored: Iterable[tuple[Item, float | None]]
         if op.query and op.limit:
             hits = self._client.search(op.query, limit=end, filter=filter, **self._many)
@@ -263,7 +256,7 @@ class _Run:
         found = (
             base.SearchItem(*name, score=score, **_contents(item))
             for item, score in scored
-            if (name := name_of(item)) and name[0][: len(prefix)] == prefix
+            if (name := _name_of(item)) and name[0][: len(prefix)] == prefix
         )
         return list(islice(found, op.offset, end))
 
@@ -287,10 +280,10 @@ class _Run:
     def _namespaces(self, op: base.ListNamespacesOp) -> list[Namespace]:
         wanted = op.match_conditions or ()
         prefix = next((tuple(each.path) for each in wanted if each.match_type == "prefix"), ())
-        listed = self._client.list_all(filter=under(prefix, wildcards=True), **self._many)
+        listed = self._client.list_all(filter=_under(prefix, wildcards=True), **self._many)
         namespaces = {
             name[0][: op.max_depth]
-            for name in map(name_of, listed)
+            for name in map(_name_of, listed)
             if name and all(_matches(name[0], each) for each in wanted)
         }
         return sorted(namespaces)[op.offset : op.offset + op.limit]
@@ -319,8 +312,8 @@ def _unless_absent() -> Iterator[None]:
 
 
 def _contents(item: Item) -> dict[str, Any]:
-    times = {"created_at": item.create_time, "updated_at": item.update_time}
-    return {"value": value_of(item), **times}
+    value = {name: each for name, each in item.fields.items() if name != FIELD}
+    return {"value": value, "created_at": item.create_time, "updated_at": item.update_time}
 
 
 def _breadth(item: Item) -> int:

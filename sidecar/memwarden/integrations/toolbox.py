@@ -6,7 +6,7 @@ from types import MethodType
 from typing import Any, Unpack, cast
 
 from memwarden.client import Client
-from memwarden.client.calls import MemoryOptions, RunOptions
+from memwarden.client.calls import MemoryOptions, RunOptions, check_options
 from memwarden.integrations.tools import (
     KnowledgeTools,
     MemoryTools,
@@ -30,8 +30,7 @@ class Toolbox:
     ) -> None:
         if not isinstance(client, Client):
             raise TypeError("client must be a Client; in async code, run the tools in a thread")
-        if unknown := options.keys() - MemoryOptions.__optional_keys__:
-            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        check_options(options, MemoryOptions.__optional_keys__)
         self._client = client
         self._options = options
         items = MemoryTools(client, options)

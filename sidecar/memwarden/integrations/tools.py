@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Annotated, Any, Literal, TypeVar, cast
 
@@ -29,8 +30,6 @@ from memwarden.client.calls import MemoryOptions, RunOptions
 from memwarden.integrations.context import DEGRADED
 from memwarden.text import text_if_any
 
-# Refusals, in words that tell a model what to do next.
-
 _NO_WAY = "Calling again won't help. Go on without it, and tell the user."
 _ADVICE = {
     Denied: "Don't retry it, and don't reword it to get past the policy. Tell the user why.",
@@ -53,6 +52,14 @@ _ADVICE_BY_REASON = {
 _AWAY = "Go on without it, or try later. If you asked for a change, it may have been made."
 _MISTAKES_SHOWN = 5
 
+_Method = TypeVar("_Method", bound=Callable[..., dict[str, Any]])
+
+PART_CHARACTERS = 20_000
+
+EXCERPT_CHARACTERS = 2_000
+
+_Id = Annotated[str, Field(min_length=1, description="An id that another memory tool returned.")]
+
 
 class ToolError(Exception):
     """Its text is for the model. If the sidecar refused, `__cause__` is the client's error."""
@@ -60,6 +67,7 @@ class ToolError(Exception):
 
 @contextmanager
 def explained() -> Iterator[None]:
+    """Puts a refusal in words that tell a model what to do next."""
     try:
         yield
     except MemwardenError as error:
@@ -89,11 +97,6 @@ def _advice(error: MemwardenError) -> str:
     return _ADVICE_BY_REASON.get(error.reason) or _ADVICE.get(type(error), _AWAY)
 
 
-# A tool checks its own arguments, since a framework may pass on whatever the model wrote.
-
-_Method = TypeVar("_Method", bound=Callable[..., dict[str, Any]])
-
-
 class _Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -107,7 +110,7 @@ class _Arguments(BaseModel):
 
 
 def tool(method: _Method) -> _Method:
-    """Makes a bad argument or a refusal a ToolError."""
+    """Checks the arguments, which may be whatever a model wrote. A refusal becomes a ToolError."""
     _, *names = inspect.signature(method).parameters
 
     @wraps(method)
@@ -131,15 +134,10 @@ def arguments_of(method: Callable[..., object]) -> type[BaseModel]:
     return create_model(method.__name__, __base__=_Arguments, **fields)
 
 
-# The tools that read knowledge files and skills. A model reads their docstrings.
-
-PART_CHARACTERS = 20_000
-
-
+@dataclass(eq=False, repr=False)
 class KnowledgeTools:
-    def __init__(self, client: Client, options: RunOptions) -> None:
-        self._client = client
-        self._options = options
+    _client: Client
+    _options: RunOptions
 
     @tool
     def knowledge_context(self) -> dict[str, Any]:
@@ -195,13 +193,6 @@ def _of(value: object, *names: str) -> dict[str, Any]:
     return {name: getattr(value, name) for name in names}
 
 
-# The four tools on items. Their docstrings and annotations are what a model reads.
-
-EXCERPT_CHARACTERS = 2_000
-
-_Id = Annotated[str, Field(min_length=1, description="An id that another memory tool returned.")]
-
-
 class Evidence(BaseModel):
     """A tool call that you made while solving the problem."""
 
@@ -213,10 +204,10 @@ class Evidence(BaseModel):
     succeeded: bool
 
 
+@dataclass(eq=False, repr=False)
 class MemoryTools:
-    def __init__(self, client: Client, options: MemoryOptions) -> None:
-        self._client = client
-        self._options = options
+    _client: Client
+    _options: MemoryOptions
 
     @tool
     def memory_save(
