@@ -102,9 +102,9 @@ async def test_a_commit_just_before_the_write_is_kept(
     await admin.write_files({"a.md": "First"}, tier="org")
     write = knowledge_edits._write
 
-    def raced(visit, *rest):
-        visit.client.write_files({other: "Raced"}, tier="org")
-        return write(visit, *rest)
+    def raced(request, *rest):
+        request.client.write_files({other: "Raced"}, tier="org")
+        return write(request, *rest)
 
     monkeypatch.setattr(knowledge_edits, "_write", raced)
     form = await browser.open("knowledge/edit", path="a.md", tier="org")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count
 
-STACKED = ("deny", "modify", "allow")
+_STACKED = ("deny", "modify", "allow")
 """From the axis up: what is rare is easiest to compare there."""
 
 _THINNEST = 3  # pixels, so that one denial shows beside a million other calls
@@ -69,16 +69,16 @@ def chart(buckets: Sequence[Bucket], height: int) -> Chart:
     top = -(-most // step) * step
     slot = 100 / len(buckets)
     bars = [
-        Bar(b, _fine((n + _GAP / 2) * slot), _fine(slot * (1 - _GAP)), _pieces(b, top, height))
+        Bar(b, _round((n + _GAP / 2) * slot), _round(slot * (1 - _GAP)), _pieces(b, top, height))
         for n, b in enumerate(buckets)
         if b.total
     ]
-    counts = [Tick(_fine(height * (1 - n / top)), _short(n)) for n in range(0, top + 1, step)]
+    counts = [Tick(_round(height * (1 - n / top)), _short(n)) for n in range(0, top + 1, step)]
     return Chart(height, bars, counts, _times(buckets))
 
 
 def _pieces(bucket: Bucket, top: int, height: int) -> list[BarSegment]:
-    true = {v: bucket.counts[v] / top * height for v in STACKED if bucket.counts[v]}
+    true = {v: bucket.counts[v] / top * height for v in _STACKED if bucket.counts[v]}
     drawn = {verdict: max(size, _THINNEST) for verdict, size in true.items()}
     # The largest piece pays for the thin ones, so that the bar's top stays true.
     largest = max(true, key=true.__getitem__)
@@ -86,7 +86,7 @@ def _pieces(bucket: Bucket, top: int, height: int) -> list[BarSegment]:
     pieces, y = [], float(height)
     for verdict, size in drawn.items():
         y -= size
-        pieces.append(BarSegment(verdict, _fine(y), _fine(size)))
+        pieces.append(BarSegment(verdict, _round(y), _round(size)))
     return pieces
 
 
@@ -104,7 +104,7 @@ def _times(buckets: Sequence[Bucket]) -> list[Tick]:
     # An hour later, since a day's bucket starts at 23:00 on the far side of a change of clocks.
     later = timedelta(hours="H" not in form)
     return [
-        Tick(_fine(100 * n / len(buckets)), f"{(buckets[n].start + later).astimezone():{form}}")
+        Tick(_round(100 * n / len(buckets)), f"{(buckets[n].start + later).astimezone():{form}}")
         for n in range(first, len(buckets), every)
     ]
 
@@ -116,5 +116,5 @@ def _short(number: int) -> str:
     return str(number)
 
 
-def _fine(number: float) -> float:
+def _round(number: float) -> float:
     return round(number, 2)

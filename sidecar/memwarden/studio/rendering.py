@@ -11,8 +11,6 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-# Stored text as HTML in which it can do nothing, and hide nothing.
-
 _LONGEST_MARKDOWN = 200_000  # characters; the parser takes seconds on a megabyte of brackets
 _CARD_HEADINGS = {"#": "h3", "##": "h4"}
 # Whatever draws nothing, or reorders its neighbours. A lone joiner, and an emoji's selector, stay.
@@ -20,6 +18,15 @@ _INVISIBLE = regex.compile(
     r"(?<=[\p{L}\p{M}\p{Emoji}])(?<![\x00-\x7f\p{DI}])\ufe0f?[\u200c\u200d]?(?<=\p{DI})(*SKIP)(*FAIL)"
     r"|\r(?!\n)|[^\P{Cc}\t\n\r]|[\p{DI}\p{Cs}\u2028\u2029]"
 )
+
+_PARSER = MarkdownIt("zero", {"breaks": True}).enable(
+    [
+        *("heading", "lheading", "list", "blockquote", "hr", "table", "fence", "code"),
+        *("backticks", "emphasis", "strikethrough", "escape", "newline"),
+    ]
+)
+
+_GIST = 280
 
 
 def revealed(text: str) -> str:
@@ -70,18 +77,6 @@ def _fence(renderer: Any, tokens: Sequence[Token], at: int, *_: Any) -> str:
     return str(Markup("<pre>{}<code>{}</code></pre>\n").format(label, tokens[at].content))
 
 
-_PARSER = MarkdownIt("zero", {"breaks": True}).enable(
-    [
-        *("heading", "lheading", "list", "blockquote", "hr", "table", "fence", "code"),
-        *("backticks", "emphasis", "strikethrough", "escape", "newline"),
-    ]
-)
-_PARSER.add_render_rule("fence", _fence)
-
-
-_GIST = 280
-
-
 def environment() -> Environment:
     made = Environment(
         loader=PackageLoader("memwarden.studio"),
@@ -124,3 +119,6 @@ def _moment(time: datetime) -> Markup:
 def _gist(content: str) -> str:
     flat = " ".join(content.split())
     return flat if len(flat) <= _GIST else f"{flat[:_GIST].rstrip()}…"
+
+
+_PARSER.add_render_rule("fence", _fence)

@@ -12,9 +12,7 @@ from memwarden.client.raw import RawClient
 
 T = TypeVar("T")
 
-# A refusal as a page states it: what happened, and what to do about it.
-
-_LOOK_FIRST = "If you were changing something, look whether it happened before you repeat it."
+_CHECK_FIRST = "If you were changing something, look whether it happened before you repeat it."
 _BY_CODE = {
     "UNAUTHENTICATED": (
         401,
@@ -50,20 +48,28 @@ _BY_CODE = {
     "UNAVAILABLE": (
         503,
         "The sidecar can't answer",
-        f"Check that it's running, with `memwarden doctor`, and reload. {_LOOK_FIRST}",
+        f"Check that it's running, with `memwarden doctor`, and reload. {_CHECK_FIRST}",
     ),
     "DEADLINE_EXCEEDED": (
         504,
         "The sidecar took too long",
-        f"Reload, or start Studio with a longer --timeout. {_LOOK_FIRST}",
+        f"Reload, or start Studio with a longer --timeout. {_CHECK_FIRST}",
     ),
 }
-_OTHER = (502, "The sidecar failed", f"Its log says why. {_LOOK_FIRST}")
-_FORMS_WORDS = {"edits": "the file", "from_revision": "the revision", "to_revision": "the revision"}
+_OTHER = (502, "The sidecar failed", f"Its log says why. {_CHECK_FIRST}")
+_FIELD_LABELS = {
+    "edits": "the file",
+    "from_revision": "the revision",
+    "to_revision": "the revision",
+}
+
+PAGE_SIZE = 20
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """A refusal as a page states it: what happened, and what to do about it."""
+
     status: int
     title: str
     advice: str
@@ -73,7 +79,7 @@ class Problem:
 
 
 NO_PAGE = Problem(404, "There is no such page", "Choose one from the menu.")
-FAULT = Problem(500, "Studio failed", f"Its terminal says where; please report it. {_LOOK_FIRST}")
+FAULT = Problem(500, "Studio failed", f"Its terminal says where; please report it. {_CHECK_FIRST}")
 
 
 def problem_of(error: MemwardenError) -> Problem:
@@ -81,19 +87,16 @@ def problem_of(error: MemwardenError) -> Problem:
         advice = "If that seems wrong, give the decision's id to whoever keeps the policies."
         title = "A policy or a guardian refused this"
         return Problem(403, title, advice, "", error.reasons, error.decision_id)
-    return Problem(*_BY_CODE.get(error.code, _OTHER), _in_a_forms_words(error))
+    return Problem(*_BY_CODE.get(error.code, _OTHER), _with_field_label(error))
 
 
-def _in_a_forms_words(error: MemwardenError) -> str:
+def _with_field_label(error: MemwardenError) -> str:
     """The sidecar names a request's field, such as edits[0].content, which a user never saw."""
     field = error.field if isinstance(error, InvalidArgument) else ""
     if not re.fullmatch(r"[\w.\[\]]+", field) or not error.message.startswith(f"{field} "):
         return error.message
     name = field.rpartition(".")[2].partition("[")[0]
-    return _FORMS_WORDS.get(name, name.replace("_", " ")) + error.message.removeprefix(field)
-
-
-PAGE_SIZE = 20
+    return _FIELD_LABELS.get(name, name.replace("_", " ")) + error.message.removeprefix(field)
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,9 +34,7 @@ from memwarden.studio.request import (
 
 log = logging.getLogger(__name__)
 
-# Keeps other users of the machine, and other pages in the browser, away from the local port.
-
-HEADERS = {
+_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
         "base-uri 'none'; frame-ancestors 'none'"
@@ -50,9 +48,16 @@ HEADERS = {
 _COOKIE = "memwarden-studio"
 _RESTART = "Stop `memwarden studio`, start it again, and open the new link."
 
+_MENU = ("memory", "sharing", "health", "knowledge", "decisions", "resources")
+_MODULES = (*_MENU, "own_data", "playground")
+_STATIC = {"css": "text/css", "svg": "image/svg+xml"}
+_LARGEST_FORM = 8 * 2**20  # a file of 1 MiB, with every byte percent-encoded, and to spare
+_LONGEST_URL = 65_536
+_LINES_AT_ONCE = 200
+
 
 class Guard:
-    """Lets one browser in, by a link that works once."""
+    """Lets one browser in, by a link that works once, and keeps other users and pages out."""
 
     def __init__(self, host: str) -> None:
         self._host = host
@@ -73,11 +78,8 @@ class Guard:
             raise _refusal(f"This isn't the browser, or the page, that Studio let in. {_RESTART}")
         origin, ours = request.headers.get("Origin"), f"http://{self._host}"
         # Every port of this host is the same site, so a cookie's SameSite doesn't tell them apart.
-        is_embedded = request.headers.get("Sec-Fetch-Site") not in (
-            None,
-            "none",
-            "same-origin",
-        ) and (request.headers.get("Sec-Fetch-Dest") != "document")
+        is_foreign = request.headers.get("Sec-Fetch-Site") not in (None, "none", "same-origin")
+        is_embedded = is_foreign and request.headers.get("Sec-Fetch-Dest") != "document"
         if is_embedded or origin not in (ours, None if request.method == "GET" else ours):
             raise _refusal("Another page made this request, so nothing was done.")
         if request.method != "GET" and not _same((await _form(request)).get("csrf"), self.csrf):
@@ -105,20 +107,12 @@ async def _form(request: web.Request) -> Mapping[str, object]:
         return {}
 
 
-def _same(given: object, secret: str) -> bool:
-    return isinstance(given, str) and given.isascii() and hmac.compare_digest(given, secret)
-
-
 def _refusal(advice: str) -> web.HTTPException:
     return web.HTTPForbidden(text=advice)
 
 
-_MENU = ("memory", "sharing", "health", "knowledge", "decisions", "resources")
-_MODULES = (*_MENU, "own_data", "playground")
-_STATIC = {"css": "text/css", "svg": "image/svg+xml"}
-_LARGEST_FORM = 8 * 2**20  # a file of 1 MiB, with every byte percent-encoded, and to spare
-_LONGEST_URL = 65_536
-_LINES_AT_ONCE = 200
+def _same(given: object, secret: str) -> bool:
+    return isinstance(given, str) and given.isascii() and hmac.compare_digest(given, secret)
 
 
 class Site:
@@ -138,22 +132,17 @@ class Site:
         for file in resources.files(__package__).joinpath("static").iterdir():
             kind = _STATIC[file.name.rpartition(".")[2]]
             app.router.add_get(f"{root}static/{file.name}", partial(_file, file.read_bytes(), kind))
-        app.router.add_get(
-            root, partial(self._serve, lambda page_request: Redirect(page_request.url(_MENU[0])))
-        )
+        app.router.add_get(root, partial(self._serve, lambda _: Redirect(root + _MENU[0])))
         app.router.add_route("*", "/{rest:.*}", self._missing)
         app.on_response_prepare.append(_protect)
         return app
 
     async def _serve(self, page: Page, request: web.Request) -> web.StreamResponse:
         form = await request.post() if request.method == "POST" else {}
-        page_request = self._page_request(
-            request, {name: str(value) for name, value in form.items()}
-        )
+        page_request = self._page_request(request, {k: str(v) for k, v in form.items()})
         try:
-            page_request = replace(
-                page_request, caller=await asyncio.to_thread(self._present_caller)
-            )
+            caller = await asyncio.to_thread(self._present_caller)
+            page_request = replace(page_request, caller=caller)
             answer: Answer = await asyncio.to_thread(page, page_request)
             if isinstance(answer, Download):
                 return await _download(request, answer)
@@ -185,13 +174,11 @@ class Site:
             self._client, self._raw, self._caller, root, path, dict(request.query), form
         )
 
-    def _render(
-        self, page_request: PageRequest, view: View, problem: Problem | None
-    ) -> web.Response:
+    def _render(self, request: PageRequest, view: View, problem: Problem | None) -> web.Response:
         notice, self._notice = self._notice, ""
         html = self._templates.get_template(view.template).render(
-            page_request=page_request,
-            url=page_request.url,
+            request=request,
+            url=request.url,
             csrf=self._guard.csrf,
             menu=_MENU,
             notice=notice,
@@ -243,4 +230,4 @@ async def _file(body: bytes, kind: str, request: web.Request) -> web.StreamRespo
 
 
 async def _protect(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(HEADERS)
+    response.headers.update(_HEADERS)

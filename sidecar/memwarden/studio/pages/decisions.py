@@ -22,77 +22,12 @@ from memwarden.studio.pages.playground import may_explain
 from memwarden.studio.request import PAGE_SIZE, Pager, PageRequest, Routes, View
 from memwarden.v1 import audit_pb2 as pb
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
-# A summary of the log, as the overview shows it.
-
-Cell: TypeAlias = pb.SummarizeAuditResponse.Verdicts
+_Cell: TypeAlias = pb.SummarizeAuditResponse.Verdicts
 
 _TALL, _LOW = 200, 24
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
-
-
-@dataclass(frozen=True, slots=True)
-class Named:
-    """A policy's, a guardian's or an agent's part."""
-
-    name: str
-    counts: Mapping[str, int]
-    chart: Chart
-
-
-def shown(
-    page_request: PageRequest, scope: DecisionFilter, summary: pb.SummarizeAuditResponse
-) -> dict[str, object]:
-    seconds = int(scope.width.total_seconds())
-    return {
-        "total": audit_messages.total(summary.total),
-        "counts": _counts([summary.total]),
-        "chart": chart(_buckets(scope, summary.by_time), _TALL),
-        "each_bar": next((seconds // n, unit) for unit, n in _UNITS.items() if seconds >= n),
-        "sources": _by_name(page_request, scope, summary.by_source, "sources"),
-        "agents": _by_name(page_request, scope, summary.by_agent, "agents"),
-        "shadows": _paged(page_request, audit_messages.would_have(summary.shadows), "shadows"),
-        "failed_open": _paged(page_request, list(summary.failed_open), "failed_open"),
-        "truncated": summary.truncated,
-        "gaps": summary.gaps,
-        "share": audit_messages.share,
-    }
-
-
-def _by_name(
-    page_request: PageRequest, scope: DecisionFilter, cells: Iterable[Cell], name: str
-) -> Pager[Named]:
-    """Whoever had most to do with denials comes first."""
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[cell.name].append(cell)
-    counts = {each: _counts(group) for each, group in groups.items()}
-    order = sorted(groups, key=lambda each: ([-counts[each][v] for v in VERDICTS[::-1]], each))
-    page = _paged(page_request, order, name)
-    rows = [Named(n, counts[n], chart(_buckets(scope, groups[n]), _LOW)) for n in page.entries]
-    return Pager(rows, page.first, page.next)
-
-
-def _paged(page_request: PageRequest, entries: Sequence[T], name: str) -> Pager[T]:
-    """Its links lead back down to the section of that name."""
-    page = page_request.sliced(entries, name)
-    first, following = (link and f"{link}#{name}" for link in (page.first, page.next))
-    return replace(page, first=first, next=following)
-
-
-def _buckets(scope: DecisionFilter, cells: Iterable[Cell]) -> list[Bucket]:
-    by_start = defaultdict(list)
-    for cell in cells:
-        by_start[cell.time.ToDatetime(UTC)].append(cell)
-    many = -((scope.start - scope.end) // scope.width)
-    starts = (scope.start + n * scope.width for n in range(many))
-    return [Bucket(at, min(at + scope.width, scope.end), _counts(by_start[at])) for at in starts]
-
-
-def _counts(cells: Sequence[Cell]) -> dict[str, int]:
-    return {verdict: sum(getattr(cell, verdict) for cell in cells) for verdict in VERDICTS}
-
 
 # The record's page has a place for each of these, and lists whatever else a record holds.
 _PLACED = frozenset(
@@ -101,25 +36,87 @@ _PLACED = frozenset(
 )
 
 
-def _overview(page_request: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
-    request = pb.SummarizeAuditRequest(operator=scope.operator, filter=scope.filter)
-    request.bucket.FromTimedelta(scope.width)
-    return shown(page_request, scope, page_request.raw.ask("SummarizeAudit", request))
+@dataclass(frozen=True, slots=True)
+class _Breakdown:
+    """A policy's, a guardian's or an agent's part."""
+
+    name: str
+    counts: Mapping[str, int]
+    chart: Chart
 
 
-def _records(page_request: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
-    request = partial(
+def _summary_values(
+    request: PageRequest, scope: DecisionFilter, summary: pb.SummarizeAuditResponse
+) -> dict[str, object]:
+    seconds = int(scope.width.total_seconds())
+    return {
+        "total": audit_messages.total(summary.total),
+        "counts": _counts([summary.total]),
+        "chart": chart(_buckets(scope, summary.by_time), _TALL),
+        "each_bar": next((seconds // n, unit) for unit, n in _UNITS.items() if seconds >= n),
+        "sources": _by_name(request, scope, summary.by_source, "sources"),
+        "agents": _by_name(request, scope, summary.by_agent, "agents"),
+        "shadows": _paged(request, audit_messages.would_have(summary.shadows), "shadows"),
+        "failed_open": _paged(request, list(summary.failed_open), "failed_open"),
+        "truncated": summary.truncated,
+        "gaps": summary.gaps,
+        "share": audit_messages.share,
+    }
+
+
+def _by_name(
+    request: PageRequest, scope: DecisionFilter, cells: Iterable[_Cell], name: str
+) -> Pager[_Breakdown]:
+    """Whoever had most to do with denials comes first."""
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[cell.name].append(cell)
+    counts = {each: _counts(group) for each, group in groups.items()}
+    order = sorted(groups, key=lambda each: ([-counts[each][v] for v in VERDICTS[::-1]], each))
+    page = _paged(request, order, name)
+    rows = [_Breakdown(n, counts[n], chart(_buckets(scope, groups[n]), _LOW)) for n in page.entries]
+    return Pager(rows, page.first, page.next)
+
+
+def _paged(request: PageRequest, entries: Sequence[_T], name: str) -> Pager[_T]:
+    """Its links lead back down to the section of that name."""
+    page = request.sliced(entries, name)
+    first, following = (link and f"{link}#{name}" for link in (page.first, page.next))
+    return replace(page, first=first, next=following)
+
+
+def _buckets(scope: DecisionFilter, cells: Iterable[_Cell]) -> list[Bucket]:
+    by_start = defaultdict(list)
+    for cell in cells:
+        by_start[cell.time.ToDatetime(UTC)].append(cell)
+    many = -((scope.start - scope.end) // scope.width)
+    starts = (scope.start + n * scope.width for n in range(many))
+    return [Bucket(at, min(at + scope.width, scope.end), _counts(by_start[at])) for at in starts]
+
+
+def _counts(cells: Sequence[_Cell]) -> dict[str, int]:
+    return {verdict: sum(getattr(cell, verdict) for cell in cells) for verdict in VERDICTS}
+
+
+def _overview(request: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
+    query = pb.SummarizeAuditRequest(operator=scope.operator, filter=scope.filter)
+    query.bucket.FromTimedelta(scope.width)
+    return _summary_values(request, scope, request.raw.ask("SummarizeAudit", query))
+
+
+def _records(request: PageRequest, scope: DecisionFilter) -> Mapping[str, object]:
+    query = partial(
         pb.ListAuditRecordsRequest,
         operator=scope.operator,
         filter=scope.filter,
-        page_token=page_request.get("page"),
+        page_token=request.get("page"),
     )
-    reply = page_request.within_limit(
-        PAGE_SIZE, lambda size: page_request.raw.ask("ListAuditRecords", request(page_size=size))
+    reply = request.within_limit(
+        PAGE_SIZE, lambda size: request.raw.ask("ListAuditRecords", query(page_size=size))
     )
     token = reply.next_page_token
-    first = page_request.here(page=None, at=None) if page_request.get("page") else ""
-    following = page_request.here(page=token, at=scope.now.isoformat()) if token else ""
+    first = request.here(page=None, at=None) if request.get("page") else ""
+    following = request.here(page=token, at=scope.now.isoformat()) if token else ""
     rows = [_outline(each) for each in reply.records]
     return {"records": Pager(rows, first, following), "gaps": reply.gaps}
 
@@ -127,32 +124,32 @@ def _records(page_request: PageRequest, scope: DecisionFilter) -> Mapping[str, o
 def _filtered(
     template: str,
     ask: Callable[[PageRequest, DecisionFilter], Mapping[str, object]],
-    page_request: PageRequest,
+    request: PageRequest,
 ) -> View:
     """If it's refused, the filters stay on the page to be corrected."""
     view = View(
         template,
         {
             "scope": None,
-            "kept": decisions_filter.kept(page_request),
+            "kept": decisions_filter.kept(request),
             "periods": PERIODS,
-            "period": page_request.get("period") or USUAL_PERIOD,
-            "for_input": partial(for_input, page_request),
+            "period": request.get("period") or USUAL_PERIOD,
+            "for_input": partial(for_input, request),
         },
     )
     try:
-        scope = scope_of(page_request)
-        return replace(view, values={**view.values, "scope": scope, **ask(page_request, scope)})
+        scope = scope_of(request)
+        return replace(view, values={**view.values, "scope": scope, **ask(request, scope)})
     except MemwardenError as error:
         return replace(view, problem=error)
 
 
-def _record(page_request: PageRequest) -> View:
-    request = pb.GetAuditRecordRequest(
-        operator=bool(page_request.get("operator")), decision_id=page_request.get("id").strip()
+def _record(request: PageRequest) -> View:
+    query = pb.GetAuditRecordRequest(
+        operator=bool(request.get("operator")), decision_id=request.get("id").strip()
     )
     try:
-        record = page_request.raw.ask("GetAuditRecord", request).record
+        record = request.raw.ask("GetAuditRecord", query).record
     except MemwardenError as error:
         return View("decisions/lookup.html", problem=error)
     whole, outline = audit_messages.plain(record), _outline(record)
@@ -175,11 +172,11 @@ def _outline(record: pb.AuditRecord) -> dict[str, object]:
     return {**audit_messages.outline(record), **own}
 
 
-def _for_auditors(page: Callable[[PageRequest], View], page_request: PageRequest) -> View:
+def _for_auditors(page: Callable[[PageRequest], View], request: PageRequest) -> View:
     """The sidecar would refuse too, but each click on the menu would then leave a denial."""
-    if "auditor" in page_request.caller.roles:
-        return page(page_request)
-    values = {"playground": False, "may_explain": may_explain(page_request.caller)}
+    if "auditor" in request.caller.roles:
+        return page(request)
+    values = {"playground": False, "may_explain": may_explain(request.caller)}
     return View("decisions/denied.html", values, PermissionDenied("this needs the role auditor"))
 
 

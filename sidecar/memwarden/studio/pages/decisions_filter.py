@@ -1,4 +1,4 @@
-"""Which decisions a visit asks about: a span of time, and filters."""
+"""Which decisions a request asks about: a span of time, and filters."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -43,17 +43,17 @@ class DecisionFilter:
     operator: bool
 
 
-def kept(page_request: PageRequest) -> Mapping[str, str]:
+def kept(request: PageRequest) -> Mapping[str, str]:
     """What a link from one view of the log to another carries along."""
     names = ("period", "from", "until", *_FILTERS)
-    return {name: page_request.get(name) for name in names if page_request.get(name)}
+    return {name: request.get(name) for name in names if request.get(name)}
 
 
-def scope_of(page_request: PageRequest) -> DecisionFilter:
+def scope_of(request: PageRequest) -> DecisionFilter:
     """A page's token holds for one span only, so `at` stops the clock for the pages that follow."""
-    now = moment(page_request, "at") or datetime.now(UTC).replace(microsecond=0)
-    _, period = PERIODS[page_request.choice("period", list(PERIODS)) or USUAL_PERIOD]
-    since, until = moment(page_request, "from"), moment(page_request, "until")
+    now = moment(request, "at") or datetime.now(UTC).replace(microsecond=0)
+    _, period = PERIODS[request.choice("period", list(PERIODS)) or USUAL_PERIOD]
+    since, until = moment(request, "from"), moment(request, "until")
     end = until or now + _WIDTHS[0]
     start = since or end - period
     if start >= end:
@@ -63,16 +63,16 @@ def scope_of(page_request: PageRequest) -> DecisionFilter:
         start = _rounded_down(start, width)
     if not until:  # which also takes in a sidecar whose clock is a little ahead
         end = start - (start - end) // width * width
-    names = {name: page_request.get(name) for name in _NAMES}
+    names = {name: request.get(name) for name in _NAMES}
     chosen = audit_messages.selection(
-        _stamp(start), _stamp(end), page_request.get("verdict") or None, **names
+        _stamp(start), _stamp(end), request.get("verdict") or None, **names
     )
-    return DecisionFilter(start, end, width, now, chosen, bool(page_request.get("operator")))
+    return DecisionFilter(start, end, width, now, chosen, bool(request.get("operator")))
 
 
-def moment(page_request: PageRequest, name: str) -> datetime | None:
+def moment(request: PageRequest, name: str) -> datetime | None:
     """In this machine's time zone, unless it has an offset."""
-    if not (text := page_request.get(name).strip()):
+    if not (text := request.get(name).strip()):
         return None
     try:
         given = datetime.fromisoformat(text)
@@ -83,12 +83,12 @@ def moment(page_request: PageRequest, name: str) -> datetime | None:
     return given.astimezone(UTC)
 
 
-def for_input(page_request: PageRequest, name: str) -> str:
+def for_input(request: PageRequest, name: str) -> str:
     """A browser's field for a time takes no offset."""
     try:
-        given = moment(page_request, name)
+        given = moment(request, name)
     except ValueError:
-        return page_request.get(name)
+        return request.get(name)
     if not given:
         return ""
     return f"{given.astimezone():%Y-%m-%dT%H:%M:%S}".removesuffix(":00")

@@ -3,40 +3,36 @@
 import contextlib
 
 from memwarden.client import Conflict, Health, MemwardenError, NotFound, Recommendation
-from memwarden.studio.pages.forms import Chosen, chosen, picks
+from memwarden.studio.pages.forms import MemoryChoice, chosen, picks
 from memwarden.studio.request import Answer, PageRequest, Redirect, Routes, View
 
 _MOST = 200
 
 
-def recommendations(page_request: PageRequest) -> Answer:
-    choice = chosen(page_request)
+def recommendations(request: PageRequest) -> Answer:
+    choice = chosen(request)
     try:
-        health = _checked(page_request, choice)
+        health = _checked(request, choice)
     except MemwardenError as error:
         return View("health/list.html", {"choice": choice, "health": None}, error)
-    values = {
-        "choice": choice,
-        "health": health,
-        "paged": page_request.sliced(health.recommendations),
-    }
+    values = {"choice": choice, "health": health, "paged": request.sliced(health.recommendations)}
     return View("health/list.html", values)
 
 
-def compare(page_request: PageRequest, problem: MemwardenError | None = None) -> Answer:
-    choice = chosen(page_request)
-    advised, memory = _recommendation(page_request, choice), choice.memory.id
+def compare(request: PageRequest, problem: MemwardenError | None = None) -> Answer:
+    choice = chosen(request)
+    advised, memory = _recommendation(request, choice), choice.memory.id
     items, effect = [], None
     for subject in advised.items:
         with contextlib.suppress(NotFound):
             items.append(
-                page_request.client.get(subject.id, memory=memory, execution_id=choice.run).item
+                request.client.get(subject.id, memory=memory, execution_id=choice.run).item
             )
     if not advised.obstacle:
         try:
-            effect = page_request.client.apply_recommendation(
+            effect = request.client.apply_recommendation(
                 advised,
-                picks=picks(page_request).values(),
+                picks=picks(request).values(),
                 preview=True,
                 memory=memory,
                 execution_id=choice.run,
@@ -44,40 +40,35 @@ def compare(page_request: PageRequest, problem: MemwardenError | None = None) ->
         except MemwardenError as error:
             problem = problem or error
     values = {"choice": choice, "advised": advised, "items": items, "effect": effect}
-    return View("health/compare.html", values | {"back": _listing(page_request)}, problem)
+    return View("health/compare.html", values | {"back": _listing(request)}, problem)
 
 
-def apply(page_request: PageRequest) -> Answer:
-    choice = chosen(page_request)
-    advised = _recommendation(page_request, choice)
+def apply(request: PageRequest) -> Answer:
+    choice = chosen(request)
+    advised = _recommendation(request, choice)
     try:
-        page_request.client.apply_recommendation(
-            advised,
-            picks=picks(page_request).values(),
-            memory=choice.memory.id,
-            execution_id=choice.run,
+        request.client.apply_recommendation(
+            advised, picks=picks(request).values(), memory=choice.memory.id, execution_id=choice.run
         )
     except MemwardenError as error:
-        return compare(page_request, error)
-    return Redirect(_listing(page_request), "Applied.")
+        return compare(request, error)
+    return Redirect(_listing(request), "Applied.")
 
 
-def _listing(page_request: PageRequest) -> str:
-    return page_request.url(
-        "health", **{**page_request.query, **dict.fromkeys(["id", *picks(page_request)])}
+def _listing(request: PageRequest) -> str:
+    return request.url("health", **{**request.query, **dict.fromkeys(["id", *picks(request)])})
+
+
+def _checked(request: PageRequest, choice: MemoryChoice) -> Health:
+    return request.within_limit(
+        _MOST, lambda limit: request.client.check_health(limit=limit, **choice.narrowing)
     )
 
 
-def _checked(page_request: PageRequest, choice: Chosen) -> Health:
-    return page_request.within_limit(
-        _MOST, lambda limit: page_request.client.check_health(limit=limit, **choice.narrowing)
-    )
-
-
-def _recommendation(page_request: PageRequest, choice: Chosen) -> Recommendation:
+def _recommendation(request: PageRequest, choice: MemoryChoice) -> Recommendation:
     """Its id covers its items' versions, so one that is found is still as it was shown."""
-    for each in _checked(page_request, choice).recommendations:
-        if each.id == page_request.get("id"):
+    for each in _checked(request, choice).recommendations:
+        if each.id == request.get("id"):
             return each
     raise Conflict("that is no longer recommended; Health lists what is")
 

@@ -1,4 +1,4 @@
-"""What the knowledge pages share: a file's place, its text and its diffs."""
+"""What the knowledge pages share: a file's location, its text and its diffs."""
 
 import hashlib
 import re
@@ -22,11 +22,13 @@ from memwarden.client.errors import invalid
 from memwarden.studio.request import PageRequest, View
 from memwarden.text import normalised, text_if_any
 
-# Where a knowledge file is kept, and how it lies among the other tiers' files.
-
 TIERS: tuple[Tier, ...] = ("instance", "client", "worker", "org", "system")
 OWNED: tuple[Tier, ...] = ("client", "worker")
 _SKILL = re.compile(r"skills/[^/]+/")
+
+LINES = 500
+_HUNK = re.compile(r"@@ -(\d+),\d+ \+(\d+),\d+ @@")
+_KINDS = {"+": "added", "-": "removed", " ": "same"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,59 +58,61 @@ class Layers:
     hides: Sequence[FileLocation]
 
 
-def asked(page_request: PageRequest) -> FileLocation:
-    tier, caller = page_request.choice("tier", TIERS), page_request.caller
+def requested(request: PageRequest) -> FileLocation:
+    tier, caller = request.choice("tier", TIERS), request.caller
     own = {"client": caller.client, "worker": caller.agent}.get(tier or "", "")
-    return FileLocation(page_request.get("path"), tier, page_request.get("owner") or own)
+    return FileLocation(request.get("path"), tier, request.get("owner") or own)
 
 
-def named(page_request: PageRequest) -> FileLocation:
+def requested_in_tier(request: PageRequest) -> FileLocation:
     """A change never goes to a tier that nobody chose."""
-    if not (place := asked(page_request)).tier:
+    if not (location := requested(request)).tier:
         raise invalid("tier", "must be chosen")
-    return place
+    return location
 
 
-def browsed(page_request: PageRequest) -> FileLocation:
+def browsed(request: PageRequest) -> FileLocation:
     """An owner that was left in the filter doesn't spoil a tier that has none."""
-    place = asked(page_request)
-    return place if place.tier in OWNED else FileLocation(place.path, place.tier, "")
+    location = requested(request)
+    return location if location.tier in OWNED else FileLocation(location.path, location.tier, "")
 
 
-def place_of(page_request: PageRequest, file: File | FileHit, *, effective: bool) -> FileLocation:
+def location_of(request: PageRequest, file: File | FileHit, *, effective: bool) -> FileLocation:
     """In their effective tree, staff have a client's files under clients/NAME/."""
-    is_apart = effective and file.tier == "client" and "staff" in page_request.caller.roles
+    is_apart = effective and file.tier == "client" and "staff" in request.caller.roles
     return FileLocation(
         file.path.split("/", 2)[-1] if is_apart else file.path, file.tier, file.owner
     )
 
 
-def read_if_any(page_request: PageRequest, place: FileLocation) -> FoundFile | None:
+def read_if_any(request: PageRequest, location: FileLocation) -> FoundFile | None:
     try:
-        return page_request.client.read_file(**place.query)
+        return request.client.read_file(**location.query)
     except NotFound:
         return None
 
 
-def layers(page_request: PageRequest, place: FileLocation) -> Layers:
+def layers(request: PageRequest, location: FileLocation) -> Layers:
     """Only a read of the effective tree tells, and a file that is named needn't be in that."""
 
     def stack(path: str) -> list[FileLocation]:
-        found = read_if_any(page_request, FileLocation(path, None, ""))
+        found = read_if_any(request, FileLocation(path, None, ""))
         files = [found.file, *found.shadows] if found else []
-        return [place_of(page_request, file, effective=True) for file in files]
+        return [location_of(request, file, effective=True) for file in files]
 
-    same, skill = stack(place.path), _SKILL.match(place.path)
+    same, skill = stack(location.path), _SKILL.match(location.path)
     above = [*same, *stack(f"{skill[0]}SKILL.md")] if skill else same
-    narrower = (each for each in above if _breadth(each) < _breadth(place))
-    return Layers(next(narrower, None), [each for each in same if _breadth(each) > _breadth(place)])
+    narrower = (each for each in above if _breadth(each) < _breadth(location))
+    return Layers(
+        next(narrower, None), [each for each in same if _breadth(each) > _breadth(location)]
+    )
 
 
 def page(
-    page_request: PageRequest, name: str, *, problem: MemwardenError | None = None, **values: object
+    request: PageRequest, name: str, *, problem: MemwardenError | None = None, **values: object
 ) -> View:
     """With the tiers worth offering. Whether the caller may use one is the sidecar's to say."""
-    caller = page_request.caller
+    caller = request.caller
     nameable = _nameable(caller)
     own = {"instance": caller.instance, "client": caller.client, "worker": caller.agent}
     tiers = [tier for tier in TIERS if own.get(tier, True) or tier in nameable]
@@ -121,11 +125,8 @@ def _nameable(caller: Caller) -> tuple[Tier, ...]:
     return ("client",) if "staff" in caller.roles else ()
 
 
-def _breadth(place: FileLocation) -> int:
-    return TIERS.index(place.tier) if place.tier in TIERS else len(TIERS)
-
-
-# A file's bytes as the text of a form, and back without loss.
+def _breadth(location: FileLocation) -> int:
+    return TIERS.index(location.tier) if location.tier in TIERS else len(TIERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +147,7 @@ class TextEncoding:
         return " and ".join(unusual)
 
 
-_SPELLINGS = [
+_ENCODINGS = [
     TextEncoding(encoding, mark, newline)
     for encoding in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
     for mark in ("", "\ufeff")
@@ -158,7 +159,7 @@ _SPELLINGS = [
 class EditableText:
     text: str | None
     """None if it isn't text."""
-    spelling: TextEncoding
+    encoding: TextEncoding
     obstacle: str
     """Why saving this text would lose something: "masked", "binary" or "mixed". Else empty."""
 
@@ -170,7 +171,7 @@ def body_of(found: FoundFile) -> EditableText:
     if (stored := text_if_any(data)) is None:
         return EditableText(None, TextEncoding(), "binary")
     text = normalised(stored)
-    exact = next((each for each in _SPELLINGS if each.encode(text) == data), None)
+    exact = next((each for each in _ENCODINGS if each.encode(text) == data), None)
     return EditableText(text, exact or TextEncoding(), masked or "mixed" * (exact is None))
 
 
@@ -191,13 +192,6 @@ def front_matter(text: str) -> tuple[str, str]:
     """And the rest. Markdown would take it for a heading."""
     matter, closed, rest = text.removeprefix("---\n").partition("\n---\n")
     return (matter, rest) if text.startswith("---\n") and closed else ("", text)
-
-
-# Unified diffs as numbered lines, a page at a time.
-
-LINES = 500
-_HUNK = re.compile(r"@@ -(\d+),\d+ \+(\d+),\d+ @@")
-_KINDS = {"+": "added", "-": "removed", " ": "same"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """A repository's commits, what each changed, and undoing one."""
 
+from functools import partial
 from itertools import islice
 
 from memwarden.client import Commit, MemwardenError
@@ -10,78 +11,63 @@ from memwarden.studio.pages.knowledge_files import (
     OWNED,
     FileLocation,
     browsed,
-    named,
     page,
     patches,
+    requested_in_tier,
 )
 from memwarden.studio.request import PAGE_SIZE, Answer, Pager, PageRequest, Redirect, Routes, View
 
 _SOUGHT_AMONG = 100  # commits
 
 
-def history(page_request: PageRequest) -> View:
-    place = browsed(page_request)
-    if not place.tier:
-        caller = page_request.caller
-        place = FileLocation(place.path, "worker" if caller.agent else "org", caller.agent)
-    if place.tier in OWNED and not place.owner:
-        return page(page_request, "history", place=place, commits=None)
+def history(request: PageRequest) -> View:
+    location = browsed(request)
+    if not location.tier:
+        caller = request.caller
+        location = FileLocation(location.path, "worker" if caller.agent else "org", caller.agent)
+    if location.tier in OWNED and not location.owner:
+        return page(request, "history", location=location, commits=None)
     try:
-        log = page_request.within_limit(
+        log = request.within_limit(
             PAGE_SIZE,
-            lambda size: page_request.client.list_commits(
-                **place.query, page_size=size, page_token=page_request.get("page")
+            lambda size: request.client.list_commits(
+                **location.query, page_size=size, page_token=request.get("page")
             ),
         )
     except MemwardenError as error:
-        return page(page_request, "history", place=place, commits=None, problem=error)
-    commits = page_request.paged(log.commits, log.next_page_token)
-    return page(page_request, "history", place=place, commits=commits)
+        return page(request, "history", location=location, commits=None, problem=error)
+    commits = request.paged(log.commits, log.next_page_token)
+    return page(request, "history", location=location, commits=commits)
 
 
-def commit(page_request: PageRequest) -> View:
-    return _changes(page_request, "commit")
-
-
-def compare(page_request: PageRequest) -> View:
-    return _changes(page_request, "compare")
-
-
-def ask_revert(page_request: PageRequest) -> View:
-    return _changes(page_request, "revert")
-
-
-def revert(page_request: PageRequest) -> Answer:
+def revert(request: PageRequest) -> Answer:
     """It needs no expected revision: the sidecar refuses if one of the files has changed since."""
-    place, revision = named(page_request), _revision(page_request)
+    location, revision = requested_in_tier(request), _revision(request)
     try:
-        done = page_request.client.revert_commit(
-            revision, **place.query, message=page_request.get("message")
+        done = request.client.revert_commit(
+            revision, **location.query, message=request.get("message")
         )
     except MemwardenError as error:
-        return _changes(page_request, "revert", error)
-    notice = outcome(done, f"Reverted {revision[:7]} in {place}.")
-    return Redirect(page_request.url("knowledge/history", **place.query), notice)
+        return _changes(request, "revert", error)
+    notice = outcome(done, f"Reverted {revision[:7]} in {location}.")
+    return Redirect(request.url("knowledge/history", **location.query), notice)
 
 
-def _changes(page_request: PageRequest, name: str, problem: MemwardenError | None = None) -> View:
-    place, revision, start = (
-        named(page_request),
-        _revision(page_request),
-        page_request.number("line") or 0,
-    )
+def _changes(request: PageRequest, name: str, problem: MemwardenError | None = None) -> View:
+    location, revision = requested_in_tier(request), _revision(request)
+    start = request.number("line") or 0
     if name == "compare":
-        diffs = page_request.client.diff_files(**place.query, from_revision=revision)
+        diffs = request.client.diff_files(**location.query, from_revision=revision)
     else:
-        diffs = page_request.client.diff_files(**place.query, to_revision=revision)
+        diffs = request.client.diff_files(**location.query, to_revision=revision)
     shown = patches(diffs, start)
-    first, later = page_request.here(line=None) * bool(start), page_request.here(line=start + LINES)
+    first, later = request.here(line=None) * bool(start), request.here(line=start + LINES)
     return page(
-        page_request,
+        request,
         name,
-        place=place,
+        location=location,
         revision=revision,
-        commit=None if name == "compare" else _commit(page_request, place, revision),
+        commit=None if name == "compare" else _commit(request, location, revision),
         patches=shown,
         paged=Pager((), first, later * shown.has_more),
         changed_since=problem and problem.reason == "CHANGED_SINCE",
@@ -89,25 +75,23 @@ def _changes(page_request: PageRequest, name: str, problem: MemwardenError | Non
     )
 
 
-def _revision(page_request: PageRequest) -> str:
-    if not (revision := page_request.get("revision")):
+def _revision(request: PageRequest) -> str:
+    if not (revision := request.get("revision")):
         raise invalid("revision", "is needed")
     return revision
 
 
-def _commit(page_request: PageRequest, place: FileLocation, revision: str) -> Commit | None:
+def _commit(request: PageRequest, location: FileLocation, revision: str) -> Commit | None:
     """Only a listing has its message, so a link from the history says which page that was."""
-    commits = page_request.client.list_all_commits(
-        **place.query, page_token=page_request.get("page")
-    )
+    commits = request.client.list_all_commits(**location.query, page_token=request.get("page"))
     near = islice(commits, _SOUGHT_AMONG)
     return next((each for each in near if each.revision.startswith(revision.lower())), None)
 
 
 ROUTES: Routes = {
     "GET knowledge/history": history,
-    "GET knowledge/commit": commit,
-    "GET knowledge/compare": compare,
-    "GET knowledge/revert": ask_revert,
+    "GET knowledge/commit": partial(_changes, name="commit"),
+    "GET knowledge/compare": partial(_changes, name="compare"),
+    "GET knowledge/revert": partial(_changes, name="revert"),
     "POST knowledge/revert": revert,
 }

@@ -7,152 +7,140 @@ from typing import Any, get_args
 
 from memwarden.client import Conflict, Found, Item, MemwardenError, Mode
 from memwarden.client.errors import invalid
-from memwarden.studio.pages.forms import Chosen, chosen
+from memwarden.studio.pages.forms import MemoryChoice, chosen
 from memwarden.studio.rendering import as_json
 from memwarden.studio.request import PAGE_SIZE, Answer, PageRequest, Redirect, Routes, View
 
-MOST_HITS = 100
+_MOST_HITS = 100
 
 
-def browse(page_request: PageRequest) -> Answer:
-    choice = chosen(page_request)
+def browse(request: PageRequest) -> Answer:
+    choice = chosen(request)
     try:
-        found = (
-            _search(page_request, choice)
-            if page_request.get("q").strip()
-            else _list(page_request, choice)
-        )
+        found = _search(request, choice) if request.get("q").strip() else _list(request, choice)
     except MemwardenError as error:
         return View("memory/browse.html", {"choice": choice, "paged": None}, error)
     return View("memory/browse.html", {"choice": choice, **found})
 
 
-def _search(page_request: PageRequest, choice: Chosen) -> dict[str, object]:
+def _search(request: PageRequest, choice: MemoryChoice) -> dict[str, object]:
     """Every page asks for as many, since the limit has a say in the ranks."""
-    hits = page_request.within_limit(
-        MOST_HITS,
-        lambda limit: page_request.client.search(
-            page_request.get("q"),
+    hits = request.within_limit(
+        _MOST_HITS,
+        lambda limit: request.client.search(
+            request.get("q"),
             limit=limit,
-            mode=page_request.choice("mode", get_args(Mode)),
+            mode=request.choice("mode", get_args(Mode)),
             explain=True,
             **choice.narrowing,
         ),
     )
     ranked = list(enumerate(hits, 1))
-    return {"paged": page_request.sliced(ranked), "hits": hits, "decision": hits.decision}
+    return {"paged": request.sliced(ranked), "hits": hits, "decision": hits.decision}
 
 
-def _list(page_request: PageRequest, choice: Chosen) -> dict[str, object]:
-    token = page_request.get("page") or None
-    page = page_request.within_limit(
+def _list(request: PageRequest, choice: MemoryChoice) -> dict[str, object]:
+    token = request.get("page") or None
+    page = request.within_limit(
         PAGE_SIZE,
-        lambda size: page_request.client.list(page_size=size, page_token=token, **choice.narrowing),
+        lambda size: request.client.list(page_size=size, page_token=token, **choice.narrowing),
     )
-    paged = page_request.paged(page.items, page.next_page_token)
+    paged = request.paged(page.items, page.next_page_token)
     return {"paged": paged, "hits": None, "decision": page.decision}
 
 
-def item(page_request: PageRequest) -> Answer:
-    found = opened(page_request)
-    memory = page_request.client.get_memory(page_request.get("memory") or None)
-    values = {"sources": page_request.sliced(found.item.sources), "memory": memory}
-    return View("memory/item.html", {**_about(page_request, found), **values})
+def item(request: PageRequest) -> Answer:
+    found = requested_item(request)
+    memory = request.client.get_memory(request.get("memory") or None)
+    values = {"sources": request.sliced(found.item.sources), "memory": memory}
+    return View("memory/item.html", {**_about(request, found), **values})
 
 
-def edit(page_request: PageRequest) -> Answer:
+def edit(request: PageRequest) -> Answer:
     """Back loads it anew and refills the old draft, so its URL says what that was a draft of."""
-    found = opened(page_request)
-    if not page_request.get("seen"):
-        return Redirect(page_request.here(seen=_fingerprint(found.item)))
-    return _editor(page_request, found)
+    found = requested_item(request)
+    if not request.get("seen"):
+        return Redirect(request.here(seen=_fingerprint(found.item)))
+    return _editor(request, found)
 
 
-def save(page_request: PageRequest) -> Answer:
+def save(request: PageRequest) -> Answer:
     found = None
     try:
-        found = opened(page_request)
-        old, content, fields = (
-            found.item,
-            page_request.get("content"),
-            _fields(page_request.get("fields")),
-        )
+        found = requested_item(request)
+        old, content = found.item, request.get("content")
+        fields = _fields(request.get("fields"))
         # What is unchanged isn't sent, so it keeps its author, its line ends and any masked text.
         is_same = content == old.content.replace("\r\n", "\n").replace("\r", "\n")
         has_same_fields = as_json(fields) == as_json(old.fields)
         if is_same and has_same_fields:
             return Redirect(
-                page_request.url("memory/item", **place(page_request)), "Nothing was changed."
+                request.url("memory/item", **item_query(request)), "Nothing was changed."
             )
-        if _fingerprint(old) != page_request.get("seen"):
+        if _fingerprint(old) != request.get("seen"):
             raise Conflict("the item, or what a policy shows you of it, has changed")
-        if found.decision.verdict == "modify" and not page_request.get("overwrite"):
+        if found.decision.verdict == "modify" and not request.get("overwrite"):
             raise invalid("the box", "must be ticked to save over text that you can't see")
-        stored = page_request.client.update(
+        stored = request.client.update(
             old.id,
             None if is_same else _revised(old, content),
             fields=None if has_same_fields else fields,
             if_version=old.version,
-            **_context(page_request),
+            **_context(request),
         )
     except MemwardenError as error:
-        return _editor(page_request, found, error)
+        return _editor(request, found, error)
     changed = ", with the gate's changes" * (stored.decision.verdict == "modify")
-    return Redirect(page_request.url("memory/item", **place(page_request)), f"Saved{changed}.")
+    return Redirect(request.url("memory/item", **item_query(request)), f"Saved{changed}.")
 
 
-def confirm_delete(page_request: PageRequest, problem: MemwardenError | None = None) -> Answer:
-    return View("memory/delete.html", _about(page_request, opened(page_request)), problem)
+def confirm_delete(request: PageRequest, problem: MemwardenError | None = None) -> Answer:
+    return View("memory/delete.html", _about(request, requested_item(request)), problem)
 
 
-def delete(page_request: PageRequest) -> Answer:
+def delete(request: PageRequest) -> Answer:
     try:
-        page_request.client.delete(
-            page_request.get("id"),
-            if_version=page_request.number("version"),
-            **_context(page_request),
+        request.client.delete(
+            request.get("id"), if_version=request.number("version"), **_context(request)
         )
     except Conflict:
-        return confirm_delete(page_request, Conflict("someone has changed this item"))
+        return confirm_delete(request, Conflict("someone has changed this item"))
     return Redirect(
-        page_request.url("memory", **place(page_request) | {"id": ""}), "The item was deleted."
+        request.url("memory", **item_query(request) | {"id": ""}), "The item was deleted."
     )
 
 
-def opened(page_request: PageRequest) -> Found:
-    return page_request.client.get(page_request.get("id"), **_context(page_request))
+def requested_item(request: PageRequest) -> Found:
+    return request.client.get(request.get("id"), **_context(request))
 
 
-def place(page_request: PageRequest) -> dict[str, str]:
+def item_query(request: PageRequest) -> dict[str, str]:
     """What names the item in a URL."""
-    return {name: page_request.get(name) for name in ("memory", "run", "id")}
+    return {name: request.get(name) for name in ("memory", "run", "id")}
 
 
-def _context(page_request: PageRequest) -> Any:
-    return {
-        "memory": page_request.get("memory") or None,
-        "execution_id": page_request.get("run") or None,
-    }
+def _context(request: PageRequest) -> Any:
+    return {"memory": request.get("memory") or None, "execution_id": request.get("run") or None}
 
 
-def _about(page_request: PageRequest, found: Found) -> dict[str, object]:
-    return {"item": found.item, "decision": found.decision, "place": place(page_request)}
+def _about(request: PageRequest, found: Found) -> dict[str, object]:
+    return {"item": found.item, "decision": found.decision, "item_query": item_query(request)}
 
 
 def _editor(
-    page_request: PageRequest, found: Found | None, problem: MemwardenError | None = None
+    request: PageRequest, found: Found | None, problem: MemwardenError | None = None
 ) -> View:
     """Saving again is over the version that it now shows, or without one, over the same."""
     now: Item | None = found.item if found else None
-    seen = _fingerprint(now) if now else page_request.get("seen")
+    seen = _fingerprint(now) if now else request.get("seen")
     values = {
         "item": now,
-        "place": place(page_request),
+        "item_query": item_query(request),
         "seen": seen,
         "is_masked": bool(found and found.decision.verdict == "modify"),
-        "is_overtaken": seen != page_request.get("seen"),
-        "content": page_request.get("content", now.content if now else ""),
-        "fields": page_request.get("fields", as_json(now.fields) if now and now.fields else ""),
+        "is_overtaken": seen != request.get("seen"),
+        "content": request.get("content", now.content if now else ""),
+        "fields": request.get("fields", as_json(now.fields) if now and now.fields else ""),
     }
     return View("memory/edit.html", values, problem)
 

@@ -24,17 +24,17 @@ from memwarden.studio.pages.decisions_filter import moment
 from memwarden.studio.request import PageRequest, Routes, View
 from memwarden.v1 import policy_pb2 as pb
 
-# The playground's form as a hypothetical call.
-
-WRITES = ("store", "update", "delete", "erase", "publish", "promote", "write_files", "delete_file")
-READS = ("search", "list", "get", "watch", "read_file", "list_files", "search_files")
-MOST_SAMPLES = 10
-SAMPLE_PARTS = ("content", "tier", "owner", "author", "fields")
+_WRITES = ("store", "update", "delete", "erase", "publish", "promote", "write_files", "delete_file")
+_READS = ("search", "list", "get", "watch", "read_file", "list_files", "search_files")
+_MOST_SAMPLES = 10
+_SAMPLE_PARTS = ("content", "tier", "owner", "author", "fields")
 
 _WITH_DRAFT = ("store", "update", "write_files")
 _MOVED_FROM = {"publish": "personal", "promote": "team"}
 _NAMES = ("user", "agent", "client", "instance", "workload")
-_LONGEST_LIFE = 36_500  # days
+_LONGEST_TTL = 36_500  # days
+
+_PART = re.compile(r"^(?:results\[(\d+)\]|draft|existing|principal|context)\.")
 
 
 def may_explain(caller: Caller) -> bool:
@@ -45,9 +45,9 @@ def may_explain(caller: Caller) -> bool:
 def like(record: dict[str, Any]) -> dict[str, str]:
     """The form's values for a call like a recorded one. Empty if the form has no such call."""
     operation = record.get("operation")
-    if operation not in (*WRITES, *READS):
+    if operation not in (*_WRITES, *_READS):
         return {}
-    kind = "write" if operation in WRITES else "read"
+    kind = "write" if operation in _WRITES else "read"
     who, context = (audit_messages.mapping(record, key) for key in ("principal", "context"))
     values = {
         "kind": kind,
@@ -59,16 +59,14 @@ def like(record: dict[str, Any]) -> dict[str, str]:
     return {name: audit_messages.words(value) for name, value in values.items()}
 
 
-def _sample_items(page_request: PageRequest) -> list[dict[str, str]]:
+def _sample_items(request: PageRequest) -> list[dict[str, str]]:
     """The sample results that aren't blank."""
-    rows = (
-        {p: page_request.get(f"result{n}_{p}") for p in SAMPLE_PARTS} for n in range(MOST_SAMPLES)
-    )
+    rows = ({p: request.get(f"result{n}_{p}") for p in _SAMPLE_PARTS} for n in range(_MOST_SAMPLES))
     return [row for row in rows if any(row.values())]
 
 
-def request(page_request: PageRequest) -> pb.ExplainRequest:
-    get = page_request.get
+def _explain_request(request: PageRequest) -> pb.ExplainRequest:
+    get = request.get
     call = explain_messages.place(get("memory"), get("execution_id"), get("session_id"))
     who = explain_messages.principal(
         _object("claims", get("claims")),
@@ -78,20 +76,20 @@ def request(page_request: PageRequest) -> pb.ExplainRequest:
         subagent=bool(get("subagent")),
     )
     call.principal.CopyFrom(who)
-    if time := moment(page_request, "time"):
+    if time := moment(request, "time"):
         call.time.FromDatetime(time)
-    if page_request.choice("kind", ("write", "read")) == "read":
-        _add_read(call, page_request, _sample_items(page_request))
+    if request.choice("kind", ("write", "read")) == "read":
+        _add_read(call, request, _sample_items(request))
     else:
-        _add_write(call, page_request)
+        _add_write(call, request)
     return call
 
 
-def _add_write(call: pb.ExplainRequest, page_request: PageRequest) -> None:
+def _add_write(call: pb.ExplainRequest, request: PageRequest) -> None:
     """The form has one item: what is written if the operation writes, and else what is stored."""
-    get = page_request.get
+    get = request.get
     call.hook = pb.HOOK_MEMORY_STORE
-    operation = call.operation = page_request.choice("write", WRITES) or WRITES[0]
+    operation = call.operation = request.choice("write", _WRITES) or _WRITES[0]
     content, fields = get("content"), _object("fields", get("fields"))
     origin: Any = get("origin") or None
     tier = get("tier") or _MOVED_FROM.get(operation)
@@ -100,7 +98,7 @@ def _add_write(call: pb.ExplainRequest, page_request: PageRequest) -> None:
     where: dict[str, Any] = {"key": get("key"), "tier": tier, "owner": get("owner")}
     if operation in _WITH_DRAFT:
         target = {} if operation == "update" else where
-        draft = Draft(content, fields=fields, origin=origin, ttl=_life(page_request), **target)
+        draft = Draft(content, fields=fields, origin=origin, ttl=_ttl(request), **target)
         call.draft.CopyFrom(requests.draft(draft))
         content, fields, origin = get("before"), None, None
         if not (content or get("author") or operation == "update"):
@@ -112,11 +110,11 @@ def _add_write(call: pb.ExplainRequest, page_request: PageRequest) -> None:
 
 
 def _add_read(
-    call: pb.ExplainRequest, page_request: PageRequest, found: Sequence[Mapping[str, str]]
+    call: pb.ExplainRequest, request: PageRequest, found: Sequence[Mapping[str, str]]
 ) -> None:
-    get = page_request.get
+    get = request.get
     call.hook = pb.HOOK_MEMORY_CONTEXT_RETRIEVAL
-    call.operation = page_request.choice("read", READS) or READS[0]
+    call.operation = request.choice("read", _READS) or _READS[0]
     query = get("query") if call.operation.startswith("search") else ""
     key = get("read_key") if call.operation in ("get", "read_file") else ""
     call.read.CopyFrom(explain_messages.read(query, key, get("read_tier"), None))
@@ -127,10 +125,10 @@ def _add_read(
         call.results.append(item)
 
 
-def _life(page_request: PageRequest) -> timedelta | None:
-    days = page_request.number("days")
-    if days is not None and not 0 < days <= _LONGEST_LIFE:
-        raise invalid("days", f"must be from 1 to {_LONGEST_LIFE:,}")
+def _ttl(request: PageRequest) -> timedelta | None:
+    days = request.number("days")
+    if days is not None and not 0 < days <= _LONGEST_TTL:
+        raise invalid("days", f"must be from 1 to {_LONGEST_TTL:,}")
     return timedelta(days=days) if days else None
 
 
@@ -149,31 +147,30 @@ def _object(name: str, text: str) -> dict[str, object] | None:
     return value or None
 
 
-_PART = re.compile(r"^(?:results\[(\d+)\]|draft|existing|principal|context)\.")
-
-
-def _playground(page_request: PageRequest) -> View:
-    if not may_explain(page_request.caller):
+def _playground(request: PageRequest) -> View:
+    if not may_explain(request.caller):
         refusal = PermissionDenied("this needs the role auditor, platform or org-admin")
         return View("decisions/denied.html", {"playground": True, "may_explain": False}, refusal)
-    samples = _sample_items(page_request)
-    blanks = [dict.fromkeys(SAMPLE_PARTS, "")] * max(1, 2 - len(samples))
-    told = None
+    samples = _sample_items(request)
+    blanks = [dict.fromkeys(_SAMPLE_PARTS, "")] * max(1, 2 - len(samples))
+    explanation = None
     problem: MemwardenError | None = None
-    if page_request.form:
+    if request.form:
         try:
-            told = explain_messages.plain(page_request.raw.ask("Explain", request(page_request)))
+            explanation = explain_messages.plain(
+                request.raw.ask("Explain", _explain_request(request))
+            )
         except InvalidArgument as error:
             problem = InvalidArgument(_PART.sub(_in_the_form, error.message))
         except MemwardenError as error:
             problem = error
     values = {
-        "told": told,
-        "samples": (samples + blanks)[:MOST_SAMPLES],
-        "most_samples": MOST_SAMPLES,
-        "memories": _memories(page_request),
-        "writes": WRITES,
-        "reads": READS,
+        "explanation": explanation,
+        "samples": (samples + blanks)[:_MOST_SAMPLES],
+        "most_samples": _MOST_SAMPLES,
+        "memories": _memories(request),
+        "writes": _WRITES,
+        "reads": _READS,
         "tiers": get_args(Tier),
         "origins": get_args(Origin),
     }
@@ -185,16 +182,13 @@ def _in_the_form(part: re.Match[str]) -> str:
     return f"result {int(part[1]) + 1}'s " if part[1] else ""
 
 
-def _memories(page_request: PageRequest) -> list[str]:
+def _memories(request: PageRequest) -> list[str]:
     """Empty if they can't be listed: the form must still come back, and then takes a name."""
     with contextlib.suppress(MemwardenError):
-        names = [each.id for each in page_request.client.list_memories()]
+        names = [each.id for each in request.client.list_memories()]
         names.sort(key=lambda name: name != "default/default")
-        return list(dict.fromkeys(filter(None, [*names, page_request.get("memory")])))
+        return list(dict.fromkeys(filter(None, [*names, request.get("memory")])))
     return []
 
 
-ROUTES: Routes = {
-    "GET decisions/playground": _playground,
-    "POST decisions/playground": _playground,
-}
+ROUTES: Routes = {"GET decisions/playground": _playground, "POST decisions/playground": _playground}

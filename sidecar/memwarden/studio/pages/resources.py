@@ -5,14 +5,10 @@ from memwarden.studio.request import Answer, PageRequest, Routes, View
 from memwarden.v1 import policy_pb2 as pb
 
 
-def resources(page_request: PageRequest) -> Answer:
-    values = {
-        "paged": page_request.sliced(page_request.client.list_memories()),
-        "gate": None,
-        "refusal": "",
-    }
+def resources(request: PageRequest) -> Answer:
+    values = {"paged": request.sliced(request.client.list_memories()), "gate": None, "refusal": ""}
     try:
-        values["gate"] = page_request.raw.ask("GetGateStatus", pb.GetGateStatusRequest())
+        values["gate"] = request.raw.ask("GetGateStatus", pb.GetGateStatusRequest())
     except MemwardenError as error:  # most people lack the role, and still get the rest
         values["refusal"] = error.message
     return View("resources/list.html", values)
