@@ -1,5 +1,6 @@
 """The commands against a scripted gRPC server: batches, failures and memory use."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -177,7 +178,7 @@ def test_a_failed_export_leaves_no_file(sidecar, tmp_path):
     assert (result.exit_code, list(tmp_path.iterdir())) == (1, [])
 
 
-@pytest.mark.parametrize(
+EACH_FORMAT = pytest.mark.parametrize(
     ("start", "row", "end"),
     [
         ("content\n", "%s\n", ""),
@@ -186,6 +187,25 @@ def test_a_failed_export_leaves_no_file(sidecar, tmp_path):
     ],
     ids=["csv", "jsonl", "mem0"],
 )
+
+
+@EACH_FORMAT
+def test_no_object_is_kept_for_each_row(run, sidecar, start, row, end):
+    blocks = []
+
+    def counting(context):
+        reply = admitting(sidecar)(context)
+        sidecar.calls.clear()
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+        return reply
+
+    rows = "".join(row % f"row {number}" for number in range(3_000))
+    assert run(start + rows + end, answers=[counting] * 6).stdout == "3000 stored.\n"
+    assert blocks[-1] - blocks[1] < 1_000  # There are 2,000 rows between the two.
+
+
+@EACH_FORMAT
 def test_memory_use_does_not_grow_with_the_rows(sidecar, tmp_path, start, row, end):
     def forgetting(context):
         reply = admitting(sidecar)(context)
@@ -195,15 +215,15 @@ def test_memory_use_does_not_grow_with_the_rows(sidecar, tmp_path, start, row, e
     def peak_kib(count):
         with (file := tmp_path / "rows").open("w") as out:
             out.write(start)
-            out.writelines(row % f"{number:0200}" for number in range(count))
+            out.writelines(row % f"{number:020000}" for number in range(count))
             out.write(end)
-        sidecar.answers[:] = [None, *[forgetting] * (count // 500)]
+        sidecar.answers[:] = [None, *[forgetting] * count]
         command = [sys.executable, "-c", PEAK, "import", file, "--addr", sidecar.address]
         done = subprocess.run(command, env=environment(), capture_output=True, text=True)
         summary, peak = done.stdout.splitlines()
         assert summary == f"{count} stored."
         return int(peak)
 
-    few, many = peak_kib(5_000), peak_kib(100_000)
-    print(f"peak KiB: {few} for 5,000 rows, {many} for 100,000")
-    assert many - few < 8 * 1024  # The rows alone are 20 MB.
+    few, many = peak_kib(250), peak_kib(1_500)
+    print(f"peak KiB: {few} for 250 rows, {many} for 1,500")
+    assert many - few < 8 * 1024  # The added rows alone are 25 MB.

@@ -191,6 +191,21 @@ def test_a_bad_row_of_a_document_is_refused_alone(read):
     ]
 
 
+def test_a_document_is_read_as_json_lines_are(read):
+    rows = [
+        rb'{"memory": "half \ud800\u0041"}',
+        b'{"memory": "a\tb", "score": NaN, "n": 12345678901234567890123}',
+        b'{"memory": "caf\xe9"}',
+        b"// a remark",
+        b'{"memory": "z"}',
+    ]
+    lines = b",\n".join(rows)
+    half, exact, refused, last = found = read(b"[" + lines + b",]")
+    assert found == read(lines)
+    assert (half.content, exact.fields) == ("half \ud800A", {"n": 12345678901234567890123})
+    assert (refused.line, "isn't valid UTF-8" in refused.reason, last.line) == (3, True, 5)
+
+
 @pytest.mark.parametrize(
     ("data", "problem"),
     [
