@@ -21,7 +21,7 @@ from tests.support.opa import OpaServer
 from tests.support.processes import run
 from tests.support.sidecars import Site, eventually, manifest
 
-SEALED = [manifest("vault", privacy={"encryption": "required"})]
+ENCRYPTED = [manifest("vault", privacy={"encryption": "required"})]
 RULE = 'package memwarden.policies.{}\n\ndeny contains "no" if input.item.content == "gossip"\n'
 
 
@@ -75,7 +75,7 @@ async def test_both_sides_of_a_sound_deployment_pass_and_show_nothing_stored(sit
     async with embedding_endpoint() as endpoint, remote_guardian() as dlp, collecting() as spans:
         settings = {
             "memory": endpoint.settings(),
-            "memories": SEALED,
+            "memories": ENCRYPTED,
             "guardians": [dlp.entry()],
             "tracing": {"endpoint": spans.url},
         }
@@ -136,7 +136,7 @@ async def test_it_makes_and_changes_nothing(site):
 async def test_another_model_and_another_master_key_are_found(site):
     site.environ["MEMWARDEN_SECRET_MASTER_KEY"] = "a" * 32
     async with embedding_endpoint() as endpoint:
-        settings = {"memories": SEALED, "memory": endpoint.settings()}
+        settings = {"memories": ENCRYPTED, "memory": endpoint.settings()}
         served = await site.start(**settings)
         other = {**settings, "memory": endpoint.settings("other")}
         assert (await doctor(site, **other)).failures == []  # nothing is embedded yet

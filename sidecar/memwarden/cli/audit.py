@@ -54,7 +54,6 @@ def list_records(
     """List records, newest first."""
     with raw_connection(address, timeout) as client:
         from memwarden.cli import audit_io
-        from memwarden.cli.audit_io import fail_on
         from memwarden.v1 import audit_pb2 as pb
 
         names = {"memory": memory, "operation": operation, "user": user, "agent": agent}
@@ -73,7 +72,7 @@ def list_records(
     audit_io.listing(records, list(gaps.values()), as_json=as_json)
     if request.page_token:
         terminal.note("There may be older records; raise --limit to see them.")
-    fail_on(list(gaps.values()))
+    audit_io.fail_on(list(gaps.values()))
 
 
 @app.command()
@@ -121,16 +120,16 @@ def tail(
         wanted = audit_io.selection(since, None, verdict, source=source, item_id=item, **names)
         resumed = audit_io.text("--cursor", cursor or "")
         request = pb.TailAuditRequest(operator=operator, filter=wanted, cursor=resumed)
-        reached, told = "", []
+        reached, warned = "", []
         # A supervisor stops a feed with SIGTERM, and needs the cursor most.
         on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             for reply in client.follow("TailAudit", request, timeout):
                 for record in reply.records:
                     audit_io.followed(record, as_json=as_json)
-                for gap in (gap for gap in reply.gaps if gap not in told):
+                for gap in (gap for gap in reply.gaps if gap not in warned):
                     terminal.note(f"warning: {gap.store}: {gap.reason}")
-                reached, told = reply.cursor, list(reply.gaps)
+                reached, warned = reply.cursor, list(reply.gaps)
         except KeyboardInterrupt:
             pass
         except DeadlineExceeded:
@@ -157,7 +156,6 @@ def verify(
     """Check every record's seal. Exits 1 unless the whole log is intact."""
     with raw_connection(address, 30) as client:
         from memwarden.cli import audit_io
-        from memwarden.cli.audit_io import check_org
         from memwarden.cli.progress import progress_bar
         from memwarden.v1 import audit_pb2 as pb
 
@@ -170,7 +168,7 @@ def verify(
                 if last.total > _QUICKLY_CHECKED:
                     advance(last.checked, last.total)
         if kept and heads:
-            check_org(heads, kept, last.org)
+            audit_io.check_org(heads, kept, last.org)
         intact = last.done and not last.finding_count and not last.gaps
         audit_io.verified(last, findings, intact=intact, as_json=as_json)
         if export_heads and intact:

@@ -1,20 +1,22 @@
-"""What the audit commands read and print: filters, reports, and the file of exported heads."""
+"""What the audit commands read and print: filters, reports, and the file of exported heads.
+
+Names come from tokens, so they are escaped for the terminal as stored text is.
+"""
 
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import typer
 from google.protobuf.timestamp_pb2 import Timestamp
-from rich.table import Column, Table
-from rich.text import Text
 
 from memwarden.cli import item_output
 from memwarden.cli.item_input import BadUsage
+from memwarden.cli.item_output import table
 from memwarden.cli.terminal import REFUSED, counted, line, note
 from memwarden.client import audit_messages
 from memwarden.client.audit_messages import EFFECTS, would_have
@@ -24,18 +26,24 @@ from memwarden.core.values import SECOND, instant_of, now, parse_duration
 from memwarden.text import decode
 from memwarden.v1 import audit_pb2 as pb
 
-# The file of exported heads, which an auditor keeps where the database's users can't reach it.
-
 _KEYS = {"store": str, "chain": str, "number": int, "tip": str}
+
+_HEADINGS = ("Time", "Decision", "Verdict", "Operation", "Memory", "User", "Agent", "Why")
+_NO_MASTER_KEY = (
+    "warning: the sidecar has no master key, so the log's key is in the database, and whoever can "
+    "write there could have resealed it."
+)
 
 
 @dataclass(frozen=True, slots=True)
-class Exported:
+class ExportedHeads:
+    """The file that an auditor keeps where the database's users can't reach it."""
+
     org: str
     heads: list[pb.AuditHead]
 
 
-def read(file: Path) -> Exported:
+def read(file: Path) -> ExportedHeads:
     try:
         with file.open("rb") as stream:
             data = stream.read(MIB + 1)
@@ -51,13 +59,13 @@ def read(file: Path) -> Exported:
     try:
         org, heads = document["org"], document["heads"]
         if isinstance(org, str) and isinstance(heads, list) and heads:
-            return Exported(org, list(map(_head, heads)))
+            return ExportedHeads(org, list(map(_head, heads)))
     except (KeyError, TypeError, ValueError):
         pass
     raise BadUsage(f"{file} isn't a file that --export-heads wrote")
 
 
-def check_org(file: Path, exported: Exported, org: str) -> None:
+def check_org(file: Path, exported: ExportedHeads, org: str) -> None:
     if exported.org != org:
         whose = f'the org "{exported.org}"' if exported.org else "the operators' log (--operator)"
         raise BadUsage(f"{file} has the heads of {whose}, which isn't the log that was checked")
@@ -84,9 +92,6 @@ def _head(given: dict[str, object]) -> pb.AuditHead:
             raise TypeError
         setattr(head, key, given[key])
     return head
-
-
-# The audit commands' options as a filter.
 
 
 def selection(
@@ -126,15 +131,6 @@ def _time(option: str, given: str | None) -> Timestamp | None:
     return Timestamp(seconds=instant // SECOND, nanos=instant % SECOND * 1000)
 
 
-# What the audit commands print. Names come from tokens, so the terminal is kept from them too.
-
-_HEADINGS = ("Time", "Decision", "Verdict", "Operation", "Memory", "User", "Agent", "Why")
-_NO_MASTER_KEY = (
-    "warning: the sidecar has no master key, so the log's key is in the database, and whoever can "
-    "write there could have resealed it."
-)
-
-
 def listing(
     records: Sequence[pb.AuditRecord], gaps: Sequence[pb.AuditGap], *, as_json: bool
 ) -> None:
@@ -143,7 +139,7 @@ def listing(
             {"records": list(map(audit_messages.plain, records)), "gaps": _gaps(gaps)}
         )
     elif records:
-        _table(_HEADINGS, map(_cells, records))
+        table(_HEADINGS, map(_cells, records))
     else:
         note("No records.")
 
@@ -199,7 +195,7 @@ def verified(
         return
     if found:
         rows = ([str(value or "") for value in each.values()] for each in found)
-        _table(("Finding", "Store", "Number", "Decision", "What happened"), rows)
+        table(("Finding", "Store", "Number", "Decision", "What happened"), rows)
         print()
     for head in (head for head in last.heads if head.retired):
         before = audit_messages.time(head.retired_before)
@@ -237,14 +233,14 @@ def shadows(summary: pb.SummarizeAuditResponse, policy: str | None, *, as_json: 
     print(f"{counted(total, 'decision')} from {start[:19]}Z to {end[:19]}Z.\n")
     rows = [(name, verb, *_share(d, total)) for name, verb, d in would_have(chosen)]
     if rows:
-        _table(("Policy", "Would", "Decisions", "Share", "Latest"), rows)
+        table(("Policy", "Would", "Decisions", "Share", "Latest"), rows)
     else:
         named = "" if policy is None else f' named "{policy}"'
         print(line(f"No shadow policy{named} would have changed any of them."))
     if opened:
         print()
         failed = ((name, *_share(each, total)) for name, each in opened.items())
-        _table(("Failed open", "Decisions", "Share", "Latest"), failed)
+        table(("Failed open", "Decisions", "Share", "Latest"), failed)
 
 
 def _share(decisions: Any, total: int) -> tuple[str, str, str]:
@@ -263,12 +259,3 @@ def _gaps(gaps: Sequence[pb.AuditGap]) -> list[dict[str, str]]:
 def _cells(record: pb.AuditRecord) -> list[str]:
     when = f"{audit_messages.time(record.time)[:19]}Z"
     return [when, record.decision_id, *audit_messages.outline(record).values()]
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    # An id that is folded can't be copied.
-    columns = (Column(h, overflow="fold", no_wrap=h == "Decision") for h in headings)
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(line(cell)) for cell in row))
-    item_output.show(table)

@@ -1,6 +1,5 @@
 """Connects a command to the sidecar, and turns a refusal into one line and an exit status."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -34,8 +33,6 @@ def raw_connection(address: str | None, timeout: float) -> Iterator["RawClient"]
 
 @contextmanager
 def _refusals_shown() -> Iterator[None]:
-    # gRPC reads this as it is imported, and would add its own lines to ours.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from memwarden.cli import item_input, item_output
     from memwarden.client import InvalidArgument, MemwardenError
 

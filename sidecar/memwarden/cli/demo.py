@@ -62,7 +62,7 @@ def demo(
             console.print(f"It's serving on {address}.")
             if studio:
                 demo_data.fill(client, partial(mint, folder))
-                _open_studio(address, mint(folder, demo_data.VISITOR), browser)
+                _open_studio(address, mint(folder, demo_data.ADMIN), browser)
             else:
                 first = Principal("acme", "user-1", teams=("billing",), roles=("org-admin",))
                 second = Principal("acme", "user-2", teams=("billing",))

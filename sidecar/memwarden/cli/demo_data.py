@@ -6,7 +6,7 @@ from collections.abc import Callable
 from memwarden.client import Client, Denied, ToolCall
 from memwarden.core.principal import Principal
 
-VISITOR = Principal("acme", "user-1", teams=("platform",), roles=("org-admin", "auditor"))
+ADMIN = Principal("acme", "user-1", teams=("platform",), roles=("org-admin", "auditor"))
 
 MANIFESTS = """\
 apiVersion: joch.dev/v1alpha1
@@ -70,7 +70,7 @@ description: Handle a request for a refund.
 
 
 def fill(client: Client, token_of: Callable[[Principal], str]) -> None:
-    visitor = token_of(VISITOR)
+    admin = token_of(ADMIN)
     helper = token_of(Principal("acme", "user-1", "helper", teams=("platform",)))
     colleague = token_of(Principal("acme", "user-2", teams=("platform",)))
     stranger = token_of(Principal("acme", "user-3", teams=("payments",)))
@@ -80,23 +80,23 @@ def fill(client: Client, token_of: Callable[[Principal], str]) -> None:
         client.store(text, token=helper)
     for text in _NOTES["team"]:
         client.store(text, tier="team", token=colleague)
-    client.store(*_NOTES["org"], tier="org", token=visitor)
+    client.store(*_NOTES["org"], tier="org", token=admin)
     client.store(
         "Short answers, with the command first.", key="style", memory="preferences", token=helper
     )
 
-    # The org has a card that the visitor's own will merge into, and Health finds the other two.
+    # The org has a card that the admin's own will merge into, and Health finds the other two.
     theirs = client.store(_THEIRS, tier="team", evidence=_ran(_APPLY), token=stranger).item
-    client.promote(theirs.id, token=visitor)
+    client.promote(theirs.id, token=admin)
     client.store(_REDIS, tier="team", evidence=_ran("redis-cli memory purge"), token=colleague)
     again = f"{_REDIS}Restarting it didn't help."
     client.store(again, evidence=_ran("redis-cli memory purge"), token=helper)
     client.store(_OURS, evidence=_ran(_APPLY, _RESTART), token=helper)
 
     files = {"always/tone.md": "# Tone\n\nBe brief.\n", "skills/refunds/SKILL.md": _SKILL}
-    client.write_files(files, tier="org", message="Add the house rules", token=visitor)
+    client.write_files(files, tier="org", message="Add the house rules", token=admin)
     tone = "# Tone\n\nBe brief, and say **what to do next**.\n"
-    client.write_files({"always/tone.md": tone}, tier="org", message="End on a step", token=visitor)
+    client.write_files({"always/tone.md": tone}, tier="org", message="End on a step", token=admin)
     platform = token_of(Principal("acme", "user-4", roles=("platform",)))
     defaults = {"always/tone.md": "Be polite.\n", "always/safety.md": "Never guess an amount.\n"}
     client.write_files(defaults, tier="system", message="Add the defaults", token=platform)

@@ -6,11 +6,11 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from datetime import datetime
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -34,12 +34,20 @@ from memwarden.client import (
 )
 from memwarden.client.learning import Disagreement
 
-# What the client commands print. Stored text is shown, never obeyed, by the terminal.
-
+_T = TypeVar("_T")
 _PREVIEW_CHARACTERS = 200
 _UNWRAPPED_WIDTH = 10_000
 # A file's place among a request's edits means nothing to someone who named it by its path.
 _EDIT = re.compile(r"^edits(\[\d+\])?[. ]")
+
+_DONE = {"created": "Created", "merged": "Merged into", "replaced": "Replaced"}
+_WOULD = {"created": "Would create", "merged": "Would merge into", "replaced": "Would replace"}
+_ADVICE = {
+    "merge": "merge these cards into one, in {}",
+    "review": "review these cards; applying merges them, in {}",
+    "make_card": "make a card of these notes, in {}",
+    "clear_sources": "delete what the first card has absorbed",
+}
 
 
 class _Scoped(Protocol):
@@ -54,17 +62,21 @@ def as_json(result: object) -> None:
     print(json.dumps(result, default=plain, indent=2))
 
 
+def emit(result: _T, as_text: Callable[[_T], None], in_json: bool) -> None:
+    (as_json if in_json else as_text)(result)
+
+
 def stored(result: Stored) -> None:
-    in_full(result.item, result.decision, brief=result.item.card is None)
-    resolution(result.resolution)
+    _in_full(result.item, result.decision, brief=result.item.card is None)
+    _resolution(result.resolution)
 
 
-def in_full(item: Item, decision: Decision, *, brief: bool = False) -> None:
+def _in_full(item: Item, decision: Decision, *, brief: bool = False) -> None:
     _details(item, decision)
     print(f"\n{(preview if brief else safe)(item.content)}")
 
 
-def resolution(result: Resolution | None) -> None:
+def _resolution(result: Resolution | None) -> None:
     if result is None or result.outcome == "distinct":
         return
     if result.outcome == "merge":
@@ -74,16 +86,16 @@ def resolution(result: Resolution | None) -> None:
     for each in result.candidates[: 1 if result.outcome == "merge" else None]:
         if each.outcome != "distinct":
             print(line(f"  {each.item_id}  {each.score:.2f}  {each.title}"))
-            signals(each.signals)
+            _signals(each.signals)
 
 
-def signals(found: Sequence[Signal]) -> None:
+def _signals(found: Sequence[Signal]) -> None:
     for each in found:
         print(line(f"    {each.bearing:<8}{each.name}{': ' * bool(each.detail)}{each.detail}"))
 
 
 def found(result: Found) -> None:
-    in_full(result.item, result.decision)
+    _in_full(result.item, result.decision)
     for title, neighbors in (("Before", result.before), ("After", result.after)):
         if neighbors:
             print(f"\n{title}:")
@@ -128,14 +140,14 @@ def explain(error: Exception) -> str:
 
 def _details(item: Item, decision: Decision) -> None:
     redacted = Counter(redaction.entity for redaction in decision.redactions)
-    author = " via ".join(filter(None, (item.author_user, item.author_agent)))
-    editor = " via ".join(filter(None, (item.editor_user, item.editor_agent)))
+    author = actor(item.author_user, item.author_agent)
+    editor = actor(item.editor_user, item.editor_agent)
     rows = {
         "id": item.id,
         "key": item.key,
         "tier": scope(item),
         "version": str(item.version) if item.id else "",
-        "card": _standing(item.card) if item.card else "",
+        "card": _card_status(item.card) if item.card else "",
         "fields": fields(item),
         "origin": item.origin,
         "author": author,
@@ -153,15 +165,15 @@ def _details(item: Item, decision: Decision) -> None:
     for name, value in (*rows.items(), *sources):
         if value:
             table.add_row(name, Text(line(value)))
-    show(table)
+    _show(table)
 
 
 def _source(source: Source) -> str:
-    author = " via ".join(filter(None, (source.author_user, source.author_agent)))
+    author = actor(source.author_user, source.author_agent)
     return f"{source.id}  {scope(source)}{', by ' * bool(author)}{author}"
 
 
-def _standing(card: Card) -> str:
+def _card_status(card: Card) -> str:
     status = f"{card.status}, {counted(len(card.steps), 'step')}"
     if card.status == "verified" and card.unverified_steps:
         return f"{status} ({len(card.unverified_steps)} unverified)"
@@ -172,7 +184,9 @@ def _gist(item: Item) -> str:
     if item.card is None:
         return preview(item.content or fields(item))
     steps = " ".join(f"{number}. {step}" for number, step in enumerate(item.card.steps, 1))
-    return f"{preview(item.card.title)} [card: {_standing(item.card)}]\n{preview(steps)}".rstrip()
+    return (
+        f"{preview(item.card.title)} [card: {_card_status(item.card)}]\n{preview(steps)}".rstrip()
+    )
 
 
 def _listing(heading: str, rows: Iterable[tuple[str, Item]]) -> None:
@@ -183,15 +197,32 @@ def _listing(heading: str, rows: Iterable[tuple[str, Item]]) -> None:
         about = "  ".join(filter(None, (item.id, item.key and f"key {item.key}")))
         cell = Text.assemble(_gist(item), "\n", (line(about), "dim"))
         table.add_row(first, Text(line(scope(item))), cell)
-    show(table)
+    _show(table)
 
 
-def show(table: Table) -> None:
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: Container[str] = ()
+) -> None:
+    drawn = Table(box=None, pad_edge=False)
+    for heading in headings:
+        is_id = heading == "Decision"  # which can't be copied if it is folded
+        side: JustifyMethod = "right" if heading in numbers else "left"
+        drawn.add_column(heading, overflow="fold", justify=side, no_wrap=is_id)
+    for row in rows:
+        drawn.add_row(*(Text(line(cell)) for cell in row))
+    _show(drawn)
+
+
+def _show(table: Table) -> None:
     console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED_WIDTH)
     with console.capture() as drawn:
         console.print(table)
     for row in drawn.get().splitlines():
         print(row.rstrip())
+
+
+def actor(user: str, agent: str) -> str:
+    return " via ".join(filter(None, (user, agent)))
 
 
 def scope(item: _Scoped) -> str:
@@ -221,18 +252,6 @@ def plain(value: object) -> object:
     raise TypeError(f"{type(value).__name__} isn't JSON")
 
 
-# What the commands of the learning loop print.
-
-_DONE = {"created": "Created", "merged": "Merged into", "replaced": "Replaced"}
-_WOULD = {"created": "Would create", "merged": "Would merge into", "replaced": "Would replace"}
-_ADVICE = {
-    "merge": "merge these cards into one, in {}",
-    "review": "review these cards; applying merges them, in {}",
-    "make_card": "make a card of these notes, in {}",
-    "clear_sources": "delete what the first card has absorbed",
-}
-
-
 def print_effect(result: Effect, *, preview: bool, in_json: bool) -> None:
     if in_json:
         as_json(result)
@@ -258,8 +277,8 @@ def print_effect(result: Effect, *, preview: bool, in_json: bool) -> None:
         print(line(f"{'Would delete' if preview else 'Deleted'} {each}."))
     if shown:
         print()
-        in_full(shown, result.decision)
-    resolution(result.resolution)
+        _in_full(shown, result.decision)
+    _resolution(result.resolution)
 
 
 def _disagreement(disagreement: Disagreement) -> None:
@@ -288,7 +307,7 @@ def _recommendation(advised: Recommendation) -> None:
     print(line(f"{advised.id}  {advised.score:.2f}  {advice}"))
     for each in advised.items:
         print(line(f"  {each.id}  {scope(each)}  {each.title}"))
-    signals(advised.signals)
+    _signals(advised.signals)
     if advised.obstacle:
         print(line(f"  You can't apply it: {advised.obstacle}."))
     print()

@@ -1,15 +1,13 @@
 """The client commands. They speak gRPC to a running sidecar, as any user's program would."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from memwarden.cli import terminal
 from memwarden.cli.connection import connected
 
-_T = TypeVar("_T")
 _TIERS = "execution, instance, personal, client, worker, team, org or system"
 
 Id = Annotated[str | None, Argument(help="The item's id. Or use --key.", show_default=False)]
@@ -76,7 +74,7 @@ def store(
             execution_id=execution_id,
             session_id=session_id,
         )
-    _print(stored, item_output.stored, as_json)
+    item_output.emit(stored, item_output.stored, as_json)
 
 
 def search(
@@ -109,7 +107,7 @@ def search(
             session_id=session_id,
             **_narrowing(tiers, owners, filters),
         )
-    _print(hits, item_output.hits, as_json)
+    item_output.emit(hits, item_output.hits, as_json)
 
 
 def get(
@@ -138,7 +136,7 @@ def get(
             execution_id=execution_id,
             session_id=session_id,
         )
-    _print(found, item_output.found, as_json)
+    item_output.emit(found, item_output.found, as_json)
 
 
 def list_items(
@@ -197,6 +195,8 @@ def delete(
 ) -> None:
     """Delete one item for good."""
     with connected(address, memory, timeout) as client:
+        from memwarden.cli import item_output
+
         decision = client.delete(
             id,
             key=key,
@@ -206,7 +206,7 @@ def delete(
             execution_id=execution_id,
             session_id=session_id,
         )
-    _print({"decision": decision}, lambda _: print("Deleted."), as_json)
+    item_output.emit({"decision": decision}, lambda _: print("Deleted."), as_json)
 
 
 def _narrowing(
@@ -221,9 +221,3 @@ def _narrowing(
 def _checked_by_client(choice: str | None) -> Any:
     """The client holds the lists of tiers, origins and modes, and is too slow to load for help."""
     return choice
-
-
-def _print(result: _T, as_table: Callable[[_T], None], as_json: bool) -> None:
-    from memwarden.cli import item_output
-
-    (item_output.as_json if as_json else as_table)(result)

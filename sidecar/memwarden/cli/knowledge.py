@@ -79,11 +79,10 @@ def get(
     """Print the narrowest tier's file at a path."""
     with connected(address, None, timeout) as client:
         from memwarden.cli import item_output, knowledge_io
-        from memwarden.cli.knowledge_io import FileArguments, repository_of_revision
 
-        place = FileArguments(path, tier, owner)
-        place = repository_of_revision(client, place, revision) if revision else place
-        found = client.read_file(revision=revision, **place.arguments)
+        where = knowledge_io.FileArguments(path, tier, owner)
+        where = knowledge_io.repository_of_revision(client, where, revision) if revision else where
+        found = client.read_file(revision=revision, **where.arguments)
     if as_json:
         item_output.as_json(found)
     elif shadows:
@@ -126,11 +125,11 @@ def rm(
     """Delete a file or a folder. History keeps it."""
     with connected(address, None, timeout) as client:
         from memwarden.cli import knowledge_io
-        from memwarden.cli.knowledge_io import FileArguments, repository_of_file
 
-        place = repository_of_file(client, FileArguments(path, tier, owner))
+        where = knowledge_io.FileArguments(path, tier, owner)
+        where = knowledge_io.repository_of_file(client, where)
         written = client.delete_file(
-            message=message, expected_revision=expected_revision, **place.arguments
+            message=message, expected_revision=expected_revision, **where.arguments
         )
     knowledge_io.written("Deleted", written, as_json=as_json)
 
@@ -154,7 +153,7 @@ def search(
 
         narrowing = _choices(mode=mode, tiers=tiers or (), owners=owners or ())
         hits = client.search_files(" ".join(query), limit=limit, **narrowing)
-    (item_output.as_json if as_json else knowledge_io.hits)(hits)
+    item_output.emit(hits, knowledge_io.hits, as_json)
 
 
 @app.command()
@@ -164,7 +163,7 @@ def context(address: Address = None, timeout: Timeout = 30, as_json: AsJson = Fa
         from memwarden.cli import item_output, knowledge_io
 
         turn = client.turn_context()
-    (item_output.as_json if as_json else knowledge_io.context)(turn)
+    item_output.emit(turn, knowledge_io.context, as_json)
 
 
 @app.command()
@@ -180,9 +179,9 @@ def log(
     """List the commits of every tier that you read, newest first."""
     with connected(address, None, timeout) as client:
         from memwarden.cli import item_output, knowledge_io
-        from memwarden.cli.knowledge_io import FileArguments, history
 
-        commits = list(islice(history(client, FileArguments(path, tier, owner)), limit + 1))
+        history = knowledge_io.history(client, knowledge_io.FileArguments(path, tier, owner))
+        commits = list(islice(history, limit + 1))
     if as_json:
         item_output.as_json({"commits": commits[:limit], "more": len(commits) > limit})
     else:
@@ -205,15 +204,14 @@ def diff(
     """Show what a commit changed, by default the latest."""
     with connected(address, None, timeout) as client:
         from memwarden.cli import item_output, knowledge_io
-        from memwarden.cli.knowledge_io import FileArguments, repository_of_revision
 
-        revision, place = knowledge_io.targeted(target, FileArguments(path, tier, owner))
+        revision, where = knowledge_io.targeted(target, path, tier, owner)
         if known := revision or since:
-            place = repository_of_revision(client, place, known)
+            where = knowledge_io.repository_of_revision(client, where, known)
         else:
-            revision, place = knowledge_io.latest(client, place)
-        diffs = client.diff_files(from_revision=since, to_revision=revision, **place.arguments)
-    (item_output.as_json if as_json else knowledge_io.diffs)(diffs)
+            revision, where = knowledge_io.latest(client, where)
+        diffs = client.diff_files(from_revision=since, to_revision=revision, **where.arguments)
+    item_output.emit(diffs, knowledge_io.diffs, as_json)
 
 
 @app.command()
@@ -233,19 +231,15 @@ def revert(
         terminal.misused("nothing to revert: give a revision or a path")
     with connected(address, None, timeout) as client:
         from memwarden.cli import knowledge_io
-        from memwarden.cli.knowledge_io import (
-            FileArguments,
-            repository_of_history,
-            repository_of_revision,
-        )
 
-        revision, place = knowledge_io.targeted(target, FileArguments(path, tier, owner))
+        revision, where = knowledge_io.targeted(target, path, tier, owner)
         if revision:
-            place = repository_of_revision(client, place, revision)
+            where = knowledge_io.repository_of_revision(client, where, revision)
         else:
-            revision, place = knowledge_io.latest(client, repository_of_history(client, place))
+            where = knowledge_io.repository_of_history(client, where)
+            revision, where = knowledge_io.latest(client, where)
         written = client.revert_commit(
-            revision, message=message, expected_revision=expected_revision, **place.arguments
+            revision, message=message, expected_revision=expected_revision, **where.arguments
         )
     knowledge_io.written("Reverted", written, as_json=as_json)
 
@@ -264,13 +258,13 @@ def purge(
     """Rewrite history so that a file or a folder was never in it."""
     with connected(address, None, timeout) as client:
         from memwarden.cli import knowledge_io
-        from memwarden.cli.knowledge_io import FileArguments, repository_of_history
 
-        place = repository_of_history(client, FileArguments(path, tier, owner))
+        where = knowledge_io.FileArguments(path, tier, owner)
+        where = knowledge_io.repository_of_history(client, where)
         if not yes:
-            question = f'Purge "{place.path}" and all its history from {place}?'
+            question = f'Purge "{where.path}" and all its history from {where}?'
             terminal.confirm(f"{question} This can't be undone.", "purge", "purged")
-        written = client.purge_path(expected_revision=expected_revision, **place.arguments)
+        written = client.purge_path(expected_revision=expected_revision, **where.arguments)
     knowledge_io.written("Purged", written, as_json=as_json)
     terminal.note("Clones and backups still hold it.")
 
@@ -289,17 +283,17 @@ def import_folder(
 ) -> None:
     """Write every file of a folder. It deletes nothing, and is safe to run again."""
     with connected(address, None, timeout) as client:
-        from memwarden.cli import knowledge_import, knowledge_io
+        from memwarden.cli import item_output, knowledge_import, knowledge_io
         from memwarden.cli.progress import progress_bar
 
         found = knowledge_import.walk(folder, into)
         options = _choices(tier=tier, owner=owner, origin=origin, message=message)
         with progress_bar("Importing") as advance:
-            outcome = knowledge_import.run(client, found, options, advance)
-        knowledge_io.imported(outcome.report, as_json=as_json)
-        if outcome.stopped_by:
-            raise outcome.stopped_by
-    if outcome.report.refused:
+            report, stopped_by = knowledge_import.run(client, found, options, advance)
+        item_output.emit(report, knowledge_io.imported, as_json)
+        if stopped_by:
+            raise stopped_by
+    if report.refused:
         raise typer.Exit(terminal.REFUSED)
 
 

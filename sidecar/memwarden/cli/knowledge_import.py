@@ -25,8 +25,6 @@ from memwarden.core.validation import MIB, Limits
 from memwarden.knowledge.files import SKILL_FILE
 from memwarden.knowledge.repository import FileBody
 
-# The files that `knowledge put` and `import` read. Their bytes go to the sidecar as they are.
-
 _LITTER_NAMES = (
     *(".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints"),
     *(".idea", ".vscode", ".obsidian", "*~", ".*.sw?", "#*#", ".#*", "~$*", ".~lock.*#"),
@@ -34,6 +32,12 @@ _LITTER_NAMES = (
     *("Thumbs.db", "desktop.ini", "$RECYCLE.BIN", "*:Zone.Identifier"),
 )
 _LITTER = re.compile("|".join(map(fnmatch.translate, _LITTER_NAMES)), re.IGNORECASE)
+
+# Well within a request's limits, so that progress shows and no commit takes long to embed.
+_FILES, _BYTES = 100, MIB
+_OPTIONS = ("tier", "owner", "origin", "message")
+
+_Batch = list[tuple[str, FileBody]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +55,7 @@ class Folder:
 
 
 def given(file: Path | None) -> FileBody:
-    """What `put` is to write."""
+    """What `put` is to write. Its bytes go to the sidecar as they are."""
     is_piped = file in (None, Path("-"))
     source = "standard input" if is_piped else str(file)
     try:
@@ -65,7 +69,7 @@ def given(file: Path | None) -> FileBody:
             raise BadUsage("standard input is empty; for an empty file, use --file")
         return FileBody(data)
     except (OSError, ValueError) as error:
-        raise BadUsage(f"{source} {cause(error)}") from None
+        raise BadUsage(f"{source} {_cause(error)}") from None
 
 
 def walk(top: Path, into: str) -> Folder:
@@ -78,8 +82,8 @@ def walk(top: Path, into: str) -> Folder:
                 entries = list(listing)
         except OSError as error:
             if folder == top:
-                raise BadUsage(f"{top} {cause(error)}") from None
-            found.refused.append(RefusedFile(prefix, cause(error)))
+                raise BadUsage(f"{top} {_cause(error)}") from None
+            found.refused.append(RefusedFile(prefix, _cause(error)))
             continue
         for entry in entries:
             path = prefix + entry.name
@@ -98,15 +102,15 @@ def walk(top: Path, into: str) -> Folder:
     return found
 
 
-def read(file: Path) -> FileBody:
-    """One that `walk` found, unless a symlink or a pipe has taken its place. Raises for `cause`."""
+def _read(file: Path) -> FileBody:
+    """One that `walk` found, unless a symlink or a pipe has taken its place."""
     with os.fdopen(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
         if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
             raise ValueError("isn't a regular file")
         return _body(stream)
 
 
-def cause(error: OSError | ValueError) -> str:
+def _cause(error: OSError | ValueError) -> str:
     return f"can't be read: {error.strerror}" if isinstance(error, OSError) else str(error)
 
 
@@ -122,13 +126,6 @@ def _data(stream: BinaryIO) -> bytes:
     return data
 
 
-# Well within a request's limits, so that progress shows and no commit takes long to embed.
-_FILES, _BYTES = 100, MIB
-_OPTIONS = ("tier", "owner", "origin", "message")
-
-_Batch = list[tuple[str, FileBody]]
-
-
 @dataclass(slots=True)
 class ImportReport:
     written: int = 0
@@ -140,18 +137,13 @@ class ImportReport:
     refused: list[RefusedFile] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
-class FolderImport:
-    report: ImportReport
-    stopped_by: MemwardenError | None
-
-
 def run(
     client: Client,
     folder: Folder,
     options: Mapping[str, Any],
     advance: Callable[[int, int], None],
-) -> FolderImport:
+) -> tuple[ImportReport, MemwardenError | None]:
+    """With the error that stopped it early, if one did."""
     report = ImportReport(skipped=sorted(folder.skipped), refused=list(folder.refused))
     total, stopped_by = len(folder.files) + len(folder.refused), None
     try:
@@ -164,16 +156,16 @@ def run(
     except MemwardenError as error:
         stopped_by = error
     report.refused.sort(key=lambda each: each.path)
-    return FolderImport(report, stopped_by)
+    return report, stopped_by
 
 
 def _batches(folder: Folder, report: ImportReport) -> Iterator[_Batch]:
     batch, size = _Batch(), 0
     for path, file in folder.files:
         try:
-            body = read(file)
+            body = _read(file)
         except (OSError, ValueError) as error:
-            report.refused.append(RefusedFile(path, cause(error)))
+            report.refused.append(RefusedFile(path, _cause(error)))
             continue
         if batch and (len(batch) == _FILES or size + len(body.data) > _BYTES):
             yield batch

@@ -4,16 +4,15 @@ import heapq
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeVar
 
 from memwarden.cli import item_output
 from memwarden.cli.item_input import BadUsage
-from memwarden.cli.item_output import moment, preview, scope
+from memwarden.cli.item_output import actor, moment, preview, scope, table
 from memwarden.cli.knowledge_import import ImportReport
-from memwarden.cli.memory_output import table
 from memwarden.cli.terminal import counted, line, misused, note, safe
 from memwarden.client import (
     Client,
@@ -30,11 +29,12 @@ from memwarden.client import (
 from memwarden.knowledge.files import CLIENTS, is_within
 from memwarden.text import text_if_any
 
-# Finds the repository that a `knowledge` command is about, when no --tier names it.
-
 _T = TypeVar("_T")
 _FILE_TIERS = ("instance", "client", "worker", "org", "system")
 _REVISION = re.compile(r"[0-9a-fA-F]{7,40}")
+
+_SHORT = 12
+_PATHS_NAMED = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,107 +51,102 @@ class FileArguments:
         return f"{self.tier} {self.owner or ''}".rstrip()
 
 
-def targeted(target: str, place: FileArguments) -> tuple[str, FileArguments]:
+def targeted(
+    target: str, path: str, tier: str | None, owner: str | None
+) -> tuple[str, FileArguments]:
     """The revision that an argument names, if it looks like one. Otherwise it's the path."""
     if not target or _REVISION.fullmatch(target):
-        return target, place
-    if place.path:
+        return target, FileArguments(path, tier, owner)
+    if path:
         raise BadUsage("with --path, the argument must be a revision: 7 to 40 hex digits")
-    return "", replace(place, path=target)
+    return "", FileArguments(target, tier, owner)
 
 
-def repository_of_file(client: Client, place: FileArguments) -> FileArguments:
+def repository_of_file(client: Client, where: FileArguments) -> FileArguments:
     """The only one that holds the path now."""
-    if place.tier:
-        return place
-    held = _answers(client, place, lambda at: next(client.list_all_files(**at.arguments), None))
-    return _only([each for each, _ in held])
+    if where.tier:
+        return where
+    held = _answers(client, where, lambda at: next(client.list_all_files(**at.arguments), None))
+    return _only(held)
 
 
-def repository_of_history(client: Client, place: FileArguments) -> FileArguments:
+def repository_of_history(client: Client, where: FileArguments) -> FileArguments:
     """The only one that has ever held the path."""
-    return place if place.tier else _only([each for each, _ in _newest(client, place)])
+    return where if where.tier else _only(_newest(client, where))
 
 
-def repository_of_revision(client: Client, place: FileArguments, revision: str) -> FileArguments:
-    if place.tier:
-        return place
+def repository_of_revision(client: Client, where: FileArguments, revision: str) -> FileArguments:
+    if where.tier:
+        return where
     holders = _answers(
-        client, place, lambda at: client.diff_files(to_revision=revision, **at.arguments)
+        client, where, lambda at: client.diff_files(to_revision=revision, **at.arguments)
     )
     if not holders:
         raise NotFound("no tier that you read has that revision; a client's needs --tier, --owner")
-    return _only([each for each, _ in holders])
+    return _only(holders)
 
 
-def latest(client: Client, place: FileArguments) -> tuple[str, FileArguments]:
+def latest(client: Client, where: FileArguments) -> tuple[str, FileArguments]:
     """The last commit that changed the path, and where."""
-    if not (found := _newest(client, place)):
-        raise NotFound("no commit has changed that path" if place.path else "there is no commit")
-    place, commit = max(found, key=lambda each: each[1].time)
-    return commit.revision, place
+    if not (found := _newest(client, where)):
+        raise NotFound("no commit has changed that path" if where.path else "there is no commit")
+    where, commit = max(found.items(), key=lambda each: each[1].time)
+    return commit.revision, where
 
 
-def history(client: Client, place: FileArguments) -> Iterator[Commit]:
+def history(client: Client, where: FileArguments) -> Iterator[Commit]:
     """Of every repository that has any, newest first."""
 
     def begun(at: FileArguments) -> Iterator[Commit] | None:
         commits = client.list_all_commits(**at.arguments)
         return chain([first], commits) if (first := next(commits, None)) else None
 
-    logs = (commits for _, commits in _answers(client, place, begun))
+    logs = _answers(client, where, begun).values()
     return heapq.merge(*logs, key=lambda commit: commit.time, reverse=True)
 
 
-def _newest(client: Client, place: FileArguments) -> list[tuple[FileArguments, Commit]]:
-    return _answers(client, place, lambda at: _last_commit(client, at))
+def _newest(client: Client, where: FileArguments) -> dict[FileArguments, Commit]:
+    return _answers(client, where, lambda at: _last_commit(client, at))
 
 
-def _last_commit(client: Client, place: FileArguments) -> Commit | None:
-    return next(client.list_all_commits(page_size=1, **place.arguments), None)
+def _last_commit(client: Client, where: FileArguments) -> Commit | None:
+    return next(client.list_all_commits(page_size=1, **where.arguments), None)
 
 
 def _answers(
-    client: Client, place: FileArguments, ask: Callable[[FileArguments], _T | None]
-) -> list[tuple[FileArguments, _T]]:
+    client: Client, where: FileArguments, ask: Callable[[FileArguments], _T | None]
+) -> dict[FileArguments, _T]:
     """Of the repository named, or of each that is within reach."""
-    answers = []
-    for each in [place] if place.tier else _candidates(client, place):
+    answers = {}
+    for each in [where] if where.tier else _candidates(client, where):
         try:
             if (answer := ask(each)) is not None:
-                answers.append((each, answer))
+                answers[each] = answer
         except NotFound:
-            if place.tier:
+            if where.tier:
                 raise
     return answers
 
 
-def _candidates(client: Client, place: FileArguments) -> list[FileArguments]:
-    if place.owner:
+def _candidates(client: Client, where: FileArguments) -> list[FileArguments]:
+    if where.owner:
         raise BadUsage("--owner needs --tier")
     # Staff see a client's files under clients/NAME/, and only the sidecar knows who is staff.
-    if place.path.startswith(CLIENTS) and (commit := _last_commit(client, place)):
-        whole = place.path.removesuffix("/")
+    if where.path.startswith(CLIENTS) and (commit := _last_commit(client, where)):
+        whole = where.path.removesuffix("/")
         if commit.tier == "client" and not any(is_within(path, whole) for path in commit.paths):
-            return [
-                FileArguments(whole.removeprefix(CLIENTS).partition("/")[2], "client", commit.owner)
-            ]
-    return [replace(place, tier=tier) for tier in _FILE_TIERS]
+            path = whole.removeprefix(CLIENTS).partition("/")[2]
+            return [FileArguments(path, "client", commit.owner)]
+    return [replace(where, tier=tier) for tier in _FILE_TIERS]
 
 
-def _only(places: list[FileArguments]) -> FileArguments:
+def _only(found: Collection[FileArguments]) -> FileArguments:
     """A change never goes to one tier while another may have been meant."""
-    if not places:
+    if not found:
         raise NotFound("no such file")
-    if len(places) > 1:
-        raise BadUsage(f"several tiers have it ({', '.join(map(str, places))}); give --tier")
-    return places[0]
-
-
-# What the `knowledge` commands print. Stored text is shown, never obeyed, by a terminal.
-
-_SHORT = 12
-_PATHS_NAMED = 3
+    if len(found) > 1:
+        raise BadUsage(f"several tiers have it ({', '.join(map(str, found))}); give --tier")
+    return next(iter(found))
 
 
 def written(verb: str, result: Written, *, as_json: bool) -> None:
@@ -207,7 +202,7 @@ def context(turn: TurnContext) -> None:
         print(safe(each.content or "").rstrip("\n"), end="\n\n")
     if turn.skills:
         rows = ((each.name, each.tier, " ".join(each.description.split())) for each in turn.skills)
-        table(("Skill", "Tier", "Description"), rows, set())
+        table(("Skill", "Tier", "Description"), rows)
 
 
 def commits(listed: Sequence[Commit], *, more: bool) -> None:
@@ -219,13 +214,13 @@ def commits(listed: Sequence[Commit], *, more: bool) -> None:
             each.revision[:_SHORT],
             moment(each.time),
             scope(each),
-            " via ".join(filter(None, (each.author_user, each.author_agent))),
+            actor(each.author_user, each.author_agent),
             preview(each.message.partition("\n")[0]),
             _paths(each.paths),
         )
         for each in listed
     )
-    table(("Revision", "Time", "Tier", "Author", "Message", "Files"), rows, set())
+    table(("Revision", "Time", "Tier", "Author", "Message", "Files"), rows)
     if more:
         note("There are more: raise --limit.")
 
@@ -239,10 +234,7 @@ def diffs(result: Diffs) -> None:
         note("Later files were left out: the reply was too large. Narrow it with --path.")
 
 
-def imported(report: ImportReport, *, as_json: bool) -> None:
-    if as_json:
-        item_output.as_json(report)
-        return
+def imported(report: ImportReport) -> None:
     for each in report.refused:
         note(f"refused {each.path}: {each.cause}")
     print(

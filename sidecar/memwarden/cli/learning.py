@@ -105,7 +105,7 @@ def confirm(
         from memwarden.cli import item_output
 
         stored = client.confirm_card(id, succeeded=not failed, note=note, if_version=if_version)
-    (item_output.as_json if as_json else item_output.stored)(stored)
+    item_output.emit(stored, item_output.stored, as_json)
 
 
 def health(
@@ -136,7 +136,7 @@ def health(
 
         report = client.check_health(limit=limit, **narrowing)
         if apply is None:
-            (item_output.as_json if as_json else print_health)(report)
+            item_output.emit(report, print_health, as_json)
             return
         step = partial(client.apply_recommendation, _named(report, apply))
         effect = _with_picks(step, picks, preview=preview, as_json=as_json)

@@ -46,6 +46,14 @@ COMMANDS = {
     "policy": "policy:app",
     "audit": "audit:app",
 }
+_OPERATOR_COMMANDS = {
+    *("serve", "migrate", "reembed", "reindex"),
+    *("rotate-key", "forget-backend", "policy scan"),
+}
+_OFFLINE_COMMANDS = {
+    *("token", "demo", "validate", "git-credential"),
+    *("policy new", "policy check", "policy test", "policy build"),
+}
 
 
 def _show_version(asked: bool) -> None:
@@ -84,11 +92,23 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     return app
 
 
+def _configure_grpc(arguments: list[str]) -> None:
+    """gRPC reads these variables as it is imported."""
+    words = [each for each in arguments if not each.startswith("-")]
+    command = " ".join(words[: 2 if words[:1] == ["policy"] else 1])
+    if command in _OPERATOR_COMMANDS or command == "doctor":
+        # Else gRPC starts its threads again in a child that is about to run `opa`, and can crash.
+        os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    if command not in _OPERATOR_COMMANDS | _OFFLINE_COMMANDS:
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or it adds its own lines to a client's
+
+
 def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime has no other way to turn it all off
     # Imports make no garbage, yet collections during them and at exit take a third of the time.
     gc.set_threshold(50_000, 10, 20)
     atexit.register(gc.freeze)
+    _configure_grpc(sys.argv[1:])
     named = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
         build_app(named or COMMANDS)(prog_name="memwarden")

@@ -105,7 +105,7 @@ def erase(
             include_authored=include_authored,
             memory=memory,
         )
-    (item_output.as_json if as_json else memory_output.receipt)(receipt)
+    item_output.emit(receipt, memory_output.receipt, as_json)
     if not receipt.complete:
         terminal.note("error: the erasure isn't complete")
         raise typer.Exit(terminal.REFUSED)

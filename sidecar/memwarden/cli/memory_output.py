@@ -1,12 +1,10 @@
 """What `memories`, `watch` and `erase` print."""
 
 import json
-from collections.abc import Iterable, Sequence
-
-from rich.table import Column, Table
-from rich.text import Text
+from collections.abc import Sequence
 
 from memwarden.cli import item_output
+from memwarden.cli.item_output import scope, table
 from memwarden.cli.terminal import counted, line, note
 from memwarden.client import Event, MemoryStatus, Receipt
 from memwarden.core.placement import described
@@ -30,12 +28,9 @@ def receipt(given: Receipt) -> None:
     rows = ((s.name, f"{s.erased:,}", f"{s.retained:,}", s.pending) for s in given.stores)
     table(("Store", "Erased", "Retained", "Pending"), rows, numbers={"Erased", "Retained"})
     print()
-    left = [each for store in given.stores for each in store.remaining]
-    if left:
-        places = (
-            (r.memory, f"{r.tier} {r.owner}".strip(), r.id, r.reason, r.revision[:12]) for r in left
-        )
-        table(("Remains in", "Tier", "Id", "Reason", "Commit"), places, numbers=set())
+    if left := [each for store in given.stores for each in store.remaining]:
+        remains = ((r.memory, scope(r), r.id, r.reason, r.revision[:12]) for r in left)
+        table(("Remains in", "Tier", "Id", "Reason", "Commit"), remains)
         print()
     if unlisted := sum(store.remaining_count for store in given.stores) - len(left):
         print(f"{unlisted:,} more remain.")
@@ -51,18 +46,7 @@ def event(given: Event, *, as_json: bool) -> None:
     if as_json:
         text = json.dumps(given, default=item_output.plain)
     else:
-        parts = (item_output.scope(item), item.key or item.id, f"v{item.version}")
+        parts = (scope(item), item.key or item.id, f"v{item.version}")
         body = (item_output.preview(item.content), item_output.preview(item_output.fields(item)))
         text = line("  ".join(filter(None, (f"{given.kind:6}", *parts, *body))))
     print(text, flush=True)
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: set[str]) -> None:
-    columns = (
-        Column(heading, overflow="fold", justify="right" if heading in numbers else "left")
-        for heading in headings
-    )
-    drawn = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        drawn.add_row(*(Text(line(cell)) for cell in row))
-    item_output.show(drawn)

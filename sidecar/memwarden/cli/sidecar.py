@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from memwarden.cli import terminal
@@ -14,21 +13,17 @@ if TYPE_CHECKING:
     from memwarden.config.config import Config
 
 
-# The commands that hold the database's credentials: `serve` and the operator's.
-
-ConfigFile = Annotated[Path | None, typer.Option("--config", help="The configuration file.")]
+ConfigFile = Annotated[Path | None, Option("--config", help="The configuration file.")]
 StateDir = Annotated[
-    Path | None, typer.Option(help="Where the development key and the SQLite database are kept.")
+    Path | None, Option(help="Where the development key and the SQLite database are kept.")
 ]
 Database = Annotated[
-    str | None,
-    typer.Option(metavar="URL", help="postgresql://... or sqlite:///PATH. SQLite by default."),
+    str | None, Option(metavar="URL", help="postgresql://... or sqlite:///PATH. SQLite by default.")
 ]
-Memories = Annotated[list[Path] | None, typer.Option(help="A file or folder of Memory manifests.")]
-Policies = Annotated[list[Path] | None, typer.Option(help="A file or folder of Rego, or a bundle.")]
+Memories = Annotated[list[Path] | None, Option(help="A file or folder of Memory manifests.")]
+Policies = Annotated[list[Path] | None, Option(help="A file or folder of Rego, or a bundle.")]
 Listen = Annotated[
-    list[str] | None,
-    typer.Option(metavar="HOST:PORT|unix:PATH", help="127.0.0.1:50051 by default."),
+    list[str] | None, Option(metavar="HOST:PORT|unix:PATH", help="127.0.0.1:50051 by default.")
 ]
 
 
@@ -36,15 +31,7 @@ def configured(file: Path | None, **flags: object) -> "Config":
     from memwarden.config.config import load_config
     from memwarden.server import logs
 
-    # Else gRPC starts its threads again in a child that is about to run `opa`, and can crash it.
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     return logs.set_up_from(lambda: load_config(file, flags, os.environ), os.environ)
-
-
-def start_logging(config: "Config") -> None:
-    from memwarden.server import logs
-
-    logs.set_up_from(lambda: config, os.environ)
 
 
 def serve(
@@ -55,16 +42,13 @@ def serve(
     memories: Memories = None,
     policies: Policies = None,
     workers: Annotated[
-        int | None, typer.Option(metavar="N", help="The processes that serve calls. 1 by default.")
+        int | None, Option(metavar="N", help="The processes that serve calls. 1 by default.")
     ] = None,
     allow_dev_key_off_loopback: Annotated[
-        bool,
-        typer.Option(
-            "--allow-dev-key-off-loopback", help="Trust `memwarden token` on any address."
-        ),
+        bool, Option("--allow-dev-key-off-loopback", help="Trust `memwarden token` on any address.")
     ] = False,
     allow_plaintext: Annotated[
-        bool, typer.Option("--allow-plaintext", help="Listen off loopback without TLS.")
+        bool, Option("--allow-plaintext", help="Listen off loopback without TLS.")
     ] = False,
 ) -> None:
     """Run the sidecar. --listen, --memories and --policies may be repeated."""
@@ -120,27 +104,26 @@ def reembed(
 def reindex(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[MEMORY]...", help="All that have or had an index, by default."),
+        Argument(metavar="[MEMORY]...", help="All that have or had an index, by default."),
     ] = None,
     config: ConfigFile = None,
     state_dir: StateDir = None,
     database: Database = None,
     memories: Memories = None,
     abandon: Annotated[
-        bool, typer.Option("--abandon", help="Forget a former index that can't be cleared.")
+        bool, Option("--abandon", help="Forget a former index that can't be cleared.")
     ] = False,
 ) -> None:
     """Rebuild Memories in the vector index that each names, and clear their former ones."""
     settings = configured(config, state_dir=state_dir, database=database, memories=memories)
     from memwarden.cli.admin import commands
-    from memwarden.cli.admin.commands import ReindexResult
     from memwarden.cli.progress import progress_bar
 
     lines = []
 
-    def report(done: ReindexResult) -> None:
-        place = f"{done.items} items are in {done.index}" if done.index else "it has no index"
-        lines.append(f"{done.memory}: {place}.")
+    def report(done: commands.ReindexResult) -> None:
+        state = f"{done.items} items are in {done.index}" if done.index else "it has no index"
+        lines.append(f"{done.memory}: {state}.")
         lines.extend(f"{done.memory}: cleared from {each}." for each in done.cleared)
         lines.extend(f"{done.memory}: its vectors may still be in {e}." for e in done.abandoned)
 
@@ -163,9 +146,6 @@ def rotate_key(
 
     name, master, count = commands.run(commands.rotate_key(settings))
     print(f"Wrapped {count} keys anew. {name} now needs only the master key {master}.")
-
-
-# The operator's command for a backend that is gone for good.
 
 
 def forget_backend(

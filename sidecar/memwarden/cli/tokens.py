@@ -7,10 +7,11 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 import typer
+from typer import Argument, Option
 
 from memwarden.cli import terminal
 
-# `memwarden token`.
+_PORTS = {"http": 80, "https": 443}
 
 
 def _given(value: str | None) -> str | None:
@@ -20,33 +21,26 @@ def _given(value: str | None) -> str | None:
     return value
 
 
+def _name(help: str) -> object:
+    return Option(help=help, callback=_given)
+
+
 def token(
-    org: Annotated[str, typer.Option(help="The caller's organisation.", callback=_given)],
-    user: Annotated[
-        str | None,
-        typer.Option(help="The user; in person unless --agent is given.", callback=_given),
-    ] = None,
-    agent: Annotated[str | None, typer.Option(help="The calling agent.", callback=_given)] = None,
-    client: Annotated[
-        str | None, typer.Option(help="The org's client that is being served.", callback=_given)
-    ] = None,
-    instance: Annotated[
-        str | None, typer.Option(help="The running copy of the agent.", callback=_given)
-    ] = None,
-    team: Annotated[list[str] | None, typer.Option(help="A team; may be repeated.")] = None,
+    org: Annotated[str, _name("The caller's organisation.")],
+    user: Annotated[str | None, _name("The user; in person unless --agent is given.")] = None,
+    agent: Annotated[str | None, _name("The calling agent.")] = None,
+    client: Annotated[str | None, _name("The org's client that is being served.")] = None,
+    instance: Annotated[str | None, _name("The running copy of the agent.")] = None,
+    team: Annotated[list[str] | None, Option(help="A team; may be repeated.")] = None,
     role: Annotated[
         list[str] | None,
-        typer.Option(
-            help="org-admin, team-admin:TEAM, staff, auditor or platform; may be repeated."
-        ),
+        Option(help="org-admin, team-admin:TEAM, staff, auditor or platform; may be repeated."),
     ] = None,
-    subagent: Annotated[
-        bool, typer.Option("--subagent", help="A sub-agent, which only reads.")
-    ] = False,
-    ttl: Annotated[str, typer.Option(help="How long the token lasts, such as 30m or 7d.")] = "12h",
+    subagent: Annotated[bool, Option("--subagent", help="A sub-agent, which only reads.")] = False,
+    ttl: Annotated[str, Option(help="How long the token lasts, such as 30m or 7d.")] = "12h",
     state_dir: Annotated[
         Path | None,
-        typer.Option(envvar="MEMWARDEN_STATE_DIR", help="The state directory that `serve` uses."),
+        Option(envvar="MEMWARDEN_STATE_DIR", help="The state directory that `serve` uses."),
     ] = None,
 ) -> None:
     """Print a token signed with the development key."""
@@ -87,20 +81,15 @@ def _state_dir() -> Path:
     return default_state_dir(os.environ)
 
 
-# `memwarden git-credential`, a credential helper for git.
-
-_PORTS = {"http": 80, "https": 443}
-
-
 def git_credential(
     url: Annotated[
         str,
-        typer.Argument(
+        Argument(
             help="The sidecar's git listener, such as https://memory.example.com:8443. "
             "No other scheme, host or port is given the token."
         ),
     ],
-    operation: Annotated[str, typer.Argument(help="Added by git: get, store or erase.")],
+    operation: Annotated[str, Argument(help="Added by git: get, store or erase.")],
 ) -> None:
     """Give git the token in MEMWARDEN_TOKEN or MEMWARDEN_TOKEN_FILE, as its credential helper.
 

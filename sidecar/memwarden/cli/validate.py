@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn
 
@@ -12,20 +12,14 @@ from typer import Argument, Option
 
 from memwarden.cli import terminal
 
-# How the offline checks show warnings and mistakes.
-
-
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno == logging.WARNING:  # The errors are in the report.
-            terminal.note(f"warning: {record.getMessage()}")
+_SETTINGS = ("MEMWARDEN_CONFIG", "MEMWARDEN_MEMORIES", "MEMWARDEN_POLICIES")
 
 
 @contextmanager
-def warnings_shown(but: str = "") -> Iterator[None]:
-    """`but` is a phrase of those that are to be left out."""
-    logger, handler = logging.getLogger("memwarden"), _Warnings()
-    handler.addFilter(lambda record: not (but and but in record.getMessage()))
+def logs_sent_to(emit: Callable[[logging.LogRecord], None]) -> Iterator[None]:
+    """Warnings and errors."""
+    logger, handler = logging.getLogger("memwarden"), logging.Handler(logging.WARNING)
+    handler.emit = emit  # type: ignore[assignment]
     logger.addHandler(handler)
     try:
         yield
@@ -33,14 +27,21 @@ def warnings_shown(but: str = "") -> Iterator[None]:
         logger.removeHandler(handler)
 
 
+def warnings_shown(but: str = "") -> AbstractContextManager[None]:
+    """`but` is a phrase of those that are to be left out. Errors are in the report."""
+
+    def show(record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING and not (but and but in record.getMessage()):
+            terminal.note(f"warning: {record.getMessage()}")
+
+    return logs_sent_to(show)
+
+
 def fail(mistakes: Sequence[str]) -> NoReturn:
     for mistake in mistakes:
         print(terminal.safe(mistake))
     terminal.note(f"Found {terminal.counted(len(mistakes), 'mistake')}.")
     raise typer.Exit(terminal.REFUSED)
-
-
-_SETTINGS = ("MEMWARDEN_CONFIG", "MEMWARDEN_MEMORIES", "MEMWARDEN_POLICIES")
 
 
 def validate(

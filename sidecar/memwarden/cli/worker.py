@@ -8,8 +8,8 @@ import sys
 
 from memwarden.app import serving
 from memwarden.cli.admin import commands
-from memwarden.cli.sidecar import start_logging
 from memwarden.core.errors import SetupError
+from memwarden.server import logs
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
     supervisor = socket.socket(fileno=sys.stdin.fileno())
     with supervisor.makefile("rb") as orders:
         config, worker = pickle.load(orders)
-    start_logging(config)
+    logs.set_up_from(lambda: config, os.environ)
     try:
         commands.run(serving.work(config, worker, supervisor))
     except SetupError as error:

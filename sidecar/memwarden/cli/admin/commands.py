@@ -34,29 +34,34 @@ from memwarden.storage.ports import OpenStore, Upkeep
 from memwarden.storage.store_connections import require_file
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
-
-# Makes every stored vector again with another model. A run that stopped goes on where it was.
+_T = TypeVar("_T")
 
 _BATCH = 32
 
+_POLL_SECONDS = 0.1
+_PATIENCE_SECONDS = 60.0
 
-def operator_record(operation: str, details: Fields) -> AuditRecord:
+Progress = Callable[[int, int], None]
+"""It is told how many are done, and of how many."""
+
+
+async def record(audit: AuditSink, operation: str, details: Fields) -> None:
     """An operator's command concerns the whole database, so its record belongs to no org."""
-    return AuditRecord(str(uuid4()), "", now(), {"operation": operation, **details})
+    entry = AuditRecord(str(uuid4()), "", now(), {"operation": operation, **details})
+    await audit.append_audit([entry])
 
 
-async def reembed_store(
+async def _reembed_store(
     upkeep: Upkeep,
     audit: AuditSink,
     indexer: Indexer,
     opened: Callable[[Sequence[Item]], Awaitable[list[Item]]],
-    progress: Callable[[int, int], None],
+    progress: Progress,
 ) -> int:
-    """Returns how many items it did. `progress` is told how many are done, and of how many."""
+    """Returns how many items it did. A run that stopped goes on where it was."""
     model = indexer.model
     await indexer.query_vector("Does the model answer?")  # before anything depends on it
-    await audit.append_audit([operator_record("reembed", {"model": str(model), "stage": "start"})])
+    await record(audit, "reembed", {"model": str(model), "stage": "start"})
     total, done = await upkeep.begin_reembed(model), 0
     progress(done, total)
     async for items in upkeep.stale_items(model, _BATCH):
@@ -66,14 +71,11 @@ async def reembed_store(
         progress(done, total)
     await upkeep.finish_reembed(model)
     finished: Fields = {"model": str(model), "stage": "end", "count": done}
-    await audit.append_audit([operator_record("reembed", finished)])
+    await record(audit, "reembed", finished)
     return done
 
 
-# What `migrate`, `reembed` and `rotate-key` do, given a configuration.
-
-
-def run(command: Coroutine[None, None, T]) -> T:
+def run(command: Coroutine[None, None, _T]) -> _T:
     try:
         if sys.platform == "win32":
             return asyncio.run(command)
@@ -88,12 +90,11 @@ async def migrate(config: Config, report: Callable[[str, Sequence[str]], None]) 
     """`report` is told each SQL database's name, and the migrations that it needed."""
     async with contextlib.AsyncExitStack() as stack:
         async for store, _ in _databases(config, stack, migrate=True):
-            record = operator_record("migrate", {"applied": list(store.migrated)})
-            await store.audit.append_audit([record])
+            await record(store.audit, "migrate", {"applied": list(store.migrated)})
             report(store.name, store.migrated)
 
 
-async def reembed(config: Config, progress: Callable[[int, int], None]) -> tuple[str, int]:
+async def reembed(config: Config, progress: Progress) -> tuple[str, int]:
     """The model's name, and how many items were embedded with it."""
     secrets = Secrets(os.environ, config.secrets_dir)
     async with contextlib.AsyncExitStack() as stack:
@@ -106,7 +107,7 @@ async def reembed(config: Config, progress: Callable[[int, int], None]) -> tuple
         opened = partial(ItemCipher(master_keys.keyring).opened, mixed=True)
         indexer, count = Indexer(Analyser(frozenset()), embedder), 0
         for store in stores:
-            count += await reembed_store(store.upkeep, store.audit, indexer, opened, progress)
+            count += await _reembed_store(store.upkeep, store.audit, indexer, opened, progress)
         return str(indexer.model), count
 
 
@@ -127,8 +128,7 @@ async def rotate_key(config: Config) -> tuple[str, str, int]:
             raise SetupError(f"{problem}. Name the old key in encryption.other_key_secrets.")
         master, count = await master_keys.keyring.rewrap()
         done: Fields = {"master": master, "count": count, "audit_keys": carried}
-        record = operator_record("rotate-key", done)
-        await home.audit.append_audit([record])
+        await record(home.audit, "rotate-key", done)
         return home.name, master, count or carried
     finally:
         await home.close()
@@ -174,9 +174,6 @@ async def _named_backends(config: Config, secrets: Secrets) -> list[Backend | No
     return [memory.store for memory in catalog.memories]
 
 
-# What `forget-backend` does, given a configuration.
-
-
 async def forget_backend(
     config: Config, name: str, confirm: Callable[[Sequence[str]], None]
 ) -> None:
@@ -196,22 +193,13 @@ async def forget_backend(
         forgotten = [each for each in former if str(each.location) == name]
         memories = sorted({each.memory for each in forgotten})
         confirm(memories)
-        record = operator_record("forget-backend", {"backend": name, "memories": list(memories)})
-        await home.audit.append_audit([record])
+        await record(home.audit, "forget-backend", {"backend": name, "memories": list(memories)})
         await home.registry.forget([each.digest for each in forgotten])
         for location in audit_backends:
             if str(location) == name:
                 await home.registry.forget_audit_backend(location)
     finally:
         await home.close()
-
-
-# `memwarden reindex`: fills each Memory's index anew, and then clears its former copies.
-
-_LOOK_SECONDS = 0.1
-_PATIENCE_SECONDS = 60.0
-
-Progress = Callable[[int, int], None]
 
 
 @dataclass(slots=True)
@@ -226,6 +214,8 @@ class ReindexResult:
 
 @dataclass(frozen=True, slots=True)
 class _Reindex:
+    """Fills a Memory's index anew, and then clears its former copies."""
+
     home: OpenStore
     indexes: Indexes
     abandon: bool
@@ -305,12 +295,14 @@ async def reindex(
         running = asyncio.create_task(indexes.run())
         try:
             for name, memory in chosen.items():
-                await _record(home, {"memory": name, "stage": "start"})
+                await record(home.audit, "reindex", {"memory": name, "stage": "start"})
                 await indexes.poll()
                 outcome = await _Reindex(home, indexes, abandon, progress).run(memory, name)
                 done: Fields = {"index": outcome.index, "count": outcome.items}
                 left: Fields = {"cleared": [*outcome.cleared], "abandoned": [*outcome.abandoned]}
-                await _record(home, {"memory": name, "stage": "end", **done, **left})
+                await record(
+                    home.audit, "reindex", {"memory": name, "stage": "end", **done, **left}
+                )
                 report(outcome)
         finally:
             await background_tasks.stop(running)
@@ -349,9 +341,5 @@ async def _waited(sync: IndexSync, is_done: Callable[[], bool], *, hasty: bool =
             filled, since = sync.feed.filled, time.monotonic()
         elif time.monotonic() - since > _PATIENCE_SECONDS:
             return str(sync.problem or "it doesn't show what it was sent").rstrip(".")
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
     return ""
-
-
-async def _record(home: OpenStore, details: Fields) -> None:
-    await home.audit.append_audit([operator_record("reindex", details)])

@@ -111,11 +111,8 @@ class _AsWritten(GenerateJsonSchema):
         keys = described["properties"]
         for key, value in keys.items():
             optional = key not in described.get("required", ())
-            nullable = issubclass(model, ConfigSection | Metadata) or (model, key) == (
-                Spec,
-                "description",
-            )
-            if optional and nullable:
+            is_description = (model, key) == (Spec, "description")
+            if optional and (issubclass(model, ConfigSection | Metadata) or is_description):
                 keys[key] = {**value, "nullable": True}
         if model is GuardianConfig:
             keys["path"] = keys["import"]

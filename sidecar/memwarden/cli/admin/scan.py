@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memwarden.app.assembly import Parts, assembled
-from memwarden.cli.admin.commands import operator_record
+from memwarden.cli.admin.commands import record
 from memwarden.config.config import Config
 from memwarden.config.types import PolicyEntry
 from memwarden.core.errors import SetupError
@@ -25,22 +25,22 @@ from memwarden.policy.scan import Progress, Scan, Survey
 
 log = logging.getLogger(__name__)
 
-# Finds where a scan's candidate asks about a caller what a stored item doesn't remember.
-
 _REMEMBERED = {
     "principal": {"org", "user", "agent", "client", "subagent"},
     "context": {"session_id"},
 }
 
+_PACKAGE = re.compile(r"^\s*package\s+memwarden\.policies\.(\w+)\s*(#.*)?$", re.MULTILINE)
 
-def blind_spot(paths: Sequence[Path], candidate: PolicyRef) -> str | None:
-    """The file and line, in the candidate or in a package that it uses. Blocks."""
+
+def _blind_spot(paths: Sequence[Path], candidate: PolicyRef) -> str | None:
+    """The file and line at which a policy reads what items don't keep of a caller. Blocks."""
     sources = read_sources(paths) if opa.installed() else []
     modules = [Module(s.path, s.text, opa.parse(s)) for s in sources if s.mount is None]
     used = [each for each in modules if each.policy == candidate.package]
     for module in used:  # which grows
-        if place := next(_asking(module), None):
-            return place
+        if position := next(_asking(module), None):
+            return position
         packages = {ref[1:] for ref, _ in references(module.tree) if ref[:1] == ("data",)}
         used += [
             m for m in modules if m not in used and any(overlap(m.package, p) for p in packages)
@@ -63,9 +63,6 @@ def _is_forgotten(part: str = "", name: str = "") -> bool:
     return part in _REMEMBERED and name not in _REMEMBERED[part]
 
 
-_PACKAGE = re.compile(r"^\s*package\s+memwarden\.policies\.(\w+)\s*(#.*)?$", re.MULTILINE)
-
-
 @dataclass(frozen=True, slots=True)
 class PolicyScanJob:
     parts: Parts
@@ -86,7 +83,7 @@ class PolicyScanJob:
     async def _record(self, details: Fields) -> None:
         revision = self.parts.rules.current.policies.revision
         what: Fields = {"policy": self.candidate, "policy_revision": revision, **details}
-        await self.parts.home.audit.append_audit([operator_record("scan", what)])
+        await record(self.parts.home.audit, "scan", what)
 
 
 @contextlib.asynccontextmanager
@@ -95,9 +92,9 @@ async def scanner_for(
 ) -> AsyncIterator[PolicyScanJob]:
     config, name = _with_candidate(config, candidate)
     async with assembled(config, os.environ, serving=False) as parts:
-        if place := await asyncio.to_thread(blind_spot, config.policies, PolicyRef(name)):
+        if position := await asyncio.to_thread(_blind_spot, config.policies, PolicyRef(name)):
             problem = (
-                f"{place}: it may read a caller's roles, claims, teams or context, which items "
+                f"{position}: it may read a caller's roles, claims, teams or context, which items "
                 "don't keep, so it can deny items that were rightly stored"
             )
             if applying:

@@ -39,14 +39,18 @@ from memwarden.policy.source import PolicyFile
 
 logger = logging.getLogger(__name__)
 
-# The offline check of `pii`.
+# Read from the text, so that names are checked without opa, and beside a file that won't parse.
+_PACKAGE = re.compile(r'^[ \t]*package\s+memwarden\.policies(?:\.|\[")(\w+)(?![\w.])', re.MULTILINE)
+
+_NO_STATE = {"XDG_STATE_HOME": "/"}  # It is never opened, and a build's user may have no home.
+_MANIFEST_KEY = re.compile(rf"""\b({"|".join(MANIFEST_KEYS)})["']?\s*:""")
 
 
 def known_entities(config: PiiConfig) -> frozenset[str]:
     return PresidioScanner().known_entities | {each.entity for each in config.recognizers}
 
 
-def recognizer_mistakes(config: PiiConfig, document: Document) -> Iterator[str]:
+def _recognizer_mistakes(config: PiiConfig, document: Document) -> Iterator[str]:
     for index, each in enumerate(config.recognizers):
         recognizer = CustomRecognizer(each.entity, each.patterns, each.words, each.context)
         try:
@@ -58,7 +62,7 @@ def recognizer_mistakes(config: PiiConfig, document: Document) -> Iterator[str]:
             yield f"{document.place_of(key)}: {error}"
 
 
-def warn_if_names_are_missing(config: PiiConfig, memories: Sequence[Memory]) -> None:
+def _warn_if_names_are_missing(config: PiiConfig, memories: Sequence[Memory]) -> None:
     """No mistake, since the sidecar may run from another installation than this check."""
     by_default = any(each.entity in MODELLED for each in config.recognizers)
     for memory in memories:
@@ -68,12 +72,6 @@ def warn_if_names_are_missing(config: PiiConfig, memories: Sequence[Memory]) -> 
                 require_extra()
             except SetupError as error:
                 logger.warning("Memory %s would refuse calls here: %s", memory.id, error)
-
-
-# The offline check of policies: that each name stands for one, and that they load.
-
-# Read from the text, so that names are checked without opa, and beside a file that won't parse.
-_PACKAGE = re.compile(r'^[ \t]*package\s+memwarden\.policies(?:\.|\[")(\w+)(?![\w.])', re.MULTILINE)
 
 
 def policy_mistakes(
@@ -151,10 +149,6 @@ def _compile(sources: Sequence[PolicyFile]) -> None:
         opa.check(program.modules, shipped.schema)
     for warning in program.warnings:
         logger.warning("%s", warning)
-
-
-_NO_STATE = {"XDG_STATE_HOME": "/"}  # It is never opened, and a build's user may have no home.
-_MANIFEST_KEY = re.compile(rf"""\b({"|".join(MANIFEST_KEYS)})["']?\s*:""")
 
 
 @dataclass(slots=True)
@@ -242,7 +236,7 @@ def _configuration(
         document = config_document(None, flags, _NO_STATE)
     config = _without_mistakes(document, report)
     sound = len(report.mistakes) == before
-    report.mistakes += recognizer_mistakes(config.pii, document)
+    report.mistakes += _recognizer_mistakes(config.pii, document)
     open_to_all = config.trusts_dev_key and not config.auth.allow_dev_key_off_loopback
     if sound and open_to_all and not all(map(is_local, config.listen)):
         logger.warning(
@@ -280,11 +274,11 @@ def _check_rules(
         config.namespace,
         known_entities(config.pii) if sound else None,
         has_embedder=sound and config.memory.embedding_model is not None,
-        home=_home(config, told=report.configurations > 0) if sound else None,
+        home=_home(config, has_file=report.configurations > 0) if sound else None,
     )
     report.mistakes += map(str, catalog.mistakes)
     report.memories |= catalog.written
-    warn_if_names_are_missing(config.pii, catalog.memories)
+    _warn_if_names_are_missing(config.pii, catalog.memories)
     named = {**catalog.named_policies, **config.policy.named_policies}
     report.mistakes += policy_mistakes(
         [*config.policies, *rego],
@@ -305,7 +299,7 @@ def _existing(paths: Sequence[Path], report: ValidationReport) -> Iterator[Path]
             yield path
 
 
-def _home(config: Config, *, told: bool) -> Home | None:
+def _home(config: Config, *, has_file: bool) -> Home | None:
     if config.database:
         return "sqlite" if config.database.startswith("sqlite:") else "postgres"
-    return "sqlite" if told and not config.database_secret else None
+    return "sqlite" if has_file and not config.database_secret else None

@@ -22,7 +22,7 @@ from memwarden.v1 import policy_pb2
 _QUERY = "memwarden doctor"
 
 
-class _Caller(RawClient):
+class _Probe(RawClient):
     def is_ready(self) -> bool:
         try:
             request = health_pb2.HealthCheckRequest()
@@ -66,7 +66,7 @@ def call(
 ) -> Iterator[tuple[str, Diagnostic]]:
     check = "connection"
     try:
-        with _Caller(address, timeout=timeout) as caller:
+        with _Probe(address, timeout=timeout) as caller:
             ready = caller.is_ready()
             yield check, ok(f"{caller.address} answers")
             yield from ((check, note) for note in caller.protection())
@@ -91,7 +91,7 @@ def _readiness(ready: bool) -> Diagnostic:
     )
 
 
-def _memories(caller: _Caller) -> Iterator[tuple[str, Diagnostic]]:
+def _memories(caller: _Probe) -> Iterator[tuple[str, Diagnostic]]:
     try:
         listed = caller.ask("ListMemories", pb.ListMemoriesRequest()).memories
     except errors.PermissionDenied:
@@ -115,14 +115,14 @@ def _memories(caller: _Caller) -> Iterator[tuple[str, Diagnostic]]:
         yield "memories", warn(f"{id}: {described(items.cause, count, items.advice)}.")
 
 
-def _reload(caller: _Caller) -> Iterator[tuple[str, Diagnostic]]:
+def _reload(caller: _Probe) -> Iterator[tuple[str, Diagnostic]]:
     """Only a caller who oversees the gate is told. The round trip shows any other trouble."""
     with contextlib.suppress(errors.MemwardenError):
         if problem := caller.ask("GetGateStatus", policy_pb2.GetGateStatusRequest()).problem:
             yield "policies", fail(f"the latest change isn't fully in force: {problem}")
 
 
-def _round_trip(caller: _Caller, memory: str | None) -> Diagnostic:
+def _round_trip(caller: _Probe, memory: str | None) -> Diagnostic:
     request = pb.MemoryContextRetrievalRequest(memory=memory or "", query=_QUERY, limit=1)
     start = time.monotonic()
     try:

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from memwarden.cli import terminal
 from memwarden.cli.sidecar import ConfigFile, Database, Listen, Memories, Policies, StateDir
@@ -28,30 +29,25 @@ def doctor(
     database: Database = None,
     memories: Memories = None,
     policies: Policies = None,
-    workers: Annotated[int | None, typer.Option(metavar="N", help="As for serve.")] = None,
+    workers: Annotated[int | None, Option(metavar="N", help="As for serve.")] = None,
     allow_dev_key_off_loopback: Annotated[
-        bool, typer.Option("--allow-dev-key-off-loopback", help="As for serve.")
+        bool, Option("--allow-dev-key-off-loopback", help="As for serve.")
     ] = False,
-    allow_plaintext: Annotated[
-        bool, typer.Option("--allow-plaintext", help="As for serve.")
-    ] = False,
+    allow_plaintext: Annotated[bool, Option("--allow-plaintext", help="As for serve.")] = False,
     address: Annotated[
-        str | None,
-        typer.Option("--addr", envvar="MEMWARDEN_ADDR", help="A running sidecar to call."),
+        str | None, Option("--addr", envvar="MEMWARDEN_ADDR", help="A running sidecar to call.")
     ] = None,
     memory: Annotated[
-        str | None, typer.Option("--memory", "-m", help="The Memory to search there.")
+        str | None, Option("--memory", "-m", help="The Memory to search there.")
     ] = None,
-    timeout: Annotated[float, typer.Option(help="Seconds for each of those calls.")] = 10.0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
+    timeout: Annotated[float, Option(help="Seconds for each of those calls.")] = 10.0,
+    as_json: Annotated[bool, Option("--json", help="Print a JSON object a line.")] = False,
 ) -> None:
     """Check a deployment, and say what to fix.
 
     With the options of `serve`, it tries all that the sidecar needs, and changes nothing. With
     --addr, it calls a running sidecar as MEMWARDEN_TOKEN's holder.
     """
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     flags = {
         "listen": listen,
         "state_dir": state_dir,
@@ -64,7 +60,7 @@ def doctor(
     }
     counts: Counter[CheckOutcome] = Counter()
 
-    def tell(check: str, note: Diagnostic) -> None:
+    def show(check: str, note: Diagnostic) -> None:
         counts[note.outcome] += 1
         if as_json:
             typer.echo(json.dumps({"check": check, "outcome": note.outcome, "text": note.text}))
@@ -77,12 +73,12 @@ def doctor(
     if config or any(flags.values()) or _any_set(_SERVING) or not calling:
         from memwarden.cli.doctor.runner import diagnose
 
-        diagnose(config, flags, os.environ, tell)
+        diagnose(config, flags, os.environ, show)
     if calling:
         from memwarden.cli.doctor.calls import call
 
         for check, note in call(address, memory, timeout):
-            tell(check, note)
+            show(check, note)
 
     failures = terminal.counted(counts[CheckOutcome.FAIL], "failure")
     more = "" if calling else " To call a running sidecar too, add --addr."

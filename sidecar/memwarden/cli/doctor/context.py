@@ -10,7 +10,7 @@ from memwarden.memory.manifests.catalog import LoadedCatalog
 from memwarden.storage.diagnostics import Diagnostic
 from memwarden.storage.ports import DatabaseDiagnostics
 
-Notes = AsyncIterator[Diagnostic]
+Diagnostics = AsyncIterator[Diagnostic]
 
 
 @dataclass(slots=True)
@@ -18,7 +18,6 @@ class DoctorContext:
     config: Config
     environ: Mapping[str, str]
     catalog: LoadedCatalog
-    named_policies: Mapping[str, str]
     rules_are_sound: bool
     """Whether the offline check found no mistake."""
     home: DatabaseDiagnostics | None = None
@@ -34,9 +33,13 @@ class DoctorContext:
         return self.catalog.memories
 
     @property
+    def named_policies(self) -> Mapping[str, str]:
+        return {**self.catalog.named_policies, **self.config.policy.named_policies}
+
+    @property
     def secrets(self) -> Secrets:
         return Secrets(self.environ, self.config.secrets_dir)
 
 
-Check = Callable[[DoctorContext], Notes]
+Check = Callable[[DoctorContext], Diagnostics]
 """It may also raise SetupError or a Refusal, and log warnings, as the start of `serve` does."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from memwarden.audit.chain import key_id
-from memwarden.cli.doctor.context import DoctorContext, Notes
+from memwarden.cli.doctor.context import Diagnostics, DoctorContext
 from memwarden.core.decision import AuditRecord
 from memwarden.core.errors import Refusal, SetupError
 from memwarden.core.memory import Backend, BackendType
@@ -26,13 +26,13 @@ from memwarden.storage.opening import backend_url
 from memwarden.storage.ports import DatabaseDiagnostics, OpenBackend
 from memwarden.storage.registry import version_of
 
-# The home database, the Memories' own backends, and the master key that their data needs.
-
 _SQLITE = "sqlite:///"
 _AUDIT_KEY = "audit key "
 
+_Stores = dict[Backend | None, tuple[StoreLocation, Sequence[Holding]]]
 
-async def home(context: DoctorContext) -> Notes:
+
+async def home(context: DoctorContext) -> Diagnostics:
     config = context.config
     if config.secrets_dir and not config.secrets_dir.is_dir():
         yield warn(f"secrets_dir: {config.secrets_dir} is no folder. Mount the secrets there.")
@@ -42,7 +42,7 @@ async def home(context: DoctorContext) -> Notes:
         yield note
 
 
-async def backends(context: DoctorContext) -> Notes:
+async def backends(context: DoctorContext) -> Diagnostics:
     users: dict[Backend, list[str]] = {}
     for memory in context.memories:
         if memory.store:
@@ -56,7 +56,7 @@ async def backends(context: DoctorContext) -> Notes:
             yield Diagnostic(note.outcome, f"{', '.join(memories)}: {note.text}")
 
 
-async def master_key(context: DoctorContext) -> Notes:
+async def master_key(context: DoctorContext) -> Diagnostics:
     config, found = context.config, context.home
     secret, dev_file = config.encryption.key_secret, config.state_dir / DEV_FILE
     is_development = config.trusts_dev_key and not context.secrets.is_set(secret)
@@ -98,7 +98,7 @@ async def _backend_notes(context: DoctorContext, backend: Backend) -> list[Diagn
         return [ok(f"{store.name} answers, and allows every command that is needed")]
 
 
-async def contents(
+async def _contents(
     context: DoctorContext, backend: Backend
 ) -> tuple[StoreLocation, Sequence[Holding]]:
     """Raises SetupError or a Refusal."""
@@ -163,12 +163,8 @@ def _notes(context: DoctorContext, found: DatabaseDiagnostics) -> Iterator[Diagn
         yield fail(f"{found.name} {state}, and auto_migrate is off. Run `memwarden migrate`.")
 
 
-# The items of every org that the manifests no longer lead to.
-
-_Stores = dict[Backend | None, tuple[StoreLocation, Sequence[Holding]]]
-
-
-async def items(context: DoctorContext) -> Notes:
+async def items(context: DoctorContext) -> Diagnostics:
+    """Those of every org that the manifests no longer lead to."""
     if (home := context.home) is None:
         return
     versions = [version_of(entry) for entry in home.entries]
@@ -179,7 +175,7 @@ async def items(context: DoctorContext) -> Notes:
     used = [*(each.location for each in home.entries), *home.audit_backends]
     for backend in filter(None, dict.fromkeys((*named, *(each.backend for each in used)))):
         try:
-            stores[backend] = await contents(context, backend)
+            stores[backend] = await _contents(context, backend)
         except (SetupError, Refusal) as error:
             if backend not in named:  # else the check of the backends has said so
                 yield warn(f"{backend}, which a Memory once used, can't be read: {error}")

@@ -10,7 +10,7 @@ from cryptography import x509
 from pydantic import BaseModel
 
 from memwarden.app.listeners import grpc_listeners
-from memwarden.cli.doctor.context import DoctorContext, Notes
+from memwarden.cli.doctor.context import Diagnostics, DoctorContext
 from memwarden.config.addresses import is_local
 from memwarden.config.config import Config
 from memwarden.config.documents import Mistakes, read_text
@@ -26,7 +26,7 @@ from memwarden.storage.diagnostics import CheckOutcome, Diagnostic, fail, ok, va
 _WILDCARDS = {"0.0.0.0", "[::]"}
 
 
-async def listeners(context: DoctorContext) -> Notes:
+async def listeners(context: DoctorContext) -> Diagnostics:
     config = context.config
     taken: dict[str, str] = {}
     for key, address in _addresses(config):
@@ -45,7 +45,7 @@ async def listeners(context: DoctorContext) -> Notes:
         )
 
 
-async def issuers(context: DoctorContext) -> Notes:
+async def issuers(context: DoctorContext) -> Diagnostics:
     config = context.config
     if config.trusts_dev_key:
         yield _development_key(config)
@@ -62,7 +62,7 @@ async def issuers(context: DoctorContext) -> Notes:
         yield await _keys_of(cluster_issuer(config.workloads.cluster))
 
 
-async def certificates(context: DoctorContext) -> Notes:
+async def certificates(context: DoctorContext) -> Diagnostics:
     notes = list(_certificate_notes(context))
     for note in notes:
         yield note
@@ -116,8 +116,8 @@ def _bindable(key: str, address: str) -> Diagnostic:
         return ok(f"{key}: {address}")
     try:
         family, *_, local = socket.getaddrinfo(address.rpartition(":")[0].strip("[]"), 0)[0]
-        with socket.socket(family) as trial:
-            trial.bind(local)
+        with socket.socket(family) as probe:
+            probe.bind(local)
     except (OSError, UnicodeError):
         return fail(f"{key}: {address} isn't an address of this machine. Choose another.")
     return ok(f"{key}: {address}")

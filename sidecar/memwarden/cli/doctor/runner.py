@@ -3,19 +3,20 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from memwarden.cli.admin import validate
 from memwarden.cli.doctor import databases, identity, services
 from memwarden.cli.doctor.context import Check, DoctorContext
-from memwarden.config.config import Config, load_config
+from memwarden.cli.validate import logs_sent_to
+from memwarden.config.config import load_config
 from memwarden.core.errors import Refusal, SetupError
 from memwarden.memory.manifests.catalog import load_catalog
 from memwarden.storage.diagnostics import Diagnostic, fail, ok, skip, warn
 
-Tell = Callable[[str, Diagnostic], None]
+Show = Callable[[str, Diagnostic], None]
 
 _CHECKS: tuple[tuple[str, Check], ...] = (
     ("listeners", identity.listeners),
@@ -35,7 +36,7 @@ _CHECKS: tuple[tuple[str, Check], ...] = (
     ("tracing", services.collector),
 )
 # Warnings of what the offline check can't see, or that a check here has better words for.
-_LEFT_TO_US = (
+_IGNORED_WARNINGS = (
     "no manifest was found",
     "names were checked",
     "since no secret is read",
@@ -46,69 +47,56 @@ _LEFT_TO_US = (
 
 
 def diagnose(
-    file: Path | None, flags: Mapping[str, Any], environ: Mapping[str, str], tell: Tell
+    file: Path | None, flags: Mapping[str, Any], environ: Mapping[str, str], show: Show
 ) -> None:
     """`file`, `flags` and `environ` mean what they do to `serve`."""
-    tell = _once(tell)
-    with _warnings_told("configuration", tell):
+    show = _once(show)
+    with _warnings_shown("configuration", show):
         report = validate.check([], file, flags, environ)
         for mistake in report.mistakes:
-            tell("configuration", fail(mistake))
+            show("configuration", fail(mistake))
         try:
             config = load_config(file, flags, environ)
         except SetupError as error:
             if not report.mistakes:
-                tell("configuration", fail(str(error)))
-            tell("the rest", skip("mend the configuration, and run this again"))
+                show("configuration", fail(str(error)))
+            show("the rest", skip("mend the configuration, and run this again"))
             return
     if not report.mistakes:
         source = config.file or "no file is given, so the defaults and variables apply"
-        tell("configuration", ok(f"{source}; manifests: {len(report.memories)}"))
-    context = _context(config, environ, not report.mistakes)
-    asyncio.run(_run(context, tell))
-
-
-def _context(config: Config, environ: Mapping[str, str], sound: bool) -> DoctorContext:
-    with _warnings_told("configuration", lambda *_: None):  # they have been told already
+        show("configuration", ok(f"{source}; manifests: {len(report.memories)}"))
+    with logs_sent_to(lambda _: None):  # its warnings have been shown already
         present = [path for path in config.memories if path.exists()]
         catalog = load_catalog(present, config.namespace, None)
-    named = {**catalog.named_policies, **config.policy.named_policies}
-    return DoctorContext(config, environ, catalog, named, sound)
+    asyncio.run(_run(DoctorContext(config, environ, catalog, not report.mistakes), show))
 
 
-async def _run(context: DoctorContext, tell: Tell) -> None:
+async def _run(context: DoctorContext, show: Show) -> None:
     for name, check in _CHECKS:
-        with _warnings_told(name, tell):
+        with _warnings_shown(name, show):
             try:
                 async for note in check(context):
-                    tell(name, note)
+                    show(name, note)
             except (SetupError, Refusal) as error:
-                tell(name, fail(str(error).removeprefix(f"{name}: ")))
+                show(name, fail(str(error).removeprefix(f"{name}: ")))
             except Exception as error:  # its text could quote a secret
-                tell(name, fail(f"the check itself raised {type(error).__name__}"))
+                show(name, fail(f"the check itself raised {type(error).__name__}"))
 
 
-def _once(tell: Tell) -> Tell:
-    told: set[Diagnostic] = set()
+def _once(show: Show) -> Show:
+    shown: set[Diagnostic] = set()
 
-    def tell_once(name: str, note: Diagnostic) -> None:
-        if note not in told:
-            told.add(note)
-            tell(name, note)
+    def show_once(name: str, note: Diagnostic) -> None:
+        if note not in shown:
+            shown.add(note)
+            show(name, note)
 
-    return tell_once
+    return show_once
 
 
-@contextlib.contextmanager
-def _warnings_told(name: str, tell: Tell) -> Iterator[None]:
-    class Telling(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if not any(phrase in record.getMessage() for phrase in _LEFT_TO_US):
-                tell(name, warn(record.getMessage()))
+def _warnings_shown(name: str, show: Show) -> contextlib.AbstractContextManager[None]:
+    def emit(record: logging.LogRecord) -> None:
+        if not any(phrase in record.getMessage() for phrase in _IGNORED_WARNINGS):
+            show(name, warn(record.getMessage()))
 
-    logger, handler = logging.getLogger("memwarden"), Telling(logging.WARNING)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
+    return logs_sent_to(emit)

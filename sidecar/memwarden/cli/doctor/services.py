@@ -13,7 +13,7 @@ from memwarden.app.assembly import build_embedder
 from memwarden.app.guardians import open_chain
 from memwarden.app.sidecar import open_memorizing, open_rerank
 from memwarden.cli.admin.validate import known_entities
-from memwarden.cli.doctor.context import DoctorContext, Notes
+from memwarden.cli.doctor.context import Diagnostics, DoctorContext
 from memwarden.core.embedding import NO_MODEL, EmbeddingModel, IndexDown
 from memwarden.core.errors import Refusal, SetupError
 from memwarden.gate.chain import ChainedGuardian
@@ -27,16 +27,15 @@ from memwarden.storage.indexes.connection import IndexConnection
 from memwarden.storage.indexes.manager import SECRET_KEY
 from memwarden.storage.ports import DatabaseDiagnostics
 
-# What the offline check can't reach: Memory resources, the bundle, and the OPA server.
+_COLLECTOR_SECONDS = 3.0
 
 
-async def resources(context: DoctorContext) -> Notes:
+async def resources(context: DoctorContext) -> Diagnostics:
     config = context.config
     if (listed := await list_resources(config, context.environ)) is None:
         return
     catalog = read_catalog(config, context.secrets, known_entities(config.pii), listed)
     context.catalog = catalog
-    context.named_policies = {**catalog.named_policies, **config.policy.named_policies}
     if listed.taken:
         yield ok(f"the API server answers; Memory resources: {len(listed.taken)}")
     else:
@@ -45,7 +44,7 @@ async def resources(context: DoctorContext) -> Notes:
         yield fail(str(mistake))
 
 
-async def policies(context: DoctorContext) -> Notes:
+async def policies(context: DoctorContext) -> Diagnostics:
     config, policy = context.config, context.config.policy
     bundled: Sequence[PolicyFile] = ()
     if policy.bundle:
@@ -85,7 +84,9 @@ async def _fetched(context: DoctorContext) -> Sequence[PolicyFile]:
     return found
 
 
-async def _on_server(context: DoctorContext, url: str, bundled: Sequence[PolicyFile]) -> Notes:
+async def _on_server(
+    context: DoctorContext, url: str, bundled: Sequence[PolicyFile]
+) -> Diagnostics:
     """Nothing is uploaded, so whether the token may write shows only at the start."""
     from memwarden.policy.opa_server import OpaClient, ServerError, find_hosted
 
@@ -114,37 +115,34 @@ async def _on_server(context: DoctorContext, url: str, bundled: Sequence[PolicyF
         )
 
 
-# The guardians, the models, and where records and spans go.
-
-_COLLECTOR_SECONDS = 3.0
-
-
-async def guardians(context: DoctorContext) -> Notes:
-    async with open_chain(context.config, context.secrets) as links:
-        for link in links:
-            yield await _pinged(link)
-            if link.fails_open:
+async def guardians(context: DoctorContext) -> Diagnostics:
+    async with open_chain(context.config, context.secrets) as chain:
+        for entry in chain:
+            yield await _pinged(entry)
+            if entry.fails_open:
                 yield warn(
-                    f"{link.name} has on_failure: allow, so calls pass unreviewed without it"
+                    f"{entry.name} has on_failure: allow, so calls pass unreviewed without it"
                 )
 
 
-async def _pinged(link: ChainedGuardian) -> Diagnostic:
+async def _pinged(entry: ChainedGuardian) -> Diagnostic:
     from memwarden.gate.guardians.aos import AosGuardian
 
-    if not isinstance(link.guardian, AosGuardian):
-        return ok(f"{link.name} loads")
+    if not isinstance(entry.guardian, AosGuardian):
+        return ok(f"{entry.name} loads")
     try:
-        async with asyncio.timeout(link.timeout):
-            has_ping = await link.guardian.ping(link.timeout)
+        async with asyncio.timeout(entry.timeout):
+            has_ping = await entry.guardian.ping(entry.timeout)
     except TimeoutError:
-        return fail(f"{link.name} didn't answer in {link.timeout:g} s. Check it, and its timeout.")
+        return fail(
+            f"{entry.name} didn't answer in {entry.timeout:g} s. Check it, and its timeout."
+        )
     except NoRuling as failure:
-        return fail(f"{link.name} {failure}. Check that it's running, and its url and token.")
-    return ok(f"{link.name} answers" + ", though it has no `ping`" * (not has_ping))
+        return fail(f"{entry.name} {failure}. Check that it's running, and its url and token.")
+    return ok(f"{entry.name} answers" + ", though it has no `ping`" * (not has_ping))
 
 
-async def embedder(context: DoctorContext) -> Notes:
+async def embedder(context: DoctorContext) -> Diagnostics:
     model = NO_MODEL
     if found := await build_embedder(context.config.memory, context.secrets):
         try:
@@ -163,23 +161,23 @@ async def embedder(context: DoctorContext) -> Notes:
             yield fail(problem)
 
 
-async def indexes(context: DoctorContext) -> Notes:
+async def indexes(context: DoctorContext) -> Diagnostics:
     """It only reads, so a collection that doesn't suit shows when a sidecar starts."""
     for backend in dict.fromkeys(each.index for each in context.memories if each.has_vectors):
         if backend and not context.dimensions:
             yield skip(f"{backend} isn't used without a working embedder")
         elif backend:
             secret = partial(context.secrets.read, backend.secret, SECRET_KEY)
-            line = IndexConnection(backend.type, context.dimensions, secret)
+            connection = IndexConnection(backend.type, context.dimensions, secret)
             try:
-                await line.open()
-                async with line.using(context.config.database_timeout) as index:
+                await connection.open()
+                async with connection.using(context.config.database_timeout) as index:
                     await index.visible(uuid4().hex, [uuid4()])
                 yield ok(f"{backend} answers")
             except (IndexDown, SetupError) as error:
                 yield fail(f"{backend}: {error}")
             finally:
-                await line.close()
+                await connection.close()
 
 
 def _mismatch(database: DatabaseDiagnostics, model: EmbeddingModel) -> str:
@@ -194,7 +192,7 @@ def _mismatch(database: DatabaseDiagnostics, model: EmbeddingModel) -> str:
     return ""
 
 
-async def other_models(context: DoctorContext) -> Notes:
+async def other_models(context: DoctorContext) -> Diagnostics:
     config = context.config
     async with contextlib.AsyncExitStack() as stack:
         rerank = await open_rerank(stack, config.memory)
@@ -206,7 +204,7 @@ async def other_models(context: DoctorContext) -> Notes:
         # its secret has been read. To ask the chat model anything would cost money
 
 
-async def decision_log(context: DoctorContext) -> Notes:
+async def decision_log(context: DoctorContext) -> Diagnostics:
     if isinstance(sink := context.config.audit.sink, Path):
         if await asyncio.to_thread(_is_writable, sink):
             yield ok(f"audit.sink: {sink} can be written")
@@ -220,7 +218,7 @@ def _is_writable(file: Path) -> bool:
     return file.parent.is_dir() and os.access(file.parent, os.W_OK | os.X_OK)
 
 
-async def collector(context: DoctorContext) -> Notes:
+async def collector(context: DoctorContext) -> Diagnostics:
     if not context.config.tracing.endpoint:
         return
     from memwarden.server.tracing import SpanExport

@@ -1,6 +1,5 @@
 """`memwarden policy explain`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -86,8 +85,6 @@ def explain(
     With --config, --policies, --memories or --always it runs offline, and needs --org. Otherwise
     it asks the running sidecar, as you unless a principal is given.
     """
-    # gRPC reads this as it is imported, and would add its own lines to ours.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from memwarden.cli import item_input
     from memwarden.cli.policy import explain_run
     from memwarden.client import explain_messages

@@ -73,7 +73,7 @@ def import_items(
             raise BadUsage("give --user or --all-users, not both")
         format = options.one_of("--format", format, *_FORMATS)
         spelling = options.spelling(date_order, timezone, decimal)
-        placement = ImportTarget(
+        target = ImportTarget(
             options.tier(tier), owner, execution_id, options.caller(), user, all_users
         )
         with (
@@ -83,7 +83,7 @@ def import_items(
         ):
             before = options.memory(client, execution_id)
             columns = Columns(options.types(before, types or []), content)
-            importer = Importer(client, placement, ids, outcomes)
+            importer = Importer(client, target, ids, outcomes)
             rows = reading.read(text, format, columns, spelling, note)
             try:
                 with closing(_with_progress(rows, "Importing", text)) as shown:

@@ -21,8 +21,6 @@ from memwarden.cli.transfer.rows import (
     TextSource,
 )
 
-# CSV as spreadsheets save it.
-
 _HEADER_LINES = 20
 _LONGEST_HEADER = 64 * 1024
 _SEPARATORS = ",;\t|"
@@ -32,9 +30,26 @@ _RULE = re.compile(r"[-=_]{3,}|```|")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+\d.,\s]+")
 
+_LISTS = ("results", "items")
+"""Where mem0's `get_all`, and `memwarden list --json`, have their rows."""
+_DOCUMENT = re.compile(
+    r"""\[\s*[{\]]
+      | \{\s*(?:"(?:count|next|previous)"\s*:\s*(?:null|\d+|"[^"]*")\s*,\s*)*
+        "(?:results|relations|items)"\s*:\s*\[
+      | \{[ \t]*[\r\n]""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_REMARKS = ("#", "//", "```")
+"""Comments, and the fence around what was copied from a chat."""
+_PREAMBLE = re.compile(r"(?:(?:#|//|```)[^\r\n]*\s*)*+")
+_BLANK = re.compile(f"[\\s{BOM}]*")
+_CHUNK = 64 * 1024
+_LOOKAHEAD = 16
+"""So near the end of a chunk, a value may go on in the next."""
+
 
 @dataclass(frozen=True, slots=True)
-class Header:
+class _Header:
     line: int
     names: tuple[str, ...]
     separator: str
@@ -108,9 +123,9 @@ class CsvReader:
             return "looks like a row of totals; remove it"
         return ""
 
-    def _find_header(self, top: Sequence[str], columns: Columns) -> Header:
+    def _find_header(self, top: Sequence[str], columns: Columns) -> _Header:
         stated = _SEP_LINE.fullmatch(top[0]) if top else None
-        found: list[tuple[int, Header]] = []
+        found: list[tuple[int, _Header]] = []
         for line, text in enumerate(top, 1):
             if len(text) <= _LONGEST_HEADER:
                 splits = (
@@ -136,35 +151,17 @@ class CsvReader:
         except BadRow as error:
             raise self._source.unreadable(header.line, f"the header {error}") from None
         # With one column, a spreadsheet quotes only its own separator, and we can't tell which.
-        return header if len(header.names) > 1 else Header(header.line, header.names, _NO_SEPARATOR)
+        return (
+            header if len(header.names) > 1 else _Header(header.line, header.names, _NO_SEPARATOR)
+        )
 
 
-def _split(line: int, text: str, separator: str) -> Header:
+def _split(line: int, text: str, separator: str) -> _Header:
     try:
         cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
     except (csv.Error, ValueError):
         cells = []
-    return Header(line, tuple(cell.strip() for cell in cells), separator)
-
-
-# JSON Lines, and JSON documents that are read a row at a time.
-
-_LISTS = ("results", "items")
-"""Where mem0's `get_all`, and `memwarden list --json`, have their rows."""
-_DOCUMENT = re.compile(
-    r"""\[\s*[{\]]
-      | \{\s*(?:"(?:count|next|previous)"\s*:\s*(?:null|\d+|"[^"]*")\s*,\s*)*
-        "(?:results|relations|items)"\s*:\s*\[
-      | \{[ \t]*[\r\n]""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_REMARKS = ("#", "//", "```")
-"""Comments, and the fence around what was copied from a chat."""
-_PREAMBLE = re.compile(r"(?:(?:#|//|```)[^\r\n]*\s*)*+")
-_BLANK = re.compile(f"[\\s{BOM}]*")
-_CHUNK = 64 * 1024
-_LOOKAHEAD = 16
-"""So near the end of a chunk, a value may go on in the next."""
+    return _Header(line, tuple(cell.strip() for cell in cells), separator)
 
 
 class _Decoder(json.JSONDecoder):
@@ -266,7 +263,11 @@ def _problem(error: Exception) -> str:
 
 
 class _Cursor:
-    """A window on the text. Streaming parsers don't tell lines, and refusals need them."""
+    """A window on the text, from which `json` parses one row at a time.
+
+    A streaming parser such as ijson tells no lines, and ends the whole file at a NaN, a comment or
+    an undecodable byte. Its C backend also turns half a surrogate pair into another character.
+    """
 
     def __init__(self, source: TextSource) -> None:
         self._source = source

@@ -31,12 +31,19 @@ from memwarden.core.memory import MemoryType
 from memwarden.core.validation import MIB, Limits
 from memwarden.core.values import instant_of
 
-# Names for rows that a rerun gives again, however the file was saved or mended since.
-
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+
+_DEMOTED = ("verified", "draft")
+
+_BATCH_BYTES = MIB
+"""Well under the limit on a request, so that scanning and embedding one take a bounded time."""
+_BRIEFEST = timedelta(milliseconds=1)
+_POSITION = re.compile(r"drafts\[\d+\]\.")
 
 
 class ImportIds:
+    """Names for rows that a rerun gives again, however the file was saved or mended since."""
+
     def __init__(self, source: str = "") -> None:
         self._source = source
         # With no name, SQLite spills to a private, unlinked file, so memory use stays flat.
@@ -52,7 +59,7 @@ class ImportIds:
         """Call it once for each row, in the file's order."""
         fields = {name: _untyped(value) for name, value in row.fields.items()}
         meaning = _digest(row.content, fields, row.key, row.tier, row.owner, row.session_id)
-        name = _digest(row.id.lower()) if goes_by_id(row) else _digest(row.id, meaning.hex())
+        name = _digest(row.id.lower()) if _goes_by_id(row) else _digest(row.id, meaning.hex())
         before = self._seen.execute("SELECT meaning, line, count FROM seen WHERE name = ?", [name])
         first_meaning, line, count = before.fetchone() or (meaning, row.line, 0)
         if first_meaning != meaning:
@@ -64,7 +71,7 @@ class ImportIds:
         return _digest(self._source, name.hex(), 0 if row.id else count).hex()
 
 
-def goes_by_id(row: ImportRow) -> bool:
+def _goes_by_id(row: ImportRow) -> bool:
     """Ids such as 1, 2, 3 recur in other files, and a keyed row that changed should replace."""
     return bool(_UUID.fullmatch(row.id.lower())) and not row.key
 
@@ -82,11 +89,6 @@ def _whole(value: object) -> object:
 
 def _digest(*parts: object) -> bytes:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).digest()[:16]
-
-
-# What became of each row. One counts as stored only while its item still says what it said.
-
-_DEMOTED = ("verified", "draft")
 
 
 @dataclass(slots=True)
@@ -107,6 +109,8 @@ class ImportTally:
 
 
 class Outcomes:
+    """What became of each row. One counts as stored only while its item says what it said."""
+
     def __init__(self, note: Callable[[str], None]) -> None:
         self.tally = ImportTally()
         self.created = 0
@@ -159,9 +163,9 @@ class Outcomes:
         found = self._items.execute("SELECT tier, owner, count(*) FROM items GROUP BY tier, owner")
         return {(tier, owner): count for tier, owner, count in found}
 
-    def count_evicted(self, standing: Iterable[Item], lost: int) -> None:
-        """`standing` is all that `scopes` hold now, and `lost` how many items the Memory lost."""
-        ids = ([item.id] for item in standing)
+    def count_evicted(self, remaining: Iterable[Item], lost: int) -> None:
+        """`remaining` is all that `scopes` hold now, and `lost` how many items the Memory lost."""
+        ids = ([item.id] for item in remaining)
         self._items.executemany("UPDATE items SET is_listed = 1 WHERE id = ?", ids)
         gone = "SELECT line, is_new FROM items WHERE NOT is_listed ORDER BY line"
         for line, is_new in islice(self._items.execute(gone), lost):
@@ -202,12 +206,6 @@ class Outcomes:
         self._note(f"line {line}: {fate}")
 
 
-_BATCH_BYTES = MIB
-"""Well under the limit on a request, so that scanning and embedding one take a bounded time."""
-_BRIEFEST = timedelta(milliseconds=1)
-_POSITION = re.compile(r"drafts\[\d+\]\.")
-
-
 @dataclass(frozen=True, slots=True)
 class ImportTarget:
     """Whose rows to take, and where they go."""
@@ -234,14 +232,10 @@ class _Ready:
 
 class Importer:
     def __init__(
-        self,
-        client: Client,
-        placement: ImportTarget,
-        ids: ImportIds,
-        outcomes: Outcomes,
+        self, client: Client, target: ImportTarget, ids: ImportIds, outcomes: Outcomes
     ) -> None:
         self._client = client
-        self._placement = placement
+        self._target = target
         self._ids = ids
         self._outcomes = outcomes
         self._most_drafts = Limits().batch_drafts
@@ -271,20 +265,20 @@ class Importer:
         most, outcomes = before.spec.get("retention", {}).get("maxItems"), self._outcomes
         if not (most and MemoryType(before.type).evicts and outcomes.created):
             return
-        after = self._client.get_memory(execution_id=self._placement.execution_id)
+        after = self._client.get_memory(execution_id=self._target.execution_id)
         lost = before.item_count + outcomes.created - after.item_count
         # Other writers move the count too, but can't make more rows fit.
         excess = sum(max(count - most, 0) for count in outcomes.scopes().values())
         if lost > 0 or excess:
-            outcomes.count_evicted(self._standing(), max(lost, excess))
+            outcomes.count_evicted(self._remaining(), max(lost, excess))
 
-    def _standing(self) -> Iterator[Item]:
+    def _remaining(self) -> Iterator[Item]:
         for tier, owner in self._outcomes.scopes():
             for page in exporting.pages(
                 self._client,
                 tiers=[tier],
                 owners=[owner] if owner else [],
-                execution_id=self._placement.execution_id,
+                execution_id=self._target.execution_id,
             ):
                 yield from page.items
 
@@ -300,11 +294,11 @@ class Importer:
             self._flush()
 
     def _add(self, row: ImportRow) -> None:
-        placement = self._placement
-        if row.user_id and not placement.all_users:
-            if placement.user is None and row.user_id != placement.caller:
+        target = self._target
+        if row.user_id and not target.all_users:
+            if target.user is None and row.user_id != target.caller:
                 raise BadRow("has a user_id that isn't yours; pick whose rows with --user")
-            if placement.user not in (None, row.user_id):
+            if target.user not in (None, row.user_id):
                 self._outcomes.tally.other_users += 1
                 return
         draft = self._draft(row)
@@ -330,7 +324,7 @@ class Importer:
         self._bytes += size
 
     def _draft(self, row: ImportRow) -> Draft:
-        tier = self._placement.tier or row.tier
+        tier = self._target.tier or row.tier
         owner = row.owner if row.tier in (None, tier) else ""
         return Draft(
             "" if row.card else row.content,
@@ -338,7 +332,7 @@ class Importer:
             fields=row.fields or None,
             key=row.key,
             tier=tier,
-            owner=self._placement.owner or owner,
+            owner=self._target.owner or owner,
             ttl=row.ttl,
             origin=row.origin,
         )
@@ -358,7 +352,7 @@ class Importer:
         try:
             results = self._client.store_batch(
                 [each.timed(now) for each in batch],
-                execution_id=self._placement.execution_id,
+                execution_id=self._target.execution_id,
                 session_id=batch[0].row.session_id or None,
             ).results
         except MemwardenError as error:
@@ -389,7 +383,7 @@ class Importer:
         if isinstance(result, MemwardenError):
             reason = _POSITION.sub("", item_output.explain(result))
             self._refusals.append(RefusedRow(row.line, reason))
-        elif goes_by_id(row) and any(r.code == "import_differs" for r in result.decision.reasons):
+        elif _goes_by_id(row) and any(r.code == "import_differs" for r in result.decision.reasons):
             reason = "has the id of a stored row, but differs; clear its id to store it as new"
             self._refusals.append(RefusedRow(row.line, reason))
         else:

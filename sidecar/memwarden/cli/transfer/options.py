@@ -21,11 +21,10 @@ from memwarden.client import Client, MemoryStatus, PermissionDenied, Tier
 from memwarden.client.tokens import Tokens
 from memwarden.core.memory import FieldType
 
-# Where an export goes. A file appears whole or not at all, and only its owner can read it.
-
 
 @contextmanager
 def opened(file: Path | None, encoding: str) -> Iterator[TextIO]:
+    """For an export. A file appears whole or not at all, and only its owner can read it."""
     try:
         if file is None:
             with _standard_output() as out:
@@ -63,9 +62,6 @@ def _replacing(file: Path, encoding: str) -> Iterator[TextIO]:
         Path(name).replace(file)
     finally:
         Path(name).unlink(missing_ok=True)
-
-
-# What import learns from its options, the Memory and the token.
 
 
 def one_of(option: str, given: str | None, *choices: str) -> str | None:

@@ -10,7 +10,6 @@ from typing import Any, Literal, get_args
 from memwarden.cards import markdown
 from memwarden.cli.item_input import BadUsage
 from memwarden.cli.transfer import formats
-from memwarden.cli.transfer.formats import CsvReader, format_of, read_document, read_lines
 from memwarden.cli.transfer.rows import (
     FIELD,
     IGNORED,
@@ -26,51 +25,12 @@ from memwarden.cli.transfer.rows import (
 )
 from memwarden.cli.transfer.spelling import Spelling, instant, moment
 from memwarden.client import Card, InvalidArgument, Origin, Tier, exporting
-from memwarden.client.exporting import to_json
 from memwarden.core.validation import ID_CHARACTERS
 from memwarden.core.values import parse_duration
 
-# Rows of a LangGraph store, as the items that `MemwardenStore` would put.
-
-_NAMES = {"namespace", "value"}
-_BOOKKEEPING = {"created_at", "updated_at", "createdAt", "updatedAt", "score"}
+_LANGGRAPH_NAMES = {"namespace", "value"}
+_LANGGRAPH_DROPPED = {"created_at", "updated_at", "createdAt", "updatedAt", "score"}
 _EVERY_STRING = ["$"]
-
-
-def is_one(fields: Collection[str], declared: Collection[str]) -> bool:
-    """For a row with a key and no text. A schema that declares these names means its own."""
-    return _NAMES.issubset(fields) and _NAMES.isdisjoint(declared)
-
-
-def converted(row: ImportRow) -> ImportRow:
-    """The namespace becomes part of the key, since a key is unique only within one."""
-    try:
-        from memwarden.integrations.langgraph import fields_of, item_key, text_of
-    except ImportError:
-        raise BadUsage("LangGraph's rows need the extra: pip install '.[langgraph]'") from None
-
-    beside = {name: each for name, each in row.fields.items() if name not in _BOOKKEEPING}
-    namespace, value = _labels(beside.pop("namespace")), beside.pop("value")
-    value = value if isinstance(value, dict) else {"value": value}
-    if any(value.get(name, each) != each for name, each in beside.items()):
-        raise BadRow("has a name both in its value and beside it")
-    try:
-        return replace(
-            row,
-            key=item_key(namespace, row.key),
-            content=text_of(value, _EVERY_STRING),
-            fields=fields_of(namespace, row.key, beside | value),
-        )
-    except InvalidArgument as error:
-        raise BadRow(str(error)) from None
-
-
-def _labels(namespace: object) -> tuple[str, ...]:
-    """LangGraph's databases join them with dots, which no label may hold."""
-    labels = namespace.split(".") if isinstance(namespace, str) else namespace
-    if not isinstance(labels, list) or not all(isinstance(each, str) for each in labels):
-        raise BadRow("namespace must be a list of strings, or labels with dots between them")
-    return tuple(labels)
 
 
 _DOTTED = re.compile(r"\d+[.,]\d+")
@@ -89,14 +49,14 @@ def read(
 ) -> Iterator[ImportRow | RefusedRow]:
     records: Iterable[RawRow | RefusedRow]
     note = functools.cache(note)  # so that each thing is said once
-    match format or format_of(source.head) or "csv":
+    match format or formats.format_of(source.head) or "csv":
         case "csv":
-            records = CsvReader(source, columns, note)
+            records = formats.CsvReader(source, columns, note)
             spelling = replace(spelling, point_is_usual=records.header.separator != ";")
         case "jsonl":
-            records = read_lines(source)
+            records = formats.read_lines(source)
         case _:
-            records = read_document(source, note)
+            records = formats.read_document(source, note)
     for record in records:
         try:
             yield (
@@ -155,8 +115,8 @@ def _row(
         raise BadRow("has no `content`; name what holds its text with --content")
     if not parts.get("content", "").strip() and "kind" not in parts:  # an export is taken as it is
         has_column = any(column.role == "content" for column in meant)
-        if not has_column and "key" in parts and is_one(fields, columns.types):
-            return converted(ImportRow(record.line, fields=fields, **parts))
+        if not has_column and "key" in parts and _is_langgraph_row(fields, columns.types):
+            return _from_langgraph(ImportRow(record.line, fields=fields, **parts))
         is_record = not has_column and "key" in parts and fields.keys() - {"user_id"}
         if not (is_record or stated or fields.keys() & columns.types.keys()):
             raise BadRow("has no content or `fields`")
@@ -207,7 +167,7 @@ def _part(role: str, value: Any, spelling: Spelling) -> Any:
             raise BadRow("must be a JSON object")
         return fields or {}
     if role == "id" and isinstance(value, dict):
-        return to_json(value)
+        return exporting.to_json(value)
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise BadRow("must be text")
     text = str(value)
@@ -245,3 +205,39 @@ def _ttl(text: str) -> timedelta:
         return timedelta(microseconds=parse_duration(text))
     except ValueError as error:
         raise BadRow(str(error)) from None
+
+
+def _is_langgraph_row(fields: Collection[str], declared: Collection[str]) -> bool:
+    """For a row with a key and no text. A schema that declares these names means its own."""
+    return _LANGGRAPH_NAMES.issubset(fields) and _LANGGRAPH_NAMES.isdisjoint(declared)
+
+
+def _from_langgraph(row: ImportRow) -> ImportRow:
+    """As `MemwardenStore` would put it: a key is unique only with its namespace."""
+    try:
+        from memwarden.integrations.langgraph import fields_of, item_key, text_of
+    except ImportError:
+        raise BadUsage("LangGraph's rows need the extra: pip install '.[langgraph]'") from None
+
+    beside = {name: each for name, each in row.fields.items() if name not in _LANGGRAPH_DROPPED}
+    namespace, value = _labels(beside.pop("namespace")), beside.pop("value")
+    value = value if isinstance(value, dict) else {"value": value}
+    if any(value.get(name, each) != each for name, each in beside.items()):
+        raise BadRow("has a name both in its value and beside it")
+    try:
+        return replace(
+            row,
+            key=item_key(namespace, row.key),
+            content=text_of(value, _EVERY_STRING),
+            fields=fields_of(namespace, row.key, beside | value),
+        )
+    except InvalidArgument as error:
+        raise BadRow(str(error)) from None
+
+
+def _labels(namespace: object) -> tuple[str, ...]:
+    """LangGraph's databases join them with dots, which no label may hold."""
+    labels = namespace.split(".") if isinstance(namespace, str) else namespace
+    if not isinstance(labels, list) or not all(isinstance(each, str) for each in labels):
+        raise BadRow("namespace must be a list of strings, or labels with dots between them")
+    return tuple(labels)

@@ -20,11 +20,41 @@ from memwarden.core.memory import CONTENT, FieldType
 from memwarden.core.validation import KIB, Limits
 from memwarden.text import encoding_of
 
-# What the readers make of a file. No reason quotes a value.
+FIELD, IGNORED, NAMELESS = "field", "ignored", "nameless"
+_ROLES = (
+    *("content", "fields", "key", "tier", "owner", "origin"),
+    *("session_id", "expire_time", "ttl", "id", "user_id"),
+)
+_ALIASES = {
+    "memory": "content",
+    "text": "content",
+    "metadata": "fields",
+    "session": "session_id",
+    "expires": "expire_time",
+    "expiresat": "expire_time",
+    "expiry": "expire_time",
+    "expirationdate": "last_day",
+}
+_MEM0 = {"runid": "session_id", "hash": IGNORED, "score": IGNORED}
+_AUTHORS = {"authoruser", "authoragent"}
+_BOOKKEEPING = _AUTHORS | {"createtime", "updatetime", "version"}
+_EXPLICIT_FIELD = re.compile(r"(?:fields|metadata)\.(.+)", re.IGNORECASE)
+
+ROW_CHARACTERS = Limits().request_bytes
+TOO_LONG = f"is over the limit of {ROW_CHARACTERS:,} characters for a row"
+BOM = "\ufeff"
+
+_HEAD_BYTES = 64 * KIB
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_NOT_TEXT = {
+    b"PK\x03\x04": "is a workbook or a zip archive; save it as CSV",
+    b"\xd0\xcf\x11\xe0": "is a workbook; save it as CSV",
+    b"\x1f\x8b": "is compressed; pipe it through gunzip",
+}
 
 
 class BadRow(Exception):
-    """One row can't be used, and the others can."""
+    """One row can't be used, and the others can. No reason quotes a value."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,31 +94,10 @@ class ImportRow:
     """What `content` says, if the row is an exported card."""
 
 
-# What a column, or a name in a JSON row, stands for.
-
-FIELD, IGNORED, NAMELESS = "field", "ignored", "nameless"
-_ROLES = (
-    *("content", "fields", "key", "tier", "owner", "origin"),
-    *("session_id", "expire_time", "ttl", "id", "user_id"),
-)
-_ALIASES = {
-    "memory": "content",
-    "text": "content",
-    "metadata": "fields",
-    "session": "session_id",
-    "expires": "expire_time",
-    "expiresat": "expire_time",
-    "expiry": "expire_time",
-    "expirationdate": "last_day",
-}
-_MEM0 = {"runid": "session_id", "hash": IGNORED, "score": IGNORED}
-_AUTHORS = {"authoruser", "authoragent"}
-_BOOKKEEPING = _AUTHORS | {"createtime", "updatetime", "version"}
-_EXPLICIT_FIELD = re.compile(r"(?:fields|metadata)\.(.+)", re.IGNORECASE)
-
-
 @dataclass(frozen=True, slots=True)
 class Column:
+    """What a column, or a name in a JSON row, stands for."""
+
     role: str
     field: str = ""
     """The field that takes its value, if one does."""
@@ -166,21 +175,6 @@ def _check_distinct(columns: Sequence[Column]) -> None:
     for number, column in enumerate(columns, 1):
         if column.role not in (IGNORED, NAMELESS) and first.setdefault(column, number) != number:
             raise BadRow(f"has the same name in places {first[column]} and {number}")
-
-
-# A file or standard input, as a stream of text.
-
-ROW_CHARACTERS = Limits().request_bytes
-TOO_LONG = f"is over the limit of {ROW_CHARACTERS:,} characters for a row"
-BOM = "\ufeff"
-
-_HEAD_BYTES = 64 * KIB
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_NOT_TEXT = {
-    b"PK\x03\x04": "is a workbook or a zip archive; save it as CSV",
-    b"\xd0\xcf\x11\xe0": "is a workbook; save it as CSV",
-    b"\x1f\x8b": "is compressed; pipe it through gunzip",
-}
 
 
 class TextSource:

@@ -12,8 +12,6 @@ from memwarden.cli.transfer.rows import BadRow
 from memwarden.core.memory import FieldType
 from memwarden.core.values import instant_of
 
-# Dates as people write them. One that can be read in two ways is refused.
-
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
@@ -40,8 +38,18 @@ _EPOCH_TIME = re.compile(r"(?P<seconds>\d{10}(?:\.\d{1,9})?)|\d{13}", re.ASCII)
 _VERSION = re.compile(r"\d{4}\.\d+\.\d+")
 _WANTED = "must be a date with a four-digit year, such as 2026-01-31 or 2026-01-31T09:00:00Z"
 
+_LOOKS_NUMERIC = re.compile(
+    r"-?(0|[1-9]\d{0,7})([.,]\d{1,20}(e[-+]?\d{1,3})?)?"
+    r"|-?[1-9]\d{0,2}((\.\d{3})+,|(,\d{3})+\.|( \d{3})+[.,])\d+"
+    r"|-?[1-9]\d?,\d{3},\d{3}"
+    r"|\(\d{1,8}[.,]\d\d?\)|\d{1,8}[.,]\d\d?-",
+    re.ASCII | re.IGNORECASE,
+)
 
-def looks_dated(text: str) -> bool:
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def _looks_dated(text: str) -> bool:
     """For a column of no declared type, where 2026.1.3 is more often a release."""
     return _parts(text) is not None and not _VERSION.fullmatch(text)
 
@@ -110,17 +118,6 @@ def _time(parts: dict[str, str]) -> time:
     return time(hour, int(parts["minute"]), int(parts["second"] or 0), micros, zone)
 
 
-# Numbers as people write them. One that can be read in two ways is refused.
-
-_LOOKS_NUMERIC = re.compile(
-    r"-?(0|[1-9]\d{0,7})([.,]\d{1,20}(e[-+]?\d{1,3})?)?"
-    r"|-?[1-9]\d{0,2}((\.\d{3})+,|(,\d{3})+\.|( \d{3})+[.,])\d+"
-    r"|-?[1-9]\d?,\d{3},\d{3}"
-    r"|\(\d{1,8}[.,]\d\d?\)|\d{1,8}[.,]\d\d?-",
-    re.ASCII | re.IGNORECASE,
-)
-
-
 def _spelled_with(mark: str, group: str) -> re.Pattern[str]:
     whole = rf"\d*|[1-9]\d{{0,2}}(?P<group>[{group} '’])\d{{3}}(?:(?P=group)\d{{3}})*"
     return re.compile(
@@ -132,7 +129,7 @@ def _spelled_with(mark: str, group: str) -> re.Pattern[str]:
 _NUMBER_SPELLINGS = {".": _spelled_with(".", ","), ",": _spelled_with(",", ".")}
 
 
-def looks_numeric(text: str) -> bool:
+def _looks_numeric(text: str) -> bool:
     """For a column of no declared type.
 
     Digits with a leading zero or plus, or nine or more in a row, are a postcode, a phone number or
@@ -172,11 +169,6 @@ def _ascii(text: str) -> str:
     return text if text.isascii() else "".join(folded).replace("\u2212", "-")
 
 
-# Text, as the typed value that it stands for.
-
-_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
-
 @dataclass(frozen=True, slots=True)
 class Spelling:
     """What the user has said about the file, and what its separator says."""
@@ -210,11 +202,11 @@ class Spelling:
         """Each cell is read by itself, so that no other row changes what it means."""
         if text.lower() in ("true", "false"):
             return text.lower() == "true"
-        if looks_numeric(text):
+        if _looks_numeric(text):
             if self.point_is_usual and self.decimal is None and "," in text and "." not in text:
                 raise BadRow("could be a number or a list; give --decimal, or --type NAME=string")
             return self._number(text)
-        if instant_of(text) is None and looks_dated(text):
+        if instant_of(text) is None and _looks_dated(text):
             return spelled(moment(text, self.date_order))
         if text.startswith(("[", "{")):
             with suppress(BadRow):
