@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-import aiohttp
 import orjson
 
+from memwarden.core.validation import MIB
+from memwarden.http_client import HttpClient, HttpError, TlsFailed, bearer
 from memwarden.identity.keys import VerificationKey, keys_from_jwks
 
-_MAX_BYTES = 1024 * 1024
 _PORTS = {"http": 80, "https": 443}
 
 
@@ -45,27 +45,14 @@ class JwksClient:
         return await self.fetch(url, "jwks_uri")
 
     async def _get(self, url: str, name: str) -> bytes:
-        headers = {"Authorization": f"Bearer {self.token()}"} if self.token else {}
-        tls = self.tls() if self.tls else True
-        body = bytearray()
+        headers = bearer(self.token()) if self.token else {}
         try:
-            # A redirect could lead to a host that nobody configured, or from https to http.
-            async with (
-                aiohttp.ClientSession(headers=headers) as session,
-                session.get(url, allow_redirects=False, ssl=tls) as response,
-            ):
-                if response.status != 200:
-                    raise ValueError(f"{name} answered with status {response.status}, not 200")
-                async for chunk in response.content.iter_chunked(64 * 1024):
-                    body += chunk
-                    if len(body) > _MAX_BYTES:
-                        raise ValueError(f"{name}'s answer is larger than 1 MiB")
-        except aiohttp.ClientConnectorCertificateError:
-            raise ValueError(f"{name} has a certificate that isn't trusted; see ca_file") from None
-        except aiohttp.ClientError as error:
-            # Its text may hold the whole URL, whose query could be a credential.
-            raise ValueError(f"{name} can't be read ({type(error).__name__})") from None
-        return bytes(body)
+            async with HttpClient(headers, self.tls, compressed=True) as http:
+                return (await http.send("GET", url, limit=MIB)).body
+        except TlsFailed as error:
+            raise ValueError(f"{name} {error}; see ca_file") from None
+        except HttpError as error:
+            raise ValueError(f"{name} {error}") from None
 
 
 def _origin(url: str) -> tuple[str, str | None, int | None]:

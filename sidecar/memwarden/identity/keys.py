@@ -16,31 +16,34 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
 
+from memwarden.core import background_tasks
 from memwarden.core.errors import Unavailable
 
 logger = logging.getLogger(__name__)
-
-# Verification keys, each tied to the algorithms of its own kind, so none can pose as another.
 
 _RSA = frozenset({"RS256", "RS384", "RS512", "PS256", "PS384", "PS512"})
 _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 _HMAC_BYTES = {"HS256": 32, "HS384": 48, "HS512": 64}
 _PEM = re.compile(r"-----BEGIN ([A-Z ]+)-----[^-]*-----END \1-----")
 _SUPPORTED = "RSA of 2048 bits or more, P-256, P-384, P-521, Ed25519 or Ed448"
+_FIRST_RETRY = 0.5
 
-PublicKey = (
+_PublicKey = (
     rsa.RSAPublicKey | ec.EllipticCurvePublicKey | ed25519.Ed25519PublicKey | ed448.Ed448PublicKey
 )
 
 
 @dataclass(frozen=True, slots=True)
 class VerificationKey:
-    """Equal to the same key fetched again, so that cached tokens outlive a refresh."""
+    """Tied to the algorithms of its own kind, so that it can't pose as another.
+
+    Equal to the same key fetched again, so that cached tokens outlive a refresh.
+    """
 
     id: str | None
     algorithms: frozenset[str]
     encoded: bytes = field(repr=False)
-    material: PublicKey | bytes = field(repr=False, compare=False)
+    material: _PublicKey | bytes = field(repr=False, compare=False)
 
     def answers_to(self, key_id: str | None) -> bool:
         return key_id is None or self.id is None or self.id == key_id
@@ -111,11 +114,6 @@ def _public(key: object, key_id: str | None = None) -> VerificationKey:
         raise ValueError("not a supported public key")
     encoded = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
     return VerificationKey(key_id, algorithms, encoded, key)
-
-
-# Where an issuer's keys come from, and how long they're trusted.
-
-_FIRST_RETRY = 0.5
 
 
 class KeySource(Protocol):
@@ -202,8 +200,7 @@ class RotatingKeys:
         if self._timer is not None:
             self._timer.cancel()
         if self._fetching is not None:
-            self._fetching.cancel()
-            await asyncio.wait([self._fetching])
+            await background_tasks.stop(self._fetching)
 
     def _fresh(self) -> bool:
         return time.monotonic() - self._fetched < self._rotation.max_age

@@ -34,8 +34,6 @@ from memwarden.identity.workloads import CallerVerifier, WorkloadMapping
 
 logger = logging.getLogger(__name__)
 
-# The workload rules, and the cluster as an issuer of service-account tokens.
-
 _WHERE = "workloads.cluster"
 _POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _POD_JWKS_URL = "https://kubernetes.default.svc/openid/v1/jwks"
@@ -43,7 +41,7 @@ _ROTATION = Rotation(refresh=300.0, max_age=3600.0, timeout=5.0)
 _LEEWAY = 30.0
 
 
-def workload_rule(entry: WorkloadRule) -> WorkloadMapping:
+def _workload_mapping(entry: WorkloadRule) -> WorkloadMapping:
     given = Principal(
         org=entry.org or "",
         agent=entry.agent or "",
@@ -71,7 +69,7 @@ def cluster_issuer(cluster: ClusterConfig) -> Issuer:
                 "audience: is the API server's own, so the sidecar could act as its callers "
                 "there; project their tokens for another, such as memwarden"
             )
-        keys = _keys(cluster, name)
+        keys = _cluster_keys(cluster, name)
     except ValueError as error:
         raise SetupError(f"{_WHERE}.{error}") from None
     return Issuer(name, (cluster.audience,), keys, ServiceAccountClaims(), leeway=_LEEWAY)
@@ -91,7 +89,7 @@ def _in_this_pod(cluster: ClusterConfig) -> ClusterConfig:
     )
 
 
-def _keys(cluster: ClusterConfig, name: str) -> KeySource:
+def _cluster_keys(cluster: ClusterConfig, name: str) -> KeySource:
     if cluster.jwks_file:
         read = partial(_key_file, cluster.jwks_file)
         if not (keys := read()):
@@ -136,9 +134,6 @@ def _text(key: str, file: Path) -> str:
         raise ValueError(f"{key}: {error}") from None
 
 
-# The verifier that the configuration asks for.
-
-
 def build_verifier(config: Config, secrets: Secrets) -> CallerVerifier:
     """Raises SetupError. It makes no connection: a `jwks_url` is fetched at its first token."""
     issuers = [
@@ -156,7 +151,7 @@ def build_verifier(config: Config, secrets: Secrets) -> CallerVerifier:
                     "remove it, since workloads.rules says who a service account is"
                 )
         issuers.append(cluster)
-    rules = [workload_rule(entry) for entry in config.workloads.rules]
+    rules = [_workload_mapping(entry) for entry in config.workloads.rules]
     return CallerVerifier(TokenVerifier(issuers), rules)
 
 

@@ -2,12 +2,12 @@
 
 import hashlib
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import jwt
 import orjson
+from cachetools import LRUCache
 
 from memwarden.core.errors import Unauthenticated
 from memwarden.core.principal import Principal
@@ -52,8 +52,7 @@ class TokenVerifier:
         self._issuers = issuers
         self._clock = clock
         self._jws = jwt.PyJWS()
-        self._cache: OrderedDict[bytes, Verified] = OrderedDict()
-        self._room = cache_bytes
+        self._cache = LRUCache[bytes, Verified](cache_bytes, lambda verified: verified.size)
 
     async def verify(self, token: str) -> Principal:
         return (await self.check(token)).principal
@@ -66,10 +65,8 @@ class TokenVerifier:
         digest = hashlib.sha256(token.encode()).digest()
         known = self._cache.get(digest)
         if known and self._clock() < known.expires and known.issuer.keys.trusts(known.key):
-            self._cache.move_to_end(digest)
             return known
-        verified = await self._verify(token)
-        self._remember(digest, verified)
+        verified = self._cache[digest] = await self._verify(token)
         return verified
 
     async def close(self) -> None:
@@ -121,13 +118,6 @@ class TokenVerifier:
                     continue
                 return key
         raise Unauthenticated("the token's signature matches none of its issuer's keys")
-
-    def _remember(self, digest: bytes, verified: Verified) -> None:
-        if self._cache.pop(digest, None) is None:
-            self._room -= verified.size
-        self._cache[digest] = verified
-        while self._room < 0:
-            self._room += self._cache.popitem(last=False)[1].size
 
 
 def _expiry(claims: Fields, now: float, leeway: float) -> float:

@@ -9,7 +9,7 @@ from memwarden.core.errors import Unauthenticated
 from memwarden.core.principal import WORKLOAD_TOKEN_HEADER, IdPattern, Principal, no_token
 from memwarden.identity.verifier import TokenVerifier
 
-# From a workload's id to the principal that it is, alone or with a token.
+_REMEMBERED_WORKLOADS = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class WorkloadMapping:
     instance_from_pod: bool = False
 
 
-def mapped(rules: Sequence[WorkloadMapping], workload_id: str, pod: str) -> Principal:
+def _by_first_rule(rules: Sequence[WorkloadMapping], workload_id: str, pod: str) -> Principal:
     for rule in rules:
         captured: dict[str, Any] | None = rule.pattern.match(workload_id)
         if captured is None:
@@ -36,7 +36,7 @@ def mapped(rules: Sequence[WorkloadMapping], workload_id: str, pod: str) -> Prin
     )
 
 
-def proven_twice(first: Principal, second: Principal) -> Principal:
+def _proven_twice(first: Principal, second: Principal) -> Principal:
     """The second, if both rules describe one caller."""
     for name in ("org", "agent", "client"):
         if getattr(first, name) != getattr(second, name):
@@ -52,7 +52,7 @@ def proven_twice(first: Principal, second: Principal) -> Principal:
     )
 
 
-def acting_for(workload: Principal, holder: Principal) -> Principal:
+def _acting_for(workload: Principal, holder: Principal) -> Principal:
     """`holder` is a token's. The workload lends it no team or role."""
     # A user belongs to their client, so adding one to a token would make it someone else's.
     if workload.client and holder.client != workload.client:
@@ -83,16 +83,15 @@ def _mismatch(name: str, workload: Principal) -> Unauthenticated:
     )
 
 
-# One principal from everything that a call proves.
-
-_REMEMBERED_WORKLOADS = 4096
-
-
 class CallerVerifier:
+    """Makes one principal of everything that a call proves."""
+
     def __init__(self, tokens: TokenVerifier, rules: Sequence[WorkloadMapping] = ()) -> None:
         self._tokens = tokens
         self._has_rules = bool(rules)
-        self._mapped = functools.lru_cache(_REMEMBERED_WORKLOADS)(functools.partial(mapped, rules))
+        self._mapped = functools.lru_cache(_REMEMBERED_WORKLOADS)(
+            functools.partial(_by_first_rule, rules)
+        )
 
     async def verify(self, token: str, workload_token: str = "", peer: str = "") -> Principal:
         workloads = [self._mapped(peer, "")] if peer else []
@@ -105,7 +104,7 @@ class CallerVerifier:
         if holder.workload:
             return _alone([*workloads, self._account(holder)])
         if workloads:
-            return acting_for(functools.reduce(proven_twice, workloads), holder)
+            return _acting_for(functools.reduce(_proven_twice, workloads), holder)
         if self._has_rules and not verified.issuer.without_workload:
             raise Unauthenticated(
                 "this token counts only from a known workload: send a client certificate, "
@@ -135,7 +134,7 @@ class CallerVerifier:
 def _alone(workloads: Sequence[Principal]) -> Principal:
     if not workloads:
         raise no_token()
-    workload = functools.reduce(proven_twice, workloads)
+    workload = functools.reduce(_proven_twice, workloads)
     if not workload.org:
         message = f"{workload.workload} serves any org, so it must send a token that names one"
         raise Unauthenticated(message, reason="NO_TOKEN")

@@ -4,9 +4,7 @@ import asyncio
 import itertools
 import random
 from collections.abc import Iterator, Sequence
-from http import HTTPStatus
 
-import aiohttp
 import numpy as np
 import orjson
 from yarl import URL
@@ -14,23 +12,23 @@ from yarl import URL
 from memwarden.core.embedding import EmbeddingModel, Vectors, unit_vector
 from memwarden.core.errors import SetupError, Unavailable
 from memwarden.core.validation import MIB
-
-# Posts to one path of an OpenAI-compatible API. It follows no redirect and uses no proxy.
+from memwarden.http_client import JSON, BadStatus, HttpClient, HttpError, Oversized, bearer
 
 _ATTEMPTS = 3
 _FIRST_PAUSE_SECONDS = 0.2
 _HINTS = {401: "; check the API key", 403: "; check the API key", 404: "; check its URL and model"}
 
-
-class _Transient(Exception):
-    """A failure that another attempt may not meet."""
-
-    def __init__(self, problem: str, pause: float = 0) -> None:
-        self.problem = problem
-        self.pause = pause
+# The API takes 8,192 tokens an input, and 2,048 inputs or 300,000 tokens a request.
+# A token is at least one byte, so counting bytes stays within that for any tokenizer.
+_INPUT_BYTES = 8000
+_BATCH_BYTES = 256_000
+_BATCH_INPUTS = 256
+_ANSWER_BYTES = 64 * MIB
 
 
 class OpenAiEndpoint:
+    """One path of the API. An error's body is never read: it may quote the input or the key."""
+
     def __init__(
         self,
         name: str,
@@ -43,61 +41,45 @@ class OpenAiEndpoint:
         """`name` is what errors call it. `timeout` covers one request, with its retries."""
         self._name = name
         self._url = _url(name, base, path)
-        self._headers = {"Content-Type": "application/json", **_authorization(name, api_key)}
+        key = (api_key or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise SetupError(f"The {name} endpoint's API key must be one line of ASCII.")
+        self._http = HttpClient({**JSON, **bearer(key)}, compressed=True)
         self._timeout = timeout
         self._answer_bytes = answer_bytes
-        self._session: aiohttp.ClientSession | None = None
 
     def failure(self, problem: str) -> Unavailable:
         return Unavailable(f"the {self._name} endpoint {problem}")
 
     async def close(self) -> None:
-        if self._session is not None:
-            await self._session.close()
+        await self._http.close()
 
-    async def ask(self, body: bytes) -> bytes:
-        loop = asyncio.get_running_loop()
+    async def ask(self, request: object) -> bytes:
+        body, loop = orjson.dumps(request), asyncio.get_running_loop()
         deadline = loop.time() + self._timeout
         for attempt in range(_ATTEMPTS):
+            pause = _FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1)
             try:
                 async with asyncio.timeout_at(deadline):
                     return await self._post(body)
             except TimeoutError:
                 raise self.failure(f"didn't answer within {self._timeout:g} s") from None
-            except _Transient as failure:
-                problem = failure.problem
-                backoff = _FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1)
-                pause = max(backoff, failure.pause)
+            except Oversized:
+                raise self.failure("gave an oversized answer") from None
+            except BadStatus as error:
+                problem = f"answered HTTP {error.status}{_HINTS.get(error.status, '')}"
+                if error.status != 429 and error.status < 500:
+                    break
+                pause = max(pause, error.retry_after)
+            except HttpError as error:
+                problem = str(error)
             if attempt == _ATTEMPTS - 1 or loop.time() + pause >= deadline:
                 break
             await asyncio.sleep(pause)
         raise self.failure(problem)
 
     async def _post(self, body: bytes) -> bytes:
-        if self._session is None:  # Made here, because it belongs to the running loop.
-            self._session = aiohttp.ClientSession(
-                headers=self._headers, cookie_jar=aiohttp.DummyCookieJar()
-            )
-        try:
-            async with self._session.post(self._url, data=body, allow_redirects=False) as response:
-                self._check_status(response)
-                answer = bytearray()
-                async for chunk in response.content.iter_any():
-                    answer += chunk
-                    if len(answer) > self._answer_bytes:
-                        raise self.failure("gave an oversized answer")
-                return bytes(answer)
-        except aiohttp.ClientError as error:
-            raise _Transient(f"can't be reached ({type(error).__name__})") from None
-
-    def _check_status(self, response: aiohttp.ClientResponse) -> None:
-        """An error's body is never read: it may quote the input or the key."""
-        problem = f"answered HTTP {response.status}{_HINTS.get(response.status, '')}"
-        if response.status == HTTPStatus.TOO_MANY_REQUESTS or response.status >= 500:
-            wait = response.headers.get("Retry-After", "")
-            raise _Transient(problem, float(wait) if wait.isdecimal() else 0)
-        if response.status != HTTPStatus.OK:
-            raise self.failure(problem)
+        return (await self._http.send("POST", self._url, body, limit=self._answer_bytes)).body
 
 
 def _url(name: str, endpoint: str, path: str) -> URL:
@@ -112,24 +94,6 @@ def _url(name: str, endpoint: str, path: str) -> URL:
         )
     base = url.path.rstrip("/").removesuffix(f"/{path}")
     return url.with_path(f"{base}/{path}").with_query(url.query)
-
-
-def _authorization(name: str, api_key: str | None) -> dict[str, str]:
-    key = (api_key or "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise SetupError(f"The {name} endpoint's API key must be one line of ASCII.")
-    return {"Authorization": f"Bearer {key}"} if key else {}
-
-
-# Embeds through an endpoint that speaks OpenAI's embeddings API.
-
-# The API takes 8,192 tokens an input, and 2,048 inputs or 300,000 tokens a request.
-# A token is at least one byte, so counting bytes stays within that for any tokenizer.
-_INPUT_BYTES = 8000
-_BATCH_BYTES = 256_000
-_BATCH_INPUTS = 256
-
-_ANSWER_BYTES = 64 * 1024 * 1024
 
 
 class OpenAiEmbedder:
@@ -163,7 +127,8 @@ class OpenAiEmbedder:
         answers: list[Vectors] = []
         try:
             for batch in _batches(itertools.chain.from_iterable(parted)):
-                answers += self._parse(await self._ask(batch), len(batch))
+                request = {**self._options, "input": [part.decode() for part in batch]}
+                answers += self._parse(await self._endpoint.ask(request), len(batch))
             rows = iter(answers)
             return np.stack(
                 [unit_vector([next(rows) for _ in parts], [*map(len, parts)]) for parts in parted]
@@ -173,10 +138,6 @@ class OpenAiEmbedder:
 
     async def close(self) -> None:
         await self._endpoint.close()
-
-    async def _ask(self, batch: list[bytes]) -> bytes:
-        body = orjson.dumps({**self._options, "input": [part.decode() for part in batch]})
-        return await self._endpoint.ask(body)
 
     def _parse(self, answer: bytes, count: int) -> list[Vectors]:
         entries = sorted(orjson.loads(answer)["data"], key=lambda entry: entry["index"])
@@ -215,10 +176,9 @@ def _batches(parts: Iterator[bytes]) -> Iterator[list[bytes]]:
     yield batch
 
 
-# Asks a model for JSON through an endpoint that speaks OpenAI's chat completions API.
-
-
 class OpenAiChat:
+    """Asks a model for JSON."""
+
     def __init__(self, model: str, endpoint: str, api_key: str | None, timeout: float) -> None:
         self._model = model
         self._endpoint = OpenAiEndpoint(
@@ -235,7 +195,7 @@ class OpenAiChat:
             ],
             "response_format": {"type": "json_object"},
         }
-        reply = await self._endpoint.ask(orjson.dumps(request))
+        reply = await self._endpoint.ask(request)
         try:
             document = orjson.loads(reply)
         except ValueError:

@@ -1,8 +1,12 @@
-"""The engine that runs policies on an OPA server."""
+"""The engine that runs policies on an OPA server.
+
+OPA takes one module at a time, and each is live at once. So a program goes up as a release: under
+a root of its own, named for its content, with its entry point last. Sidecars with the same files
+share a release, and renew its lease.
+"""
 
 import asyncio
 import hashlib
-import io
 import json
 import logging
 import re
@@ -10,15 +14,24 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
-import aiohttp
 import orjson
-from opa_client import AsyncOpaClient, errors
-from opa_client.errors import PolicyNotFoundError
 
+from memwarden.core import background_tasks
 from memwarden.core.errors import SetupError
+from memwarden.core.validation import MIB
+from memwarden.http_client import (
+    ANY_STATUS,
+    JSON,
+    Disconnected,
+    HttpClient,
+    HttpError,
+    TlsFailed,
+    Unreachable,
+    bearer,
+)
 from memwarden.policy import opa
 from memwarden.policy.data import merge, nested
 from memwarden.policy.loaded import Evaluation, EvaluationFailed, allowance
@@ -39,24 +52,35 @@ from memwarden.policy.strict import inspect
 
 _log = logging.getLogger(__name__)
 
-# opa-python-client, with errors that are safe to print and a decision that is sent as bytes.
-
+_ROOT = "memwarden_sidecars"
+_LEASES = f"{_ROOT}/leases"
+_PLACEHOLDER = "r" + "0" * 16
+_LEASE_SECONDS = 3600
+_RENEW_SECONDS = 600
+_RETRY_SECONDS = 0.25
 _UPKEEP_SECONDS = 10
-_STREAMED_BYTES = 512 * 1024
+_ANSWER_BYTES = 1024 * MIB  # a list of modules holds every syntax tree on the server
+_NOT_OPA = "doesn't answer as OPA does; check policy.opa_url"
 
 
 class ServerError(Exception):
     """Its text holds nothing that was sent or received."""
 
 
-class OpaClient(AsyncOpaClient):  # type: ignore[misc]
+class _ChangeRefused(Exception):
+    def __init__(self, answer: dict[str, Any]) -> None:
+        super().__init__(answer.get("message"))
+        self.errors = answer.get("errors") or ()
+
+
+class OpaClient:
     def __init__(self, url: str, token: str | None) -> None:
         try:
             parts = urlsplit(url.strip())
-            port = parts.port or (443 if parts.scheme == "https" else 80)
+            is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
-            parts, port = urlsplit(""), 0
-        if parts.scheme not in ("http", "https") or not parts.hostname:
+            is_url = False
+        if not is_url:
             raise SetupError("policy.opa_url is not a URL such as http://127.0.0.1:8181")
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise SetupError(
@@ -65,67 +89,71 @@ class OpaClient(AsyncOpaClient):  # type: ignore[misc]
         token = token.strip() if token else None
         if token and not (token.isascii() and token.isprintable()):
             raise SetupError("the OPA server's token must be one line of ASCII")
-        super().__init__(
-            host=f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname,
-            port=port,
-            version=f"{parts.path.rstrip('/').removesuffix('/v1')}/v1".lstrip("/"),
-            ssl=parts.scheme == "https",
-            token=token,
-            retries=0,
-            timeout=_UPKEEP_SECONDS,
-        )
-        self.label = f"the OPA server at {parts.scheme}://{parts.netloc}"
+        origin = f"{parts.scheme}://{parts.netloc}"
+        self.label = f"the OPA server at {origin}"
+        self._url = f"{origin}{parts.path.rstrip('/').removesuffix('/v1')}/v1"
+        self._http = HttpClient(bearer(token))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.close()
 
     async def decide(self, path: str, document: bytes, timeout: float) -> tuple[int, Any]:
-        """The status and the body. `query_rule` would encode the input again, with `json`."""
-        body = b'{"input":%b}' % document
-        async with self._request(
-            "POST",
-            f"{self.root_url}/data/{path}",
-            data=io.BytesIO(body) if len(body) > _STREAMED_BYTES else body,
-            headers={"Content-Type": "application/json"},
-            timeout=aiohttp.ClientTimeout(total=timeout, ceil_threshold=timeout + 1),
-        ) as response:
-            return response.status, orjson.loads(await response.read())
+        return await self._request("POST", f"data/{path}", b'{"input":%b}' % document, timeout)
 
     async def modules(self) -> list[dict[str, Any]]:
         """The id, text and syntax tree of every module."""
-        async with self._request("GET", f"{self.root_url}/policies") as response:
-            response.raise_for_status()
-            return list(orjson.loads(await response.read())["result"])
+        match await self._request("GET", "policies"):
+            case 200, {"result": list(modules)}:
+                return modules
+        raise ServerError(_NOT_OPA)
 
-    @asynccontextmanager
-    async def _request(self, method: str, url: str, **options: Any) -> AsyncIterator[Any]:
-        if self._session is None:
-            raise ServerError("is no longer connected")
+    async def data(self, path: str) -> Any:
+        """Raises KeyError if there is none."""
+        return (await self._request("GET", f"data/{path}"))[1]["result"]
+
+    async def change(self, method: str, path: str, body: str | None = None) -> None:
+        status, answer = await self._request(method, path, body.encode() if body else None)
+        if status not in (200, 204):
+            raise _ChangeRefused(answer)
+
+    async def _request(
+        self, method: str, path: str, body: bytes | None = None, seconds: float = _UPKEEP_SECONDS
+    ) -> tuple[int, dict[str, Any]]:
+        url = f"{self._url}/{path}"
+        kind = JSON if path.startswith("data/") else {"Content-Type": "text/plain"}
         try:
-            # A redirect would send memory text to a host that nobody configured.
-            async with super()._request(method, url, allow_redirects=False, **options) as response:
-                if response.status in (401, 403):
-                    raise ServerError(f"refused access (HTTP {response.status}); check the token")
-                yield response
-        except TimeoutError:
-            raise
-        except aiohttp.ClientSSLError:
-            raise ServerError("failed the TLS handshake; check its certificate") from None
-        except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):
+            reply = await self._http.send(
+                method,
+                url,
+                body,
+                headers=kind,
+                limit=_ANSWER_BYTES,
+                accept=ANY_STATUS,
+                seconds=seconds,
+            )
+        except (Unreachable, Disconnected):
             raise ServerError("can't be reached; check that it is running") from None
-        except (aiohttp.ClientError, ValueError, LookupError, TypeError, AttributeError):
-            raise ServerError("doesn't answer as OPA does; check policy.opa_url") from None
-
-
-# A program as it is put on an OPA server.
-#
-# OPA takes one module at a time, and each is live at once. So a release gets a root of its own,
-# named for its content, and its entry point goes up last. Sidecars with the same files share a
-# release.
-
-ROOT = "memwarden_sidecars"
-_PLACEHOLDER = "r" + "0" * 16
+        except TlsFailed:
+            raise ServerError("failed the TLS handshake; check its certificate") from None
+        except HttpError as error:
+            raise ServerError(f"{error}; check policy.opa_url") from None
+        if reply.status in (401, 403):
+            raise ServerError(f"refused access (HTTP {reply.status}); check the token")
+        with suppress(ValueError):
+            answer = {} if reply.status == 204 else orjson.loads(reply.body)
+            if isinstance(answer, dict):
+                return reply.status, answer
+        raise ServerError(_NOT_OPA)
 
 
 @dataclass(frozen=True, slots=True)
-class Upload:
+class _Upload:
     id: str
     text: str
     origin: str
@@ -133,27 +161,28 @@ class Upload:
 
 
 @dataclass(frozen=True, slots=True)
-class Release:
+class _Release:
     name: str
-    uploads: Sequence[Upload]
+    uploads: Sequence[_Upload]
     """Each needs only those before it."""
-    data: dict[str, Any]
+    data: str
+    """As JSON."""
 
     @property
     def decision_path(self) -> str:
-        return f"{ROOT}/{self.name}/{PACKAGE}/decision"
+        return f"{_ROOT}/{self.name}/{PACKAGE}/decision"
 
 
-def prepare(program: Program, hosted: frozenset[str]) -> Release:
-    draft = [text for _, text in _texts(program, hosted, f"{ROOT}.{_PLACEHOLDER}")]
+def _release_of(program: Program, hosted: frozenset[str]) -> _Release:
+    draft = [text for _, text in _texts(program, hosted, f"{_ROOT}.{_PLACEHOLDER}")]
     name = "r" + hashlib.sha256(json.dumps(draft).encode() + program.data).hexdigest()[:16]
-    texts = _texts(program, hosted, f"{ROOT}.{name}")
+    texts = _texts(program, hosted, f"{_ROOT}.{name}")
     uploads = [
-        Upload(f"{ROOT}/{name}/{i:05}", text, origin) for i, (origin, text) in enumerate(texts)
+        _Upload(f"{_ROOT}/{name}/{i:05}", text, origin) for i, (origin, text) in enumerate(texts)
     ]
     # Set with the data, in one write, so that the entry point can tell that the data is there.
     data = json.loads(program.data) | {PACKAGE: {"has_data": True}}
-    return Release(name, uploads, data)
+    return _Release(name, uploads, json.dumps(data))
 
 
 def _texts(program: Program, hosted: frozenset[str], root: str) -> list[tuple[str, str]]:
@@ -215,17 +244,14 @@ def _path(names: Ref) -> str:
     )
 
 
-# Policies that the operator put on the OPA server, checked like local ones.
-
-
 async def find_hosted(
     client: OpaClient, names: frozenset[str], schema: dict[str, Any]
 ) -> tuple[frozenset[str], Sequence[Module]]:
-    """Every policy on the server, and the modules that `names` need."""
+    """The operator's policies on the server, and the modules that `names` need, once checked."""
     modules = [
         Module(f"{client.label}, {listed['id']}", listed["raw"], listed["ast"])
         for listed in await client.modules()
-        if not listed["id"].startswith(f"{ROOT}/") and not is_test(listed["id"])
+        if not listed["id"].startswith(f"{_ROOT}/") and not is_test(listed["id"])
     ]
     needed = [module for module in modules if module.policy in names]
     paths: set[Ref] = set()
@@ -247,9 +273,9 @@ async def _fetch(client: OpaClient, paths: set[Ref]) -> dict[str, Any]:
     documents = []
     for path in sorted(paths):
         if not any(path[:depth] in paths for depth in range(len(path))):
-            with suppress(PolicyNotFoundError):
-                found = await client.get_data("/".join(quote(key, safe="") for key in path))
-                documents.append((client.label, nested(path, found["result"])))
+            with suppress(KeyError):
+                found = await client.data("/".join(quote(key, safe="") for key in path))
+                documents.append((client.label, nested(path, found)))
     return merge(documents)
 
 
@@ -260,73 +286,66 @@ def _inspect(modules: Sequence[Module], data: dict[str, Any], schema: dict[str, 
     inspect(modules, (), (), data, schema, types=has_opa)
 
 
-# Keeps the current release on an OPA server, and asks it for decisions.
-
-_LEASES = f"{ROOT}/leases"
-_LEASE_SECONDS = 3600
-_RENEW_SECONDS = 600
-_RETRY_SECONDS = 0.25
-
-
 class ServerBackend:
+    """Keeps the current release on the server, and asks it for decisions."""
+
     def __init__(self, url: str, token: str | None, schema: dict[str, Any], timeout: float) -> None:
         self.client = OpaClient(url, token)
         self.timeout = timeout
-        self.in_doubt = asyncio.Event()
+        self.needs_check = asyncio.Event()
         """Set by a call that found the server down or without the release."""
         self._schema = schema
-        self._release: Release | None = None
+        self._release: _Release | None = None
         self._keeper: asyncio.Task[None] | None = None
 
     async def hosted(self, names: frozenset[str]) -> tuple[frozenset[str], Sequence[Module]]:
         if not names:
             return frozenset(), ()
-        async with self._talking():
+        async with self._reporting():
             return await find_hosted(self.client, names, self._schema)
 
     async def activate(self, program: Program, hosted: frozenset[str]) -> "_ServerRunner":
-        release = await asyncio.to_thread(prepare, program, hosted)
-        async with self._talking():
+        release = await asyncio.to_thread(_release_of, program, hosted)
+        async with self._reporting():
             await self._install(release)
         self._release = release
         return _ServerRunner(self, release.decision_path)
 
     async def close(self) -> None:
         if self._keeper is not None:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper])
-        await self.client.close_connection()
+            await background_tasks.stop(self._keeper)
+        await self.client.close()
 
     @asynccontextmanager
-    async def _talking(self) -> AsyncIterator[None]:
+    async def _reporting(self) -> AsyncIterator[None]:
         if self._keeper is None:
-            await self.client.__aenter__()
-            self._keeper = asyncio.create_task(self._keep())
+            self._keeper = asyncio.create_task(self._keep_installed())
         try:
             yield
         except ServerError as error:
             raise SetupError(f"{self.client.label} {error}") from None
         except TimeoutError:
             raise SetupError(f"{self.client.label} timed out; check that it is running") from None
-        except (errors.RegoParseError, errors.DeletePolicyError, errors.DeleteDataError) as error:
+        except _ChangeRefused as error:
             raise SetupError(
-                f"{self.client.label} refused a change: {error.message}. The sidecar must be "
-                f"allowed to write under {ROOT}, and no bundle's roots may cover that"
+                f"{self.client.label} refused a change: {error}. The sidecar must be "
+                f"allowed to write under {_ROOT}, and no bundle's roots may cover that"
             ) from None
 
-    async def _install(self, release: Release) -> bool:
+    async def _install(self, release: _Release) -> bool:
         """Whether anything had to be uploaded."""
         # The lease comes first, so that even half a release is swept in the end.
-        await self.client.update_or_create_data({"at": time.time()}, f"{_LEASES}/{release.name}")
+        lease = json.dumps({"at": time.time()})
+        await self.client.change("PUT", f"data/{_LEASES}/{release.name}", lease)
         if await self._answers(release):
             return False
         # Uploading what is there already changes nothing, so sidecars may race.
-        await self.client.update_or_create_data(release.data, f"{ROOT}/{release.name}")
+        await self.client.change("PUT", f"data/{_ROOT}/{release.name}", release.data)
         origins = {upload.id: upload.origin for upload in release.uploads}
         for upload in release.uploads:
             try:
-                await self.client.update_policy_from_string(upload.text, upload.id, False)
-            except errors.RegoParseError as error:
+                await self.client.change("PUT", f"policies/{upload.id}", upload.text)
+            except _ChangeRefused as error:
                 found = "\n".join(map(opa.describe, error.errors))
                 if not found:
                     raise
@@ -337,23 +356,23 @@ class ServerBackend:
             raise ServerError("lost the policies just uploaded; is the URL one server's own?")
         return True
 
-    async def _answers(self, release: Release) -> bool:
-        status, body = await self.client.decide(release.decision_path, b"{}", self.client.timeout)
-        return status == 200 and isinstance(body, dict) and "result" in body
+    async def _answers(self, release: _Release) -> bool:
+        status, body = await self.client.decide(release.decision_path, b"{}", _UPKEEP_SECONDS)
+        return status == 200 and "result" in body
 
-    async def _keep(self) -> None:
+    async def _keep_installed(self) -> None:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RENEW_SECONDS):
-                    await self.in_doubt.wait()
-            await self._mend()
+                    await self.needs_check.wait()
+            await self._restore()
 
-    async def _mend(self) -> None:
+    async def _restore(self) -> None:
         reported = None
         while True:
-            self.in_doubt.clear()
+            self.needs_check.clear()
             try:
-                async with self._talking():
+                async with self._reporting():
                     if self._release is not None and await self._install(self._release):
                         _log.warning("%s had lost the policies; restored", self.client.label)
                     break
@@ -362,30 +381,33 @@ class ServerBackend:
                     _log.error("%s", error)
             await asyncio.sleep(_RETRY_SECONDS)
         try:
-            async with self._talking():
+            async with self._reporting():
                 await self._sweep()
-        except Exception as error:  # Whatever others wrote there, mending must go on.
+        except Exception as error:  # Whatever others wrote there, restoring must go on.
             _log.warning("old policies were not removed: %s", error)
         await asyncio.sleep(_RETRY_SECONDS)
 
     async def _sweep(self) -> None:
         """Remove the releases that no sidecar has renewed."""
-        with suppress(errors.PolicyNotFoundError):
-            for name, lease in (await self.client.get_data(_LEASES))["result"].items():
-                if lease["at"] < time.time() - _LEASE_SECONDS:
-                    ids = [module["id"] for module in await self.client.modules()]
-                    for module in sorted(ids, reverse=True):
-                        if module.startswith(f"{ROOT}/{name}/"):
-                            await self.client.delete_policy(module)
-                    with suppress(errors.DeleteDataError):
-                        await self.client.delete_data(f"{ROOT}/{name}")
-                    await self.client.delete_data(f"{_LEASES}/{name}")
+        try:
+            leases = await self.client.data(_LEASES)
+        except KeyError:
+            return
+        for name, lease in leases.items():
+            if lease["at"] < time.time() - _LEASE_SECONDS:
+                ids = [module["id"] for module in await self.client.modules()]
+                for module in sorted(ids, reverse=True):
+                    if module.startswith(f"{_ROOT}/{name}/"):
+                        await self.client.change("DELETE", f"policies/{module}")
+                with suppress(_ChangeRefused):
+                    await self.client.change("DELETE", f"data/{_ROOT}/{name}")
+                await self.client.change("DELETE", f"data/{_LEASES}/{name}")
 
 
+@dataclass(frozen=True, slots=True)
 class _ServerRunner:
-    def __init__(self, backend: ServerBackend, path: str) -> None:
-        self._backend = backend
-        self._path = path
+    _backend: ServerBackend
+    _path: str
 
     async def run(self, names: Sequence[str], request: bytes, *, alone: bool) -> Evaluation:
         backend, single = self._backend, len(names) == 1
@@ -395,15 +417,15 @@ class _ServerRunner:
         except TimeoutError:
             raise EvaluationFailed("it timed out", final=single) from None
         except ServerError as error:
-            backend.in_doubt.set()
+            backend.needs_check.set()
             raise EvaluationFailed(f"the OPA server {error}", final=True) from None
         if status != 200:
             # The server's message can quote the input.
             conflict = "eval_conflict_error" in str(body)
             cause = "a rule gave conflicting values" if conflict else f"OPA answered HTTP {status}"
             raise EvaluationFailed(cause, final=single)
-        answers = body.get("result") if isinstance(body, dict) else None
+        answers = body.get("result")
         if not isinstance(answers, dict):
-            backend.in_doubt.set()
+            backend.needs_check.set()
             raise EvaluationFailed("the OPA server has lost the policies", final=True)
         return Evaluation(answers, prompt=time.monotonic() - start <= backend.timeout / 2)

@@ -4,13 +4,13 @@ import contextlib
 import contextvars
 import sqlite3
 
-import aiohttp
 import asyncpg
 import redis
 
 from memwarden.core import background_tasks
 from memwarden.gate.call import Call
 from memwarden.gate.guardians import aos
+from memwarden.http_client import HttpError
 from memwarden.inference import openai
 from memwarden.policy import opa_server
 from memwarden.storage.postgres import database as postgres
@@ -43,7 +43,7 @@ class Outside:
                 ["decide"],
                 lambda _: opa_server.ServerError("can't be reached"),
             ),
-            ("guardian", aos.JsonRpcEndpoint, ["_post"], lambda _: aiohttp.ClientPayloadError()),
+            ("guardian", aos.JsonRpcEndpoint, ["_post"], lambda _: HttpError("is gone")),
             ("model", openai.OpenAiEndpoint, ["_post"], lambda it: it.failure("is gone")),
         ):
             for name in names:

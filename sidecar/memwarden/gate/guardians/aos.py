@@ -1,4 +1,8 @@
-"""A remote guardian that speaks AOS 0.1."""
+"""A remote guardian that speaks AOS 0.1, which is JSON-RPC 2.0 over HTTP.
+
+AOS shows a guardian the entries as one list of strings, its `memory`, and takes a changed list
+back. Much of this module works out what that list says of each entry.
+"""
 
 import asyncio
 import re
@@ -10,7 +14,6 @@ from typing import Any, TypeAlias
 from urllib.parse import quote
 from uuid import uuid4
 
-import aiohttp
 import orjson
 
 from memwarden.core import values
@@ -30,20 +33,23 @@ from memwarden.gate.guardian import (
     Review,
     Ruling,
 )
+from memwarden.http_client import JSON, Disconnected, HttpClient, HttpError, Oversized, bearer
 
-# JSON-RPC 2.0 to one URL: no redirect, proxy, cookie or compression, and a bounded reply.
+_Fates: TypeAlias = Sequence[str | None]
+"""What became of each string that was sent. None is removed."""
 
-_HEADERS = {
-    "Content-Type": "application/json",
-    "Accept": "application/json",
-    "Accept-Encoding": "identity",
-    "User-Agent": "memwarden",
-}
+_MOVED = "moved text from one place to another"
+_CONTRADICTED = "contradicted itself when it was asked about fewer strings"
+_SELF = "memwarden"
+_REQUESTS_AT_ONCE = 8  # for one review, so that asking again can't take every connection
+_MESSAGE_CHARACTERS = 1024
+_QUOTE_SHORTEST, _QUOTE_LONGEST = 4, 32
+_WORD = re.compile(rf"[^\W_]{{{_QUOTE_SHORTEST},}}")
 # A reply can repeat the request, with a letter of two bytes escaped as six.
 _GROWTH = 4
 
 
-class RpcError(NoRuling):
+class _RpcError(NoRuling):
     def __init__(self, code: int) -> None:
         super().__init__(f"answered with the JSON-RPC error {code}")
         self.code = code
@@ -57,17 +63,10 @@ class JsonRpcEndpoint:
     ) -> None:
         self._url = url
         self._token = token
-        self._tls = tls
-        self._session = aiohttp.ClientSession(
-            headers=_HEADERS,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),  # the chain holds the deadline
-            auto_decompress=False,
-            trust_env=False,
-        )
+        self._http = HttpClient({**JSON, "Accept": "application/json"}, tls)
 
     async def aclose(self) -> None:
-        await self._session.close()
+        await self._http.close()
 
     async def call(self, request: Fields) -> dict[str, Any]:
         """The reply's `result`. Raises NoRuling."""
@@ -76,48 +75,31 @@ class JsonRpcEndpoint:
         try:
             try:
                 reply = await self._post(body)
-            except aiohttp.ClientConnectorError:
-                raise
-            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
-                reply = await self._post(body)  # it may just have closed an idle connection
-        except aiohttp.ClientConnectorCertificateError:
-            raise NoRuling("showed a certificate that isn't trusted for its name") from None
-        except aiohttp.ClientSSLError:
-            raise NoRuling("failed the TLS handshake") from None
-        except aiohttp.ClientConnectorError:
-            raise NoRuling("can't be reached") from None
-        except (aiohttp.ClientError, OSError):
-            raise NoRuling("broke off the connection, or doesn't speak HTTP") from None
-        return _result(reply, request_id)
-
-    async def _post(self, body: bytes) -> bytearray:
-        try:
-            headers = {"Authorization": f"Bearer {self._token()}"} if self._token else {}
+            except Disconnected:  # it may just have closed an idle connection
+                reply = await self._post(body)
         except SetupError:
             raise NoRuling("can't be asked: its token_secret is missing or unusable") from None
-        tls = self._tls() if self._tls else True
+        except Oversized:
+            raise NoRuling("answered with far more than it was sent") from None
+        except HttpError as error:
+            raise NoRuling(str(error)) from None
+        return _result(reply, request_id)
+
+    async def _post(self, body: bytes) -> bytes:
+        """The chain holds the deadline."""
+        headers = bearer(self._token()) if self._token else {}
         limit = MIB + _GROWTH * len(body)
-        async with self._session.post(
-            self._url, data=body, headers=headers, ssl=tls, allow_redirects=False
-        ) as response:
-            if response.status != 200:
-                raise NoRuling(f"answered with the HTTP status {response.status}")
-            reply = bytearray()
-            async for chunk in response.content.iter_any():
-                reply += chunk
-                if len(reply) > limit:
-                    raise NoRuling("answered with far more than it was sent")
-            return reply
+        return (await self._http.send("POST", self._url, body, headers=headers, limit=limit)).body
 
 
-def _result(body: bytearray, request_id: str) -> dict[str, Any]:
+def _result(body: bytes, request_id: str) -> dict[str, Any]:
     try:
         reply = orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
     except orjson.JSONDecodeError:
         raise NoRuling("answered with something that isn't JSON") from None
     match reply:
         case {"error": {"code": int(code)}} if abs(code) < 2**16:
-            raise RpcError(code)
+            raise _RpcError(code)
         case {"jsonrpc": "2.0", "result": dict(result)} if reply.get("error") is None:
             if reply.get("id") != request_id:
                 raise NoRuling("answered with another request's id")
@@ -125,32 +107,23 @@ def _result(body: bytearray, request_id: str) -> dict[str, Any]:
     raise NoRuling("answered with something that isn't a JSON-RPC result")
 
 
-# Entries as the list of strings that AOS calls `memory`, and what a changed list says of them.
-
-Fates: TypeAlias = Sequence[str | None]
-"""What became of each string that was sent. None is removed."""
-
-MOVED = "moved text from one place to another"
-_CONTRADICTED = "contradicted itself when it was asked about fewer strings"
-
-
 @dataclass(frozen=True, slots=True)
-class Slot:
+class _Slot:
     text: str
     entry: int
     """The position of the entry that it belongs to."""
 
 
-def slots_of(entries: Sequence[Entry]) -> list[Slot]:
+def _slots_of(entries: Sequence[Entry]) -> list[_Slot]:
     """Each entry's content, and then the strings in its fields, depth first."""
     return [
-        Slot(text, position)
+        _Slot(text, position)
         for position, entry in enumerate(entries)
         for text in (entry.content, *_strings(entry.fields))
     ]
 
 
-def entries_after(entries: Sequence[Entry], fates: Fates) -> list[Entry]:
+def _entries_after(entries: Sequence[Entry], fates: _Fates) -> list[Entry]:
     waiting, kept = iter(fates), []
     for entry in entries:
         content = next(waiting)
@@ -160,7 +133,7 @@ def entries_after(entries: Sequence[Entry], fates: Fates) -> list[Entry]:
     return kept
 
 
-def align(sent: Sequence[Slot], returned: Sequence[str]) -> Fates | None:
+def _align(sent: Sequence[_Slot], returned: Sequence[str]) -> _Fates | None:
     """None if the list can be read in more than one way, which one string's never can."""
     texts = [slot.text for slot in sent]
     if len(returned) > len(sent):
@@ -169,7 +142,7 @@ def align(sent: Sequence[Slot], returned: Sequence[str]) -> Fates | None:
         if not _borrows(texts, returned):
             return returned
         if sorted(returned) == sorted(texts):
-            raise NoRuling(MOVED)
+            raise NoRuling(_MOVED)
         return None  # it may be chance, as when two texts are masked alike
     # If the earliest and the latest way to find them agree, there is no other.
     first = _survivors(texts, returned)
@@ -177,7 +150,7 @@ def align(sent: Sequence[Slot], returned: Sequence[str]) -> Fates | None:
     return first if first is not None and last is not None and first == last[::-1] else None
 
 
-def halves(slots: Sequence[Slot]) -> tuple[Sequence[Slot], Sequence[Slot]]:
+def _halves(slots: Sequence[_Slot]) -> tuple[Sequence[_Slot], Sequence[_Slot]]:
     """An entry's strings stay together for as long as there are several entries."""
     middle = len(slots) // 2
     borders = (i for i in range(1, len(slots)) if slots[i].entry != slots[i - 1].entry)
@@ -185,10 +158,10 @@ def halves(slots: Sequence[Slot]) -> tuple[Sequence[Slot], Sequence[Slot]]:
     return slots[:cut], slots[cut:]
 
 
-def reconcile(sent: Sequence[Slot], returned: Sequence[str], fates: Fates) -> Fates:
+def _reconcile(sent: Sequence[_Slot], returned: Sequence[str], fates: _Fates) -> _Fates:
     """Asking again may only explain the first answer, never let through what that held back."""
     if len(returned) == len(sent) and list(fates) != list(returned):
-        raise NoRuling(MOVED)
+        raise NoRuling(_MOVED)
     if sum(fate is not None for fate in fates) > len(returned):
         # It judges the list as a whole, as one does that removes repeats or keeps the first few.
         if (fewer := _survivors(fates, returned)) is None:
@@ -207,7 +180,7 @@ def _borrows(texts: Sequence[str], returned: Sequence[str]) -> bool:
     )
 
 
-def _survivors(texts: Fates, returned: Sequence[str]) -> Fates | None:
+def _survivors(texts: _Fates, returned: Sequence[str]) -> _Fates | None:
     fates: list[str | None] = []
     found = 0
     for text in texts:
@@ -235,19 +208,15 @@ def _refilled(value: Json, fates: Iterator[str | None]) -> Json:
     return value
 
 
-# The requests of AOS 0.1. The standard requires much that a caller may not have.
-
-_SELF = "memwarden"
-
-
-def ping(seconds: float) -> Fields:
+def _ping_request(seconds: float) -> Fields:
     # The standard describes `timestamp` in `params`, but its schema requires it beside them.
     now = values.rfc3339(values.now())
     params: Fields = {"timestamp": now, "timeout": max(1, round(seconds * 1000))}
     return {"method": PING, "timestamp": now, "params": params}
 
 
-def step_context(review: Review, version: str) -> Fields:
+def _step_context(review: Review, version: str) -> Fields:
+    """The standard requires much that a caller may not have."""
     caller, ids = review.principal, review.context
     agent, org, fresh = caller.agent or _SELF, {"id": caller.org}, str(uuid4())
     context: dict[str, Json] = {
@@ -270,7 +239,7 @@ def step_context(review: Review, version: str) -> Fields:
     return context
 
 
-def step(review: Review, context: Fields, slots: Sequence[Slot]) -> Fields:
+def _step_request(review: Review, context: Fields, slots: Sequence[_Slot]) -> Fields:
     caller, counts = review.principal, Counter(slot.entry for slot in slots)
     ours: Fields = {
         "memory": review.memory,
@@ -307,12 +276,6 @@ def _entry(entry: Entry, strings: int) -> Fields:
     }
 
 
-_REQUESTS_AT_ONCE = 8  # for one review, so that asking again can't take every connection
-_MESSAGE_CHARACTERS = 1024
-_QUOTE_SHORTEST, _QUOTE_LONGEST = 4, 32
-_WORD = re.compile(rf"[^\W_]{{{_QUOTE_SHORTEST},}}")
-
-
 @dataclass(frozen=True, slots=True)
 class _Answer:
     decision: str
@@ -326,16 +289,16 @@ class _Denial(Exception):
         self.answer = answer
 
 
+@dataclass(frozen=True, slots=True)
 class AosGuardian:
-    def __init__(self, endpoint: JsonRpcEndpoint, version: str) -> None:
-        self._endpoint = endpoint
-        self._version = version
+    _endpoint: JsonRpcEndpoint
+    _version: str
 
     async def ping(self, seconds: float) -> bool:
         """False if it has no such method, which says nothing of its health. Raises NoRuling."""
         try:
-            result = await self._endpoint.call(ping(seconds))
-        except RpcError as error:
+            result = await self._endpoint.call(_ping_request(seconds))
+        except _RpcError as error:
             if error.code == METHOD_NOT_FOUND:
                 return False
             raise
@@ -344,12 +307,12 @@ class AosGuardian:
         return True
 
     async def review(self, review: Review) -> Ruling:
-        slots = slots_of(review.entries)
-        hearing = _RemoteReview(self._endpoint, review, step_context(review, self._version))
+        slots = _slots_of(review.entries)
+        remote = _RemoteReview(self._endpoint, review, _step_context(review, self._version))
         # A writer already has the text.
         reads = review.hook is Hook.RETRIEVAL
         try:
-            answer, fates = await hearing.ask(slots)
+            answer, fates = await remote.ask(slots)
         except _Denial as denial:
             hidden = [slot.text for slot in slots] if reads else []
             return Deny(denial.answer.code or "denied", _unquoting(denial.answer.message, hidden))
@@ -363,7 +326,7 @@ class AosGuardian:
             code, message = (
                 each if taken.isdisjoint(_words(each)) else "" for each in (code, message)
             )
-        return Modify(entries_after(review.entries, fates), code or "modified", message)
+        return Modify(_entries_after(review.entries, fates), code or "modified", message)
 
 
 class _RemoteReview:
@@ -373,22 +336,22 @@ class _RemoteReview:
         self._endpoint = endpoint
         self._review = review
         self._context = context
-        self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
 
-    async def ask(self, slots: Sequence[Slot]) -> tuple[_Answer, Fates]:
-        async with self._turns:
-            request = step(self._review, self._context, slots)
+    async def ask(self, slots: Sequence[_Slot]) -> tuple[_Answer, _Fates]:
+        async with self._requests:
+            request = _step_request(self._review, self._context, slots)
             answer = _answer(await self._endpoint.call(request))
         if answer.decision == "deny":
             raise _Denial(answer)
         if answer.decision == "allow":
             return answer, [slot.text for slot in slots]
-        if (fates := align(slots, answer.memory)) is None:
-            fates = reconcile(slots, answer.memory, await self._ask_in_halves(slots))
+        if (fates := _align(slots, answer.memory)) is None:
+            fates = _reconcile(slots, answer.memory, await self._ask_in_halves(slots))
         return answer, fates
 
-    async def _ask_in_halves(self, slots: Sequence[Slot]) -> Fates:
-        tasks = [asyncio.create_task(self.ask(half)) for half in halves(slots)]
+    async def _ask_in_halves(self, slots: Sequence[_Slot]) -> _Fates:
+        tasks = [asyncio.create_task(self.ask(half)) for half in _halves(slots)]
         try:
             return [fate for _, fates in await asyncio.gather(*tasks) for fate in fates]
         finally:

@@ -3,24 +3,22 @@
 import asyncio
 import contextlib
 import math
-import os
 import re
 import socket
 import ssl
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import aiohttp
 import orjson
+from yarl import URL
 
 from memwarden.core.validation import MIB
+from memwarden.http_client import BadStatus, HttpClient, HttpError, TlsFailed, Unreachable, bearer
 from memwarden.text import text_if_any
-
-# Requests to an API server. No error holds the token or the server's words.
 
 Object: TypeAlias = dict[str, Any]
 
@@ -33,9 +31,13 @@ _ADVICE = {
     403: "bind the service account to the chart's Role in that namespace",
     404: "is the CRD memories.joch.dev installed?",
 }
+_LEASE_NAME = "memwarden-status"
+_LOST_RACE = (409, 422)  # 422 if another made the lease first
 
 
 class ApiError(Exception):
+    """Its text holds neither the token nor the server's words."""
+
     def __init__(self, problem: str, status: int = 0) -> None:
         super().__init__(problem)
         self.status = status
@@ -59,13 +61,19 @@ class Api:
     async def call(
         self, method: str, path: str, body: Object | None = None, **query: str
     ) -> Object:
-        async with self._exchange(method, path, query, body, self.timeout) as response:
-            answer = bytearray()
-            async for chunk in response.content.iter_any():
-                answer += chunk
-                if len(answer) > _ANSWER_BYTES:
-                    raise ApiError("the answer is larger than 64 MiB")
-            return _object(answer)
+        data = None if body is None else orjson.dumps(body)
+        kind = {"Content-Type": f"application/{'merge-patch+' if method == 'PATCH' else ''}json"}
+        async with self._client() as http:
+            reply = await http.send(
+                method,
+                self._url(path, query),
+                data,
+                headers=kind,
+                accept=(200, 201),
+                limit=_ANSWER_BYTES,
+                seconds=self.timeout,
+            )
+            return _object(reply.body)
 
     async def watch(self, path: str, version: str, seconds: int) -> AsyncGenerator[Object, None]:
         """The server ends it after `seconds`. If it doesn't, the connection is taken for dead."""
@@ -75,7 +83,10 @@ class Api:
             "resourceVersion": version,
             "timeoutSeconds": str(seconds),
         }
-        async with self._exchange("GET", path, query, None, seconds + self.timeout) as response:
+        async with (
+            self._client() as http,
+            http.stream("GET", self._url(path, query), seconds=seconds + self.timeout) as response,
+        ):
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -86,41 +97,28 @@ class Api:
             if rest:
                 raise ApiError(_MALFORMED)
 
+    def _url(self, path: str, query: dict[str, str]) -> URL:
+        return URL(self.url.rstrip("/") + path).with_query(query)
+
     @contextlib.asynccontextmanager
-    async def _exchange(
-        self, method: str, path: str, query: Mapping[str, str], body: Object | None, seconds: float
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _client(self) -> AsyncIterator[HttpClient]:
         token, trust = await asyncio.to_thread(self._credentials)
-        headers = {
-            "Authorization": f"Bearer {token}",
-            "Accept": "application/json",
-            "Content-Type": f"application/{'merge-patch+' if method == 'PATCH' else ''}json",
-            "User-Agent": "memwarden",
-        }
-        patience = aiohttp.ClientTimeout(total=seconds, connect=self.timeout)
+        headers = {**bearer(token), "Accept": "application/json"}
+        http = HttpClient(headers, lambda: trust, compressed=True, connect_seconds=self.timeout)
         try:
-            async with (
-                aiohttp.ClientSession(headers=headers, timeout=patience, trust_env=False) as http,
-                http.request(
-                    method,
-                    self.url.rstrip("/") + path,
-                    params=query,
-                    data=None if body is None else orjson.dumps(body),
-                    ssl=trust,
-                    allow_redirects=False,
-                ) as response,
-            ):
-                if response.status not in (200, 201):
-                    raise ApiError.answered(response.status)
-                yield response
+            async with http:
+                yield http
         except TimeoutError:
             raise ApiError("the API server didn't answer in time") from None
-        except aiohttp.ClientSSLError:
+        except BadStatus as error:
+            raise ApiError.answered(error.status) from None
+        except TlsFailed:
             raise ApiError("TLS failed; is kubernetes.ca_file the API server's CA?") from None
-        except aiohttp.ClientConnectorError as error:
-            why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-            raise ApiError(f"no connection to the API server ({why})") from None
-        except (aiohttp.ClientError, OSError, ValueError):
+        except Unreachable as error:
+            raise ApiError(f"no connection to the API server ({error.cause})") from None
+        except HttpError as error:
+            raise ApiError(f"the API server {error}") from None
+        except ValueError:
             raise ApiError(_MALFORMED) from None
 
     def _credentials(self) -> tuple[str, ssl.SSLContext]:
@@ -141,25 +139,22 @@ class Api:
         return token, trust
 
 
-def _object(text: bytes | bytearray) -> Object:
+def _object(text: bytes) -> Object:
     found = orjson.loads(text)
     if not isinstance(found, dict):
         raise ApiError(_MALFORMED)
     return found
 
 
-# Picks one of a fleet's sidecars, through a Lease.
-#
-# Nothing breaks if two hold it for a moment, so their clocks needn't agree closely.
-
-_NAME = "memwarden-status"
-_LOST_RACE = (409, 422)  # 422 if another made it first
-
-
 class LeaderLease:
+    """Picks one of a fleet's sidecars.
+
+    Nothing breaks if two hold it for a moment, so their clocks needn't agree closely.
+    """
+
     def __init__(self, api: Api, namespace: str, seconds: float) -> None:
         self._api = api
-        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{_NAME}"
+        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{_LEASE_NAME}"
         self._seconds = math.ceil(seconds)
         self._holder = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self._held: Object | None = None
@@ -173,7 +168,7 @@ class LeaderLease:
             if error.status != 404:
                 raise
             # A PUT makes it too, and unlike a POST, RBAC can confine that to one name.
-            lease = {"metadata": {"name": _NAME}}
+            lease = {"metadata": {"name": _LEASE_NAME}}
         spec = lease.get("spec", {})
         if spec.get("holderIdentity", "") not in ("", self._holder) and _is_live(spec):
             return False

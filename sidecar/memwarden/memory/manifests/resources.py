@@ -19,8 +19,6 @@ from memwarden.memory.manifests.kubernetes_api import Api, ApiError, Object
 
 log = logging.getLogger(__name__)
 
-# A copy of one namespace's Memory resources, kept up by a list and then watches.
-
 _PAGE = "200"
 _GONE = 410
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
@@ -46,6 +44,8 @@ class Resource:
 
 
 class Memories:
+    """A copy of one namespace's Memory resources, kept up by a list and then watches."""
+
     def __init__(self, api: Api, namespace: str, changed: Callable[[], None]) -> None:
         """`changed` is called for a change of manifests, and not for one of status."""
         self.api = api

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
-import aiohttp
 from yarl import URL
 
 from memwarden.config.files import Snapshot, ensure_state_dir, replace_file, snapshot
 from memwarden.config.gate import BundleConfig
 from memwarden.config.secrets import Secrets
 from memwarden.core.errors import SetupError
+from memwarden.http_client import BadStatus, HttpClient, HttpError, Oversized, Unreachable, bearer
 from memwarden.policy.bundle.archive import PACKED_BYTES, TOO_LARGE, BadBundle, read_packed
 from memwarden.policy.bundle.keys import read_trust
 from memwarden.policy.bundle.reading import read_bundle
@@ -25,11 +25,15 @@ from memwarden.policy.source import PolicyFile
 
 log = logging.getLogger(__name__)
 
-# Fetches a bundle over HTTP. No error holds the token, the URL's query or the server's words.
-
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HOPS = 3
 _HEADER_VALUE = re.compile(r"[ -~]+")
+_FILE_SECONDS = 0.5
+_DOUBLINGS = 3
+_JITTER = 0.2  # so that sidecars which started together don't ask together
+
+Load = Callable[[Sequence[PolicyFile]], Awaitable[None]]
+"""Activates a bundle's sources with all the other policies, or raises SetupError."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +42,7 @@ class DownloadedBundle:
     etag: str | None
 
 
-def shown(url: str) -> str:
+def _without_query(url: str) -> str:
     """A query may be a credential, as in a presigned URL."""
     return urlsplit(url)._replace(query="", fragment="").geturl()
 
@@ -46,72 +50,46 @@ def shown(url: str) -> str:
 async def download(
     url: str, token: str | None, etag: str | None, seconds: float
 ) -> DownloadedBundle | None:
-    """None if the server still has `etag`."""
-    headers = {"Accept-Encoding": "identity"}
-    if token:
-        headers["Authorization"] = f"Bearer {token}"
-    if etag:
-        headers["If-None-Match"] = etag
+    """None if the server still has `etag`. No error holds the token or the URL's query."""
+    headers = bearer(token) | ({"If-None-Match": etag} if etag else {})
     try:
         if token and not _HEADER_VALUE.fullmatch(token):
             raise BadBundle("can't be fetched: its token must be one line of ASCII")
-        async with (
-            asyncio.timeout(seconds),
-            aiohttp.ClientSession(headers=headers, auto_decompress=False, trust_env=False) as http,
-        ):
+        async with asyncio.timeout(seconds), HttpClient(headers) as http:
             return await _get(http, url, conditional=bool(etag))
     except BadBundle as error:
         problem = str(error)
+    except Oversized:
+        problem = TOO_LARGE
     except TimeoutError:
         problem = f"can't be fetched: it took more than {seconds:g} s"
-    except aiohttp.ClientSSLError:
-        problem = "can't be fetched: TLS failed, or the server's certificate is not trusted"
-    except aiohttp.ClientConnectorError as error:
-        why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-        problem = f"can't be fetched: no connection ({why})"
-    except (aiohttp.ClientError, OSError, ValueError):
-        problem = "can't be fetched: the answer was cut short or malformed"
-    raise SetupError(f"the bundle {shown(url)} {problem}")
+    except Unreachable as error:
+        problem = f"can't be fetched: no connection ({error.cause})"
+    except BadStatus as error:
+        problem = f"can't be fetched: the server answered HTTP {error.status}"
+    except HttpError as error:
+        problem = f"can't be fetched: the server {error}"
+    except ValueError:
+        problem = "can't be fetched: its URL, or one that it redirects to, is malformed"
+    raise SetupError(f"the bundle {_without_query(url)} {problem}")
 
 
-async def _get(
-    http: aiohttp.ClientSession, url: str, *, conditional: bool
-) -> DownloadedBundle | None:
-    home = urlsplit(url)[:2]
+async def _get(http: HttpClient, url: str, *, conditional: bool) -> DownloadedBundle | None:
+    origin = urlsplit(url)[:2]
+    statuses = (200, 304, *_REDIRECTS) if conditional else (200, *_REDIRECTS)
     for _ in range(_HOPS + 1):
         # As it was written, since a presigned URL's signature covers its escapes.
-        async with http.get(URL(url, encoded=url.isascii()), allow_redirects=False) as response:
-            if response.status == 200:
-                etag = response.headers.get("ETag", "")
-                usable = _HEADER_VALUE.fullmatch(etag)
-                return DownloadedBundle(await _body(response), etag if usable else None)
-            if response.status == 304 and conditional:
-                return None
-            if response.status not in _REDIRECTS:
-                raise BadBundle(f"can't be fetched: the server answered HTTP {response.status}")
-            url = urljoin(url, response.headers.get("Location", ""))
-        if urlsplit(url)[:2] != home:
+        target = URL(url, encoded=url.isascii())
+        reply = await http.send("GET", target, limit=PACKED_BYTES, accept=statuses)
+        if reply.status == 200:
+            etag = reply.headers.get("ETag", "")
+            return DownloadedBundle(reply.body, etag if _HEADER_VALUE.fullmatch(etag) else None)
+        if reply.status == 304:
+            return None
+        url = urljoin(url, reply.headers.get("Location", ""))
+        if urlsplit(url)[:2] != origin:
             raise BadBundle("redirects to another host, port or scheme; configure that URL itself")
     raise BadBundle(f"redirects more than {_HOPS} times")
-
-
-async def _body(response: aiohttp.ClientResponse) -> bytes:
-    if (response.content_length or 0) > PACKED_BYTES:
-        raise BadBundle(TOO_LARGE)
-    body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > PACKED_BYTES:
-            raise BadBundle(TOO_LARGE)
-    return bytes(body)
-
-
-_FILE_SECONDS = 0.5
-_DOUBLINGS = 3
-_JITTER = 0.2  # so that sidecars which started together don't ask together
-
-Load = Callable[[Sequence[PolicyFile]], Awaitable[None]]
-"""Activates a bundle's sources with all the other policies, or raises SetupError."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +102,7 @@ class BundleFeed:
     def __init__(self, config: BundleConfig, secrets: Secrets, state_dir: Path) -> None:
         self._config = config
         self._secrets = secrets
-        self._source = shown(config.url) if config.url else str(config.file)
+        self._source = _without_query(config.url) if config.url else str(config.file)
         name = hashlib.sha256(bytes(config.file) if config.file else str(config.url).encode())
         self._kept = state_dir / "bundles" / f"{name.hexdigest()[:32]}.tar.gz"
         self._active: _Bundle | None = None
@@ -210,12 +188,11 @@ class BundleFeed:
 
     async def _take(self) -> bool:
         config, seen = self._config, None
+        found: DownloadedBundle | None
         if config.file:
             if (seen := await asyncio.to_thread(snapshot, [config.file])) == self._seen:
                 return False
-            found: DownloadedBundle | None = DownloadedBundle(
-                await asyncio.to_thread(read_packed, config.file), None
-            )
+            found = DownloadedBundle(await asyncio.to_thread(read_packed, config.file), None)
         else:
             found = await download(str(config.url), self._token(), self._etag, config.timeout)
         if found is None:
