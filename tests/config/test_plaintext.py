@@ -6,7 +6,7 @@ from memwarden.config.addresses import postgres_url
 from memwarden.config.secrets import Secrets
 from memwarden.core.errors import SetupError
 from memwarden.core.memory import Backend
-from memwarden.storage.indexes.connection import Address
+from memwarden.storage.indexes.connection import IndexAddress
 from memwarden.storage.opening import backend_url
 
 
@@ -36,13 +36,16 @@ def test_redis_and_indexes_on_another_machine_need_tls():
     def redis(url):
         return backend_url(Backend("redis", "s"), Secrets({"MEMWARDEN_SECRET_S": url}))
 
-    for read, url in ((redis, "redis://:hunter2@far:1/0"), (Address.parsed, "http://:hunter2@far")):
+    for read, url in (
+        (redis, "redis://:hunter2@far:1/0"),
+        (IndexAddress.parsed, "http://:hunter2@far"),
+    ):
         with pytest.raises(SetupError, match="unencrypted") as caught:
             read(url)
         assert "hunter2" not in str(caught.value)
     assert redis("redis://far/0?sslmode=disable") == "redis://far/0"
     assert redis("rediss://far/0") == "rediss://far/0"
-    assert Address.parsed("http://far?sslmode=disable&a=b", ["a"]).options == {"a": "b"}
+    assert IndexAddress.parsed("http://far?sslmode=disable&a=b", ["a"]).options == {"a": "b"}
 
 
 async def test_a_database_without_tls_is_refused_with_the_way_out(sqlite_site, postgres):

@@ -164,9 +164,8 @@ async def test_throttling_may_not_say_how_long_to_wait(service, index, headers):
     ],
 )
 async def test_another_failure_is_no_removal_and_shows_no_key(
-    service, index, caplog, monkeypatch, answer, error
+    service, index, caplog, answer, error
 ):
-    monkeypatch.setenv("PINECONE_DEBUG_CURL", "1")
     caplog.set_level(logging.DEBUG)
     service.canned = answer
     with pytest.raises(error) as raised:

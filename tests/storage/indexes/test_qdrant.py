@@ -5,6 +5,7 @@ import traceback
 
 import pytest
 from qdrant_client import models
+from yarl import URL
 
 from memwarden.storage.indexes.qdrant import open_index
 from memwarden.vector_index import IndexDown, Unsuitable
@@ -73,7 +74,7 @@ def test_a_name_that_could_leave_its_path_is_refused(name):
 )
 async def test_the_url_means_what_it_says(secret, url):
     index = open_index(secret, DIMENSIONS)
-    assert index._client.http.client.host.rstrip("/") == url
+    assert str(URL(index._url)) == str(URL(url))
     await index.close()
 
 

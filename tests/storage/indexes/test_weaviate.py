@@ -1,28 +1,38 @@
-"""What is particular to Weaviate, through its real client and a stand-in."""
+"""What is particular to Weaviate, through a stand-in."""
 
-import asyncio
 import logging
 import ssl
 import subprocess
 import sys
-import threading
 from uuid import UUID
 
-import httpx
+import aiohttp
 import numpy as np
 import pytest
+from yarl import URL
 
-from memwarden.storage.indexes.connection import Address
-from memwarden.storage.indexes.weaviate import endpoints, open_index
+from memwarden.storage.indexes.weaviate import open_index
 from memwarden.vector_index import IndexDown, Point, Unsuitable
 from tests.storage.indexes.conftest import DIMENSIONS
 from tests.storage.indexes.test_conformance import A, B, filled, ids, points
+from tests.support import processes
 from tests.support.certificates import Ca
 from tests.support.index_service import KEY, loopback_socket
 from tests.support.weaviate_service import Service
 
 NAME = f"Memwarden_{DIMENSIONS}"
 QUERY = points(1)[0].vector
+PREPARE = """
+import asyncio, sys
+from memwarden.storage.indexes.weaviate import open_index
+
+async def main():
+    index = open_index(sys.argv[1], 2)
+    await index.prepare()
+    await index.close()
+
+asyncio.run(main())
+"""
 
 
 @pytest.fixture
@@ -86,9 +96,11 @@ class TestTheSecret:
         ],
     )
     def test_it_gives_both_addresses(self, secret, rest, grpc):
-        found = endpoints(Address.parsed(secret, ["grpc"]))
-        assert (found._http_url, found._grpc_target) == (rest, grpc)
-        assert found.grpc.secure == secret.startswith("https")
+        index = open_index(secret, DIMENSIONS)
+        found = index._grpc_url
+        assert str(URL(index._url)) == str(URL(rest))
+        assert f"{found.host_subcomponent}:{found.port}" == grpc
+        assert found.scheme == secret.partition(":")[0]
 
     @pytest.mark.parametrize(
         "ending",
@@ -349,14 +361,14 @@ class TestTheServer:
 class TestTheClient:
     @pytest.mark.parametrize("key", [KEY, None])
     async def test_it_asks_nobody_else_and_nothing_more(self, service, opened, monkeypatch, key):
-        send, service.key = httpx.AsyncClient.send, key
+        send, service.key = aiohttp.ClientSession.request, key
 
-        async def confined(client, request, **options):
-            if request.url.host != "127.0.0.1":
-                pytest.fail(f"it wanted {request.url}")
-            return await send(client, request, **options)
+        def confined(session, method, url, **options):
+            if URL(url).host != "127.0.0.1":
+                pytest.fail(f"it wanted {url}")
+            return send(session, method, url, **options)
 
-        monkeypatch.setattr(httpx.AsyncClient, "send", confined)
+        monkeypatch.setattr(aiohttp.ClientSession, "request", confined)
         with loopback_socket() as proxy:
             for name in ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy"):
                 monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
@@ -366,28 +378,21 @@ class TestTheClient:
         asked = [call for call, _ in service.calls]
         assert asked == ["GET /v1/meta", f"GET /v1/schema/{NAME}", "POST /v1/schema", "Search"]
 
-    async def test_tls_is_verified_against_ssl_cert_file(self, opened, tmp_path, monkeypatch):
+    async def test_tls_is_verified_against_ssl_cert_file(self, opened, tmp_path):
         ca, secure = Ca(tmp_path), Service(DIMENSIONS)
         secure.tls = ca.issue()
         with secure:
-            with pytest.raises(IndexDown, match="CERTIFICATE_VERIFY_FAILED"):
+            with pytest.raises(IndexDown, match="certificate that isn't trusted"):
                 await opened(secure.url).prepare()
-            monkeypatch.setenv("SSL_CERT_FILE", ca.file)
-            await (index := opened(secure.url)).prepare()
-            await filled(index, A, points(1))
+            # In a process of its own, since the authorities are loaded once.
+            python = [sys.executable, "-c", PREPARE]
+            done = await processes.run(secure.url, command=python, SSL_CERT_FILE=ca.file)
+            assert done.returncode == 0, done.stderr
+            assert ("Search", "ONE") in secure.calls
 
-    async def test_authorities_are_loaded_once_and_off_the_event_loop(self, fresh, monkeypatch):
-        create, threads = ssl.create_default_context, []
-
-        def noted(*given, **options):
-            threads.append(threading.current_thread())
-            return create(*given, **options)
-
-        monkeypatch.setattr(ssl, "create_default_context", noted)
-        # Not beside prepare(): a collection made in the middle of a clear looks like a node behind.
-        await asyncio.gather(fresh.clear(A), fresh.clear(B))
-        assert len(threads) == 1
-        assert threads[0] is not threading.current_thread()
+    async def test_no_authorities_are_loaded_on_the_event_loop(self, service, opened, monkeypatch):
+        monkeypatch.setattr(ssl, "create_default_context", lambda *_, **__: pytest.fail("loaded"))
+        await opened(service.url).prepare()
 
     async def test_no_log_holds_the_key(self, service, fresh, caplog):
         caplog.set_level(logging.DEBUG)

@@ -14,18 +14,22 @@ from memwarden.config.addresses import checked_url
 from memwarden.core.embedding import IndexDown, IndexOpener, VectorIndex
 from memwarden.core.errors import SetupError, Unsuitable
 
-# The URL in an index's secret: `https://:API_KEY@HOST:PORT/PATH?NAME=VALUE`.
+_ENTRY_POINTS = "memwarden.vector_indexes"
+_OURS = ("qdrant", "weaviate", "pinecone")
+_CLOSE_SECONDS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class IndexAddress:
+    """The URL in an index's secret: `https://:API_KEY@HOST:PORT/PATH?NAME=VALUE`."""
+
     url: URL
     """Without the key and the options."""
     options: Mapping[str, str]
     key: str = field(repr=False)
 
     @staticmethod
-    def parsed(secret: str, options: Collection[str] = ()) -> "Address":
+    def parsed(secret: str, options: Collection[str] = ()) -> "IndexAddress":
         """No message quotes the secret, since a misplaced key could be any part of it."""
         secret = checked_url(secret.strip())
         try:
@@ -44,17 +48,11 @@ class Address:
         key = url.password or url.user or ""
         if not (key.isascii() and key.isprintable()):
             raise Unsuitable("the key in the secret's URL has a character that no header can hold")
-        return Address(url.with_user(None).with_query(None), dict(url.query), key)
-
-
-# Finds the adapter for a `backend.type`: one of ours, or another package's entry point.
-
-GROUP = "memwarden.vector_indexes"
-_OURS = ("qdrant", "weaviate", "pinecone")
+        return IndexAddress(url.with_user(None).with_query(None), dict(url.query), key)
 
 
 def opener_of(kind: str) -> IndexOpener:
-    """Imports its client, which can take a second or two."""
+    """Imports the adapter for a `backend.type`, ours or an entry point. That can take seconds."""
     if kind in _OURS:
         try:
             return cast(IndexOpener, import_module(f"{__package__}.{kind}").open_index)
@@ -63,17 +61,14 @@ def opener_of(kind: str) -> IndexOpener:
                 f"the backend {kind} needs memwarden's extra of that name, as in "
                 f"`pip install '.[{kind}]'` ({error})"
             ) from None
-    found = entry_points(group=GROUP, name=kind)
+    found = entry_points(group=_ENTRY_POINTS, name=kind)
     if len(found) != 1:
         who = "several installed packages offer" if found else "no installed package offers"
-        raise Unsuitable(f"{who} the backend {kind}, as an entry point in {GROUP}")
+        raise Unsuitable(f"{who} the backend {kind}, as an entry point in {_ENTRY_POINTS}")
     try:
         return cast(IndexOpener, found[kind].load())
     except Exception as error:
         raise Unsuitable(f"the backend {kind} failed to load: {error!r}") from None
-
-
-_CLOSE_SECONDS = 2.0
 
 
 class IndexConnection:

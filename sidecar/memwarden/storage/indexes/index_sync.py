@@ -21,9 +21,9 @@ log = logging.getLogger(__name__)
 
 _CHECK_EVERY: Micros = 60 * SECOND  # some services charge for each query
 _CLEAR_SECONDS = 20 * CALL_SECONDS
-_LONGEST_REST = 30.0  # whatever Retry-After says, so that a purge isn't put off for good
-_BATCHES = 4  # in one go, after which the feed is read again
-_URGENT_BATCHES = 100  # of removals, in a go that is likely to fail after them
+_LONGEST_RETRY_AFTER = 30.0  # whatever Retry-After says, so that a purge isn't put off for good
+_BATCHES = 4  # in one run, after which the feed is read again
+_URGENT_BATCHES = 100  # of removals, in a run that is likely to fail after them
 
 
 class IndexSync:
@@ -41,7 +41,7 @@ class IndexSync:
         self.wanted = False
         """Whether this sidecar's manifest names the index. If not, it only removes from it."""
         self.problem: SetupError | IndexDown | None = None
-        """Why its last go failed."""
+        """Why its last run failed."""
         self.answers = True
         """False while it fails its check, so that no search waits for it."""
         self._outbox = outbox
@@ -50,17 +50,17 @@ class IndexSync:
         self._timeout = timeout
         self._failures = 0
         self._next_check: Micros = 0
-        self._next_go: Micros = 0
+        self._next_run: Micros = 0
         self._next_search: Micros = 0
         self._prepared = -1
-        """The opening of the line for which it was."""
+        """The opening of the connection at which the index was last prepared."""
         self._checked = -1, -1
         """The opening and the generation at its last check."""
 
     @property
     def has_work(self) -> bool:
         feed, now = self.feed, self._clock()
-        if now < self._next_go:
+        if now < self._next_run:
             return False
         if self.problem or feed.stage is FeedStage.RETIRED or _is_due(feed.removals_due, now):
             return True
@@ -68,15 +68,15 @@ class IndexSync:
             feed.stage is not FeedStage.FILLED or self._needs_check() or _is_due(feed.puts_due, now)
         )
 
-    async def go(self) -> bool:
+    async def run_once(self) -> bool:
         """Whether there may be more to do at once. Raises Refusal for the home database alone."""
         try:
             more = await self._work()
         except (SetupError, IndexDown) as error:
             if str(error) != str(self.problem):
                 log.error("the index %s of %s: %s", self.feed.backend, self.feed.memory, error)
-            rest = max(backoff(self._failures), _retry_after(error))
-            self._next_go = self._clock() + int(rest * SECOND)
+            wait = max(backoff(self._failures), _retry_after(error))
+            self._next_run = self._clock() + int(wait * SECOND)
             self.problem, self._failures, self._next_check = error, self._failures + 1, 0
             return False
         if self.problem:
@@ -111,21 +111,21 @@ class IndexSync:
             more = await self._check()
         await self._connection.open()
         for _ in range(_BATCHES):
-            moved = await sender.carry(self._clock(), gone=True)
+            moved = await sender.send_due(self._clock(), gone=True)
             if self.wanted:
                 if self.feed.stage is FeedStage.FILLING:
                     moved |= await self._outbox.fill(self.feed, self._clock(), 4 * BATCH_POINTS)
-                moved |= await sender.carry(self._clock(), gone=False)
+                moved |= await sender.send_due(self._clock(), gone=False)
             if not moved:
                 return more
         return True
 
     async def _purge(self, sender: OutboxSender) -> None:
         """An index that is full, or too slow to search, may well take removals."""
-        with contextlib.suppress(SetupError, IndexDown):  # the rest of the go tells what is wrong
+        with contextlib.suppress(SetupError, IndexDown):  # the rest of the run tells what is wrong
             await self._connection.open()
             for _ in range(_URGENT_BATCHES):
-                if not await sender.carry(self._clock(), gone=True):
+                if not await sender.send_due(self._clock(), gone=True):
                     break
 
     def _needs_check(self) -> bool:
@@ -203,4 +203,4 @@ def _is_due(due: Micros | None, now: Micros) -> bool:
 
 
 def _retry_after(error: Exception) -> float:
-    return min(error.retry_after, _LONGEST_REST) if isinstance(error, IndexDown) else 0.0
+    return min(error.retry_after, _LONGEST_RETRY_AFTER) if isinstance(error, IndexDown) else 0.0

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from uuid import UUID, uuid4
 
@@ -23,18 +23,28 @@ from memwarden.storage.indexes.index_sync import IndexSync
 from memwarden.storage.outbox import Feed, FeedStage, Outbox
 from memwarden.storage.ports import OpenStore
 
-# The vector leg through an index, which only suggests candidates.
-#
-# The home database checks and scores them, together with the writes that the index may still lack.
-# So an index can't add to an answer or reorder it, however it lags or lies.
-
+SECRET_KEY = "spec.backend.connectionSecretRef"
+_PURGE_SECONDS, _PURGE_POLLS = 2.0, 10
+_READY = MemoryStatus(Phase.READY)
+_FILLING = MemoryStatus(
+    Phase.READY, "its index is being filled; till then the home database is scanned"
+)
+_FORMER = MemoryStatus(
+    Phase.READY, "a former index still holds its vectors; run `memwarden reindex`"
+)
 _ROUNDING = 0.002  # between the index's similarities and ours
 
 
-class IndexSearch:
-    def __init__(self, outbox: Outbox, sync: IndexSync) -> None:
-        self._outbox = outbox
-        self._sync = sync
+@dataclass(frozen=True, slots=True)
+class _IndexSearch:
+    """A vector search through an index, which only suggests candidates.
+
+    The home database checks and scores them, together with the writes that the index may still
+    lack. So an index can't add to an answer or reorder it, however it lags or lies.
+    """
+
+    _outbox: Outbox
+    _sync: IndexSync
 
     async def nearest(
         self, permit: Permit, probe: Probe, query: QueryVector
@@ -92,17 +102,6 @@ def _is_complete(
     return horizon < floor or sum(match.score > horizon for match in matches) >= depth
 
 
-SECRET_KEY = "spec.backend.connectionSecretRef"
-_PURGE_SECONDS, _PURGE_LOOKS = 2.0, 10
-_READY = MemoryStatus(Phase.READY)
-_FILLING = MemoryStatus(
-    Phase.READY, "its index is being filled; till then the home database is scanned"
-)
-_FORMER = MemoryStatus(
-    Phase.READY, "a former index still holds its vectors; run `memwarden reindex`"
-)
-
-
 class Indexes:
     def __init__(
         self,
@@ -124,9 +123,9 @@ class Indexes:
         self._wanted: dict[str, Backend] = {}
         self._by_memory: dict[str, list[IndexSync]] = {}
         self._connections: dict[tuple[Backend, int], IndexConnection] = {}
-        self._going: dict[UUID, asyncio.Task[None]] = {}
-        self._looking = asyncio.Lock()
-        self._tending: asyncio.Task[None] | None = None
+        self._running: dict[UUID, asyncio.Task[None]] = {}
+        self._polling = asyncio.Lock()
+        self._reconciling: asyncio.Task[None] | None = None
         self._wake = asyncio.Event()
         home.records.index_of = self._search_of
 
@@ -145,8 +144,8 @@ class Indexes:
             self._wake.clear()
             await self.poll()
             # Apart, since it may wait for the embedder, and removals mustn't.
-            if not self._tending or self._tending.done():
-                self._tending = asyncio.create_task(self._tend())
+            if not self._reconciling or self._reconciling.done():
+                self._reconciling = asyncio.create_task(self._reconcile())
 
         while True:
             await background_tasks.attempt("feeding the vector indexes", poll)
@@ -156,12 +155,12 @@ class Indexes:
 
     async def poll(self) -> None:
         """Reads the feeds, and sets to work where there is any."""
-        async with self._looking:
+        async with self._polling:
             feeds = await self._home.outbox.feeds()
             self._follow(feeds)
             for sync in self.syncs.values():
-                if sync.feed.id not in self._going and sync.has_work:
-                    self._going[sync.feed.id] = asyncio.create_task(self._go(sync))
+                if sync.feed.id not in self._running and sync.has_work:
+                    self._running[sync.feed.id] = asyncio.create_task(self._run_sync(sync))
 
     async def begin(self, memory: str, *, anew: bool) -> None:
         if backend := self._wanted.get(memory):
@@ -174,15 +173,17 @@ class Indexes:
         """Oldest first."""
         return self._by_memory.get(memory, [])
 
-    def _search_of(self, memory: Memory) -> IndexSearch | None:
+    def _search_of(self, memory: Memory) -> _IndexSearch | None:
         sync = self._searched(memory)
-        return IndexSearch(self._home.outbox, sync) if sync else None
+        return _IndexSearch(self._home.outbox, sync) if sync else None
 
     def status(self, memory: Memory) -> MemoryStatus:
         """Calls are served whatever it is."""
         sync = self._searched(memory)
         if sync and sync.problem:
-            return MemoryStatus(Phase.DEGRADED, f"its index {_trouble(sync)}", serves_anyway=True)
+            return MemoryStatus(
+                Phase.DEGRADED, f"its index {_problem_of(sync)}", serves_anyway=True
+            )
         if memory.id in self._wanted and not (sync and sync.feed.stage is FeedStage.FILLED):
             return _FILLING
         return _READY if all(each.wanted for each in self.of(memory.id)) else _FORMER
@@ -199,7 +200,7 @@ class Indexes:
 
         The index of an `unlisted` Memory is named only if it holds something of the org's.
         """
-        for looks_left in reversed(range(_PURGE_LOOKS)):
+        for polls_left in reversed(range(_PURGE_POLLS)):
             pending, hopeful = dict[str, str](), False
             for sync in await self._fresh(memory):
                 feed, name = sync.feed, str(sync.feed.backend)
@@ -207,15 +208,15 @@ class Indexes:
                     pending.setdefault(name, "")
                 uncleared = is_listed and feed.stage is FeedStage.RETIRED
                 if uncleared or any(t <= until for t in await self._home.outbox.owed(feed, org)):
-                    pending[name] = f"the index {_trouble(sync)}"
+                    pending[name] = f"the index {_problem_of(sync)}"
                     hopeful |= not sync.problem
-            if not hopeful or not looks_left:
+            if not hopeful or not polls_left:
                 break
-            await asyncio.sleep(_PURGE_SECONDS / _PURGE_LOOKS)
+            await asyncio.sleep(_PURGE_SECONDS / _PURGE_POLLS)
         return pending
 
     async def close(self) -> None:
-        for task in filter(None, [self._tending, *self._going.values()]):
+        for task in filter(None, [self._reconciling, *self._running.values()]):
             await background_tasks.stop(task)
         for connection in self._connections.values():
             await connection.close()
@@ -224,7 +225,7 @@ class Indexes:
         await self.poll()
         return self.of(memory) if memory else list(self.syncs.values())
 
-    async def _tend(self) -> None:
+    async def _reconcile(self) -> None:
         """Retires the feeds that a rebuild has replaced, and begins those that are missing."""
         missing, replaced = list[str](), list[Feed]()
         for memory in self._wanted:
@@ -233,14 +234,14 @@ class Indexes:
             filled = (n for n, feed in enumerate(feeds) if feed.stage is FeedStage.FILLED)
             replaced += feeds[: max(filled, default=0)]
 
-        async def tend() -> None:
+        async def reconcile() -> None:
             for feed in replaced:
                 await self._home.outbox.restage(feed, FeedStage.RETIRED)
             for memory in missing:
                 await self.begin(memory, anew=False)
 
         if missing or replaced:
-            await background_tasks.attempt("setting up a vector index", tend)
+            await background_tasks.attempt("setting up a vector index", reconcile)
             await asyncio.sleep(self._interval / 2)
 
     def _searched(self, memory: Memory) -> IndexSync | None:
@@ -268,18 +269,18 @@ class Indexes:
         connection = self._connections.setdefault((backend, feed.dimensions), connection)
         return IndexSync(self._home.outbox, feed, connection, self._clock, self._timeout)
 
-    async def _go(self, sync: IndexSync) -> None:
-        async def go() -> None:
-            if await sync.go():
+    async def _run_sync(self, sync: IndexSync) -> None:
+        async def step() -> None:
+            if await sync.run_once():
                 self._wake.set()
 
         try:
-            await background_tasks.attempt(f"feeding {sync.feed.backend}", go)
+            await background_tasks.attempt(f"feeding {sync.feed.backend}", step)
         finally:
-            del self._going[sync.feed.id]
+            del self._running[sync.feed.id]
 
 
-def _trouble(sync: IndexSync) -> str:
+def _problem_of(sync: IndexSync) -> str:
     """For callers, so it names no host."""
     if isinstance(sync.problem, SetupError):
         return "can't be used as it's set up; the sidecar's log says why"

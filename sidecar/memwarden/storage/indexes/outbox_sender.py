@@ -1,4 +1,4 @@
-"""Carries a batch of outbox entries to an index, and works out what becomes of each."""
+"""Sends a batch of outbox entries to an index, and works out what becomes of each."""
 
 import logging
 import random
@@ -29,7 +29,7 @@ LEASE: Micros = 20 * SECOND
 LINGER: Micros = 30 * SECOND
 """Longer than a search takes, and than a request that was given up on stays under way."""
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 10.0
-_LOOKS = 6  # for a write that was acknowledged, before it's taken to be lost
+_CONFIRM_ATTEMPTS = 6  # for a write that was acknowledged, before it's taken to be lost
 
 
 def backoff(failures: int) -> float:
@@ -44,7 +44,7 @@ class OutboxSender:
     labels: Labels
     connection: IndexConnection
 
-    async def carry(self, now: Micros, *, gone: bool) -> bool:
+    async def send_due(self, now: Micros, *, gone: bool) -> bool:
         """Whether anything was due. Raises IndexDown or Unsuitable once the batch is put back."""
         lease = OutboxLease(uuid4(), now + LEASE)
         entries = await self.outbox.take(self.feed, now, lease, BATCH_POINTS, gone=gone)
@@ -59,9 +59,9 @@ class OutboxSender:
                 now, lease, [OutboxResult(e, e.step, e.attempts, now) for e in entries]
             )
             raise
-        turns = [_turn(*each, refused, seen, now) for each in zip(entries, ids, strict=True)]
-        await self._settle(now, lease, turns)
-        if late := sum(turn.step is OutboxStep.SEND for turn in turns):
+        results = [_result(*each, refused, seen, now) for each in zip(entries, ids, strict=True)]
+        await self._settle(now, lease, results)
+        if late := sum(result.step is OutboxStep.SEND for result in results):
             what = "removals" if gone else "writes"
             log.warning(
                 "%s doesn't show %d %s, so they are sent again", self.feed.backend, late, what
@@ -91,15 +91,17 @@ class OutboxSender:
                 refused.update(await index.put(space, points))
             return refused, set(await index.visible(space, [each for own in ids for each in own]))
 
-    async def _settle(self, now: Micros, lease: OutboxLease, turns: Sequence[OutboxResult]) -> None:
+    async def _settle(
+        self, now: Micros, lease: OutboxLease, results: Sequence[OutboxResult]
+    ) -> None:
         # The feed may have been cleared while this sidecar was stalled, and before its put landed.
-        if orphans := await self.outbox.settle(self.feed, now, lease, turns):
+        if orphans := await self.outbox.settle(self.feed, now, lease, results):
             ids = [point for entry in orphans for point in self.labels.ids(entry)]
             async with self.connection.using(CALL_SECONDS) as index:
                 await index.remove(self.labels.space, ids)
 
 
-def _turn(
+def _result(
     entry: OutboxEntry, ids: list[UUID], refused: Collection[UUID], seen: set[UUID], now: Micros
 ) -> OutboxResult:
     if seen.isdisjoint(ids) if entry.gone else seen.issuperset(ids):
@@ -108,7 +110,7 @@ def _turn(
             return OutboxResult(entry, None)
         return OutboxResult(entry, OutboxStep.RECHECK, 0, now + LINGER)
     was_taken = entry.step is OutboxStep.SEND and not any(point in refused for point in ids)
-    may_yet_show = entry.step is OutboxStep.CONFIRM and entry.attempts % _LOOKS != 0
+    may_yet_show = entry.step is OutboxStep.CONFIRM and entry.attempts % _CONFIRM_ATTEMPTS != 0
     step = OutboxStep.CONFIRM if was_taken or may_yet_show else OutboxStep.SEND
     return OutboxResult(
         entry, step, entry.attempts + 1, now + int(backoff(entry.attempts) * SECOND)
