@@ -1,15 +1,18 @@
 """TLS and mTLS between the real clients and a real listener."""
 
 import asyncio
+import logging
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from memwarden import AsyncClient, Client, InvalidArgument, Unauthenticated, Unavailable
+from memwarden.client.pem import PemFiles
 from memwarden.core.errors import SetupError
 from memwarden.server import listeners
 from tests.support import processes
@@ -206,6 +209,16 @@ async def test_one_file_may_hold_the_key_and_the_certificate(site, ca, make):
     served = await site.start(tls=joined(ca.server(key=make())), **MAPPED)
     seen = await seen_as(served, **joined(ca.client(SUPPORT, key=make())))
     assert seen == agent("support", SUPPORT)
+
+
+def test_blocks_may_be_run_together_among_others(ca):
+    files = ca.client()
+    parameters = "-----BEGIN EC PARAMETERS-----\nBggqhkjOPQMBBw==\n-----END EC PARAMETERS-----"
+    texts = [Path(files[name]).read_text().strip() for name in ("cert_file", "key_file", "ca_file")]
+    (file := Path(files["cert_file"])).write_text("".join([parameters, *texts]))
+    pem = PemFiles(file, file, None, names=("ca", "cert", "key"), log=logging.getLogger()).current()
+    assert len(x509.load_pem_x509_certificates(pem.chain)) == 2
+    assert "PRIVATE" not in repr(pem)
 
 
 def _rewritten(name, change):

@@ -4,6 +4,7 @@ import logging
 import ssl
 from pathlib import Path
 
+from memwarden.client.pem import Reloaded
 from memwarden.config.documents import Mistakes, read_text
 from memwarden.core.errors import SetupError
 
@@ -19,25 +20,10 @@ class Tls:
         self._where = where
         self._ca, self._cert, self._key = ca, cert, key
         self._serving = serving
-        self._seen = self._stamps()
-        self._context = self._load()
-
-    def context(self) -> ssl.SSLContext:
-        """The last good one: a certificate and its key are rarely replaced in the same instant."""
-        if (stamps := self._stamps()) != self._seen:
-            self._seen = stamps
-            try:
-                self._context = self._load()
-            except SetupError as error:
-                log.warning("%s; the earlier files stay in use", error)
-        return self._context
-
-    def _stamps(self) -> list[tuple[int, int, int]]:
         try:
-            found = [file.stat() for file in (self._ca, self._cert, self._key) if file]
-        except OSError:
-            return []
-        return [(each.st_ino, each.st_mtime_ns, each.st_size) for each in found]
+            self.context = Reloaded((ca, cert, key), self._load, log).current
+        except ValueError as error:
+            raise SetupError(str(error)) from None
 
     def _load(self) -> ssl.SSLContext:
         context = ssl.SSLContext(
@@ -62,9 +48,9 @@ class Tls:
             # A bundle's comments can hold names that aren't ASCII, which `cadata` refuses.
             context.load_verify_locations(cadata=read_text(file).encode("ascii", "ignore").decode())
         except Mistakes as error:
-            raise SetupError(f"{key}: {error}") from None
+            raise ValueError(f"{key}: {error}") from None
         except (ssl.SSLError, ValueError):
-            raise SetupError(f"{key}: {file} holds no PEM certificate") from None
+            raise ValueError(f"{key}: {file} holds no PEM certificate") from None
         context.verify_mode = ssl.CERT_REQUIRED
 
     def _identify(self, context: ssl.SSLContext, cert: Path) -> None:
@@ -77,4 +63,4 @@ class Tls:
             problem = f"can't read {files}: {error.strerror}"
         else:
             return
-        raise SetupError(f"{self._where}.cert_file: {problem}")
+        raise ValueError(f"{self._where}.cert_file: {problem}")
