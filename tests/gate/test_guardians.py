@@ -3,6 +3,7 @@ import pytest
 from memwarden import Denied, Draft, Unavailable
 from memwarden.core.errors import SetupError
 from memwarden.v1 import memory_pb2 as pb
+from tests.support import processes
 from tests.support.sidecars import manifest
 
 STORE, READ = "memoryStore", "memoryContextRetrieval"
@@ -95,6 +96,47 @@ async def test_a_module_beside_the_configuration_loads(sqlite_site):
     entry = {"type": "python", "name": "own", "import": "my_own_guardian:review"}
     with pytest.raises(Denied, match="mine"):
         await (await sqlite_site.start(guardians=[entry])).caller(user="u").store("x")
+
+
+def package_beside(site):
+    """A guardian in a package, which imports a sibling only when it's asked."""
+    (site.folder / "own_package").mkdir()
+    (site.folder / "own_package/rules.py").write_text(
+        "from memwarden.guardian import Deny\n"
+        "def review(review):\n"
+        "    import own_words\n"
+        "    return Deny(own_words.CODE)"
+    )
+    (site.folder / "own_words.py").write_text("CODE = 'sibling'")
+    return [
+        {"type": "python", "name": "own", "import": "own_package.rules:review", "timeout": "20s"}
+    ]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+async def test_serve_finds_a_package_beside_the_configuration(sqlite_site, tmp_path, workers):
+    config = sqlite_site.configure(guardians=package_beside(sqlite_site), workers=workers)
+    async with processes.serving(tmp_path / "log", "--config", config) as (_, [address]):
+        with pytest.raises(Denied, match="sibling"):
+            await (await sqlite_site.connect(address)).caller(user="u").store("x")
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("doctor", "own loads"),
+        ("policy explain store x --org acme --user u", "sibling"),
+        ("policy test {}", "1 scenario: all passed"),
+    ],
+)
+async def test_the_offline_commands_find_it_too(sqlite_site, tmp_path, command, shown):
+    config = sqlite_site.configure(guardians=package_beside(sqlite_site))
+    (scenarios := tmp_path / "own.scenarios.yaml").write_text(
+        "policies: []\nprincipal: {org: acme, user: u}\nscenarios:\n"
+        "  - {name: s, call: {operation: store, draft: {content: x}}, expect: {verdict: deny}}"
+    )
+    done = await processes.run(*command.format(scenarios).split(), "--config", config)
+    assert shown in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import yaml
 from memwarden import AsyncClient
 from memwarden.app import assembly
 from memwarden.app.sidecar import running
+from memwarden.cli.main import allow_guardian_imports
 from memwarden.config.config import load_config
 from memwarden.core import values
 from memwarden.core.principal import Principal
@@ -132,6 +133,7 @@ class Site:
     async def start(self, *, skew=0, **settings):
         machine = MachineClock(self, skew)
         config = load_config(self.configure(**settings), {}, {})
+        allow_guardian_imports(config)
         stack = await self._stack.enter_async_context(contextlib.AsyncExitStack())
         sidecar = await stack.enter_async_context(running(config, self.environ, machine))
         return Served(self, sidecar.addresses[0], stack, sidecar, machine)

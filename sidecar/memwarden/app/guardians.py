@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 @contextlib.asynccontextmanager
 async def open_chain(config: Config, secrets: Secrets) -> AsyncIterator[list[ChainedGuardian]]:
     """A remote guardian that is down doesn't stop the start."""
-    folder = config.file.parent if config.file else None
     async with contextlib.AsyncExitStack() as stack:
         links = []
         for index, each in enumerate(config.guardians):
@@ -36,7 +35,7 @@ async def open_chain(config: Config, secrets: Secrets) -> AsyncIterator[list[Cha
             breaker = Breaker(each.name, each.breaker_failures, each.breaker_cooldown)
             guardian: Guardian
             if each.import_path:
-                guardian = PythonGuardian.load(each.import_path, each.options, where, folder)
+                guardian = PythonGuardian.load(each.import_path, each.options, where)
             else:
                 guardian = await stack.enter_async_context(_remote(each, where, secrets, breaker))
             memories = _memory_ids(each, config.namespace)

@@ -7,11 +7,14 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from memwarden.core.errors import SetupError
+
+if TYPE_CHECKING:
+    from memwarden.config.config import Config
 
 # In the order of `--help`: each command's module, and its function or its group of commands.
 COMMANDS = {
@@ -101,6 +104,13 @@ def _configure_grpc(arguments: list[str]) -> None:
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     if command not in _OPERATOR_COMMANDS | _OFFLINE_COMMANDS:
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or it adds its own lines to a client's
+
+
+def allow_guardian_imports(config: "Config") -> None:
+    """For a Python guardian beside the configuration file, and the modules that it imports."""
+    needed = any(each.import_path for each in config.guardians)
+    if needed and config.file and (folder := str(config.file.parent)) not in sys.path:
+        sys.path.append(folder)  # last, so that nothing there hides an installed package
 
 
 def main() -> None:

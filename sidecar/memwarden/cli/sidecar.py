@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from memwarden.cli import terminal
+from memwarden.cli.main import allow_guardian_imports
 
 if TYPE_CHECKING:
     from memwarden.config.config import Config
@@ -66,6 +67,7 @@ def serve(
     from memwarden.app import serving
     from memwarden.cli.admin import commands
 
+    allow_guardian_imports(settings)
     commands.run(serving.serve(settings))
 
 

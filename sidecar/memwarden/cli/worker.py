@@ -8,6 +8,7 @@ import sys
 
 from memwarden.app import serving
 from memwarden.cli.admin import commands
+from memwarden.cli.main import allow_guardian_imports
 from memwarden.core.errors import SetupError
 from memwarden.server import logs
 
@@ -18,6 +19,7 @@ def main() -> None:
     with supervisor.makefile("rb") as orders:
         config, worker = pickle.load(orders)
     logs.set_up_from(lambda: config, os.environ)
+    allow_guardian_imports(config)
     try:
         commands.run(serving.work(config, worker, supervisor))
     except SetupError as error:

@@ -10,6 +10,7 @@ from typing import Any
 from memwarden.cli.admin import validate
 from memwarden.cli.doctor import databases, identity, services
 from memwarden.cli.doctor.context import Check, DoctorContext
+from memwarden.cli.main import allow_guardian_imports
 from memwarden.cli.validate import logs_sent_to
 from memwarden.config.config import load_config
 from memwarden.core.errors import Refusal, SetupError
@@ -68,6 +69,7 @@ def diagnose(
     with logs_sent_to(lambda _: None):  # its warnings have been shown already
         present = [path for path in config.memories if path.exists()]
         catalog = load_catalog(present, config.namespace, None)
+    allow_guardian_imports(config)
     asyncio.run(_run(DoctorContext(config, environ, catalog, not report.mistakes), show))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from memwarden.cli import item_input, terminal
 from memwarden.cli.connection import raw_connection
 from memwarden.cli.item_input import BadUsage
+from memwarden.cli.main import allow_guardian_imports
 from memwarden.cli.validate import warnings_shown
 from memwarden.client import Draft, explain_messages, messages, requests
 from memwarden.client.explain_messages import plain
@@ -239,6 +240,7 @@ def offline(
     from memwarden.policy.grpc import explain_reply, hypothetical_call
 
     config, flag = offline_config(file, flags, os.environ), Position("--always")
+    allow_guardian_imports(config)
 
     async def run(setup: Setup) -> pb.ExplainResponse:
         asked = hypothetical_call(request, Principal(request.principal.org), config.limits)

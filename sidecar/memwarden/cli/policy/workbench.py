@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from memwarden.cli import terminal
+from memwarden.cli.main import allow_guardian_imports
 from memwarden.cli.sidecar import ConfigFile, Memories
 from memwarden.cli.validate import fail, warnings_shown
 from memwarden.core.errors import SetupError
@@ -97,6 +98,7 @@ def test(
         settings = offline_config(
             config, {"policies": found.policies, "memories": memories}, os.environ
         )
+        allow_guardian_imports(settings)
         if not settings.policies:  # only tests were named, and their policies lie beside them
             beside = tuple(dict.fromkeys(path.parent for path in paths))
             settings = settings.model_copy(update={"policies": beside})

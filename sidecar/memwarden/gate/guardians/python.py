@@ -3,11 +3,9 @@
 import asyncio
 import inspect
 import pkgutil
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any
 
 from memwarden.core.errors import SetupError
@@ -23,12 +21,8 @@ class PythonGuardian:
         self._threads = asyncio.Semaphore(_THREADS)
 
     @staticmethod
-    def load(
-        path: str, options: Mapping[str, object], where: str, folder: Path | None
-    ) -> "PythonGuardian":
+    def load(path: str, options: Mapping[str, object], where: str) -> "PythonGuardian":
         """`path` names a function, an object with `review`, or a class to call with `options`."""
-        if folder and str(folder) not in sys.path:
-            sys.path.append(str(folder))  # last, so that nothing there hides an installed package
         try:
             found = pkgutil.resolve_name(path)
         except Exception as error:
