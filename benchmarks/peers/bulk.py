@@ -15,8 +15,9 @@ from memwarden.core.analysis import Analyser
 from memwarden.core.items import Author, Item, Origin
 from memwarden.core.scopes import Scope, Tier
 from memwarden.core.values import now
-from memwarden.storage import postings, sql
+from memwarden.storage import postings
 from memwarden.storage.postgres.write_params import facets_of
+from memwarden.storage.sql import rows
 
 _STAGE = """
 CREATE TEMP TABLE staged (scope uuid, seq bigint, id uuid, content text, bucket int, terms text,
@@ -79,8 +80,8 @@ async def copy_in(url: str, workload: Workload, corpus: Corpus) -> None:
     scopes = [_scope(shelf) for shelf in workload.shelves()]
     await db.copy_records_to_table(
         "scopes",
-        columns=["id", "clock", *sql.SCOPE_COLUMNS],
-        records=[(scope.id, 0, *sql.scope_row(scope).values()) for scope in scopes],
+        columns=["id", "clock", *rows.SCOPE_COLUMNS],
+        records=[(scope.id, 0, *rows.scope_row(scope).values()) for scope in scopes],
     )
     await db.execute(_STAGE)
     await db.copy_records_to_table("staged", records=_staged(workload, corpus))
@@ -102,6 +103,6 @@ async def copy_in(url: str, workload: Workload, corpus: Corpus) -> None:
     )
     model = await db.fetchval("SELECT value FROM settings WHERE name = 'model'")
     common = {"org": "acme", "facets": facets_of(item), "watched": False, "passage_count": 1}
-    await db.execute(_ITEMS, json.dumps(sql.item_row(item) | common | {"model": model}))
+    await db.execute(_ITEMS, json.dumps(rows.item_row(item) | common | {"model": model}))
     await db.execute(_REST)
     await db.close()

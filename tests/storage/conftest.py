@@ -6,12 +6,12 @@ from memwarden.storage.sqlite.opening import open_sqlite
 from tests.support.records import MODEL, Driver
 
 
-@pytest.fixture(params=["sqlite", "postgres", "postgres-unmirrored", "redis"])
+@pytest.fixture(params=["sqlite", "postgres", "postgres-uncached", "redis"])
 async def store(request, tmp_path):
     """A new adapter joins the conformance suite here."""
     if request.param.startswith("postgres"):
         url = request.getfixturevalue("postgres").create_database()
-        cache = 0 if request.param.endswith("unmirrored") else 2**26
+        cache = 0 if request.param.endswith("uncached") else 2**26
         home = await open_postgres(
             url, vectors=True, hnsw_threshold=1000, timeout=60, vector_cache=cache
         )

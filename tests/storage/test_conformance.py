@@ -12,11 +12,12 @@ from memwarden.core.filters import Condition, Filter, Operator
 from memwarden.core.items import Author, Lineage, Source
 from memwarden.core.records import RequestReceipt, WriteConflict
 from memwarden.core.scopes import Tier
-from memwarden.storage.ports import ModelChanged, ModelState, OpenStore
+from memwarden.storage.ports import OpenStore
+from memwarden.storage.sql.database import ModelChanged, ModelState
 from tests.support.records import MODEL, NOW, Driver, unit
 
 with_vectors = pytest.mark.parametrize(
-    "store", ["sqlite", "postgres", "postgres-unmirrored"], indirect=True
+    "store", ["sqlite", "postgres", "postgres-uncached"], indirect=True
 )
 
 

@@ -30,8 +30,8 @@ async def sidecars(postgres):
 
 
 def kept(driver):
-    shelves = driver.records.snapshots.item_cache._scopes.values()
-    return [item for shelf in shelves for item in shelf.items.values()]
+    scopes = driver.records.snapshots.item_cache._scopes.values()
+    return [item for cached in scopes for item in cached.items.values()]
 
 
 async def test_searches_follow_whatever_another_sidecar_does(sidecars):
@@ -109,7 +109,7 @@ async def test_kept_postings_score_as_fresh_ones_do(sidecars, postgres):
         items += await writer.put([writer.item(text, scope=writer.org) for text in texts])
         if turn % 4 == 3:
             await writer.remove([items.pop(rng.randrange(len(items))) for _ in range(30)])
-        writer.records.snapshots.item_cache.forget(writer.scopes)
+        writer.records.snapshots.item_cache.forget(writer.org)
         fresh = await writer.by_keyword(["a", "b"], 5000)
         assert len(fresh) == sum(not {"a", "b"}.isdisjoint(item.content) for item in items)
         assert await reader.by_keyword(["a", "b"], 5000) == fresh

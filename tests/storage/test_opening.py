@@ -75,7 +75,7 @@ async def test_another_programs_file_is_left_alone(tmp_path):
         assert (tmp_path / name).read_bytes() == before
 
 
-async def test_an_ordinary_owner_is_told_of_pgvector_and_is_walled_in_too(postgres):
+async def test_an_ordinary_owner_is_told_of_pgvector_and_gets_row_security_too(postgres):
     admin = postgres.create_database()
     name = urlsplit(admin).path[1:]
     await execute(admin, f"CREATE ROLE {name} LOGIN", f"ALTER DATABASE {name} OWNER TO {name}")

@@ -61,7 +61,7 @@ async def test_without_row_level_security_that_sidecar_does_leak(unguarded):
     assert "personal" in {item.tier for item in (await served.caller(user="v").list()).items}
 
 
-async def test_every_table_with_an_org_is_walled(postgres_site, endpoint):
+async def test_every_table_with_an_org_has_row_security(postgres_site, endpoint):
     await postgres_site.start(memory=endpoint.settings())
     tables = await postgres_site.query(
         """SELECT relname, relrowsecurity AND relforcerowsecurity FROM pg_class
@@ -69,7 +69,7 @@ async def test_every_table_with_an_org_is_walled(postgres_site, endpoint):
         WHERE relnamespace = 'memwarden'::regnamespace AND relkind = 'r'"""
     )
     assert len(tables) >= 7
-    assert [name for name, walled in tables if not walled] == []
+    assert [name for name, forced in tables if not forced] == []
 
 
 async def test_orgs_that_share_two_connections_never_mix(postgres_site):

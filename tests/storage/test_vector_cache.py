@@ -16,22 +16,22 @@ from memwarden.storage.postgres.opening import open_postgres
 from tests.support.records import MODEL, NOW, Driver, unit
 
 LARGE = matrix.EXACT_PASSAGES + 1500
-with_mirror = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+with_cache = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 
 
-def mirror_of(driver):
+def cache_of(driver):
     return driver.records.snapshots.vector_cache
 
 
 def matrices_of(driver):
-    on_postgres = hasattr(driver.records, "searches")
-    return (mirror_of(driver) if on_postgres else driver.records.vectors)._matrices
+    on_postgres = hasattr(driver.records, "snapshots")
+    return (cache_of(driver) if on_postgres else driver.records.vectors)._matrices
 
 
 async def warmed(driver, query):
     await driver.by_vector(query)
-    if hasattr(driver.records, "searches"):
-        await mirror_of(driver).settled()
+    if hasattr(driver.records, "snapshots"):
+        await cache_of(driver).settled()
 
 
 async def filled(driver, scope, count, rng, passages=(1,)):
@@ -54,7 +54,7 @@ def agrees(matches, wanted):
     return True
 
 
-@with_mirror
+@with_cache
 async def test_a_large_scope_is_searched_exactly_while_it_changes(driver):
     rng = np.random.default_rng(1)
     held = await filled(driver, driver.org, LARGE, rng, passages=(1, 1, 2, 5))
@@ -73,7 +73,7 @@ async def test_a_large_scope_is_searched_exactly_while_it_changes(driver):
         assert agrees(await driver.by_vector(query), exact(held, query))
 
 
-@with_mirror
+@with_cache
 async def test_equal_vectors_score_alike_in_a_small_scope_and_a_large_one(driver):
     rng = np.random.default_rng(2)
     await filled(driver, driver.org, LARGE, rng)
@@ -84,7 +84,7 @@ async def test_equal_vectors_score_alike_in_a_small_scope_and_a_large_one(driver
     assert scores[twins[0].id] == scores[twins[1].id]
 
 
-@with_mirror
+@with_cache
 async def test_searches_beside_writers_find_each_write_and_nothing_deleted(driver):
     rng = np.random.default_rng(3)
     await filled(driver, driver.org, LARGE, rng)
@@ -101,7 +101,7 @@ async def test_searches_beside_writers_find_each_write_and_nothing_deleted(drive
     await asyncio.gather(*map(agent, [driver.org, driver.org, driver.personal, driver.personal]))
 
 
-@with_mirror
+@with_cache
 async def test_a_sweep_takes_deleted_vectors_out_of_memory(driver):
     rng = np.random.default_rng(4)
     large = await filled(driver, driver.org, LARGE, rng)
@@ -133,17 +133,17 @@ async def test_a_large_scope_that_does_not_fit_pushes_out_only_idle_ones(postgre
     query = unit(rng.normal(size=32))
     for driver in (first, second):
         await warmed(driver, query)
-    assert list(mirror_of(first)._matrices.all()) == [first.org]
+    assert list(cache_of(first)._matrices.all()) == [first.org]
     assert agrees(await second.by_vector(query), exact(held, query))
 
     monkeypatch.setattr(vector_cache, "_IDLE_SECONDS", 0)
     await warmed(second, query)
-    assert list(mirror_of(first)._matrices.all()) == [second.org]
-    assert mirror_of(first)._matrices.size <= budget
+    assert list(cache_of(first)._matrices.all()) == [second.org]
+    assert cache_of(first)._matrices.size <= budget
     await store.close()
 
 
-@with_mirror
+@with_cache
 async def test_no_vector_outlives_a_change_of_model_and_back(driver):
     """That is how an endpoint's new weights under an old name are taken up."""
     [east, north], upkeep = unit([[1, 0], [0, 1]]), driver.store.upkeep
@@ -182,14 +182,14 @@ async def test_many_small_scopes_are_fetched_a_few_at_a_time_and_only_if_all_fit
     driver, rng, held = Driver(store), np.random.default_rng(6), {}
     for scope in driver.scopes:
         held |= await filled(driver, scope, 100, rng)
-    fetched, real = [], vector_cache.VectorCache._grown
+    fetched, real = [], vector_cache.with_next_slab
 
     async def counted(*arguments):
         grown = await real(*arguments)
         fetched.append(sum(each.length for each in grown.values()))
         return grown
 
-    monkeypatch.setattr(vector_cache.VectorCache, "_grown", counted)
+    monkeypatch.setattr(vector_cache, "with_next_slab", counted)
     monkeypatch.setattr(vector_cache, "_MOST_AWAITED", 250)
     query = unit(rng.normal(size=32))
     for _ in range(4):
@@ -200,7 +200,7 @@ async def test_many_small_scopes_are_fetched_a_few_at_a_time_and_only_if_all_fit
 
 
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
-async def test_the_database_and_the_mirror_score_alike(driver, monkeypatch):
+async def test_the_database_and_the_cache_score_alike(driver, monkeypatch):
     rng = np.random.default_rng(7)
     await driver.put([driver.item() for _ in range(50)], unit(rng.normal(size=(50, 1, 384))))
     warm = await driver.by_vector(query := unit(rng.normal(size=384)), 50)

@@ -15,10 +15,10 @@ EXPIRES_AT = {"name": "expiresAt", "type": "timestamp"}
 
 
 async def upkeep(served):
-    """Every chore that deletes by the time."""
+    """Every background task that deletes by the time."""
     await served.machine.clock.read()
-    for link in served.sidecar.backends.connections.values():
-        await link.sweep()
+    for connection in served.sidecar.backends.connections.values():
+        await connection.sweep()
     await served.sidecar.trail.sealer.link_all()
     await served.sidecar.trail.sealer.retire_all()
 

@@ -259,9 +259,11 @@ class GitPacks(Protocol):
     """What the home database does for repositories, besides a transaction's PackWrite."""
 
     era: str
-    """As `pack_head` last found it. In another era, a pack's number can mean another pack."""
+    """As `pack_heads` last found it. In another era, a pack's number can mean another pack."""
 
-    async def pack_head(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]: ...
+    async def pack_heads(
+        self, permit: Permit, scopes: Sequence[Scope]
+    ) -> list[PackHead | None]: ...
 
     async def packs(
         self, permit: Permit, scope: Scope, pack_head: PackHead, after: int

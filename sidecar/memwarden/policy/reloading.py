@@ -186,7 +186,7 @@ class LiveRules:
         )
 
     def _registry_moved(self) -> bool:
-        inherited = self._backends.former.inherited()
+        inherited = self._backends.history.inherited()
         return inherited != self._inherited or not self._remembered_policies() <= self._tried
 
     async def _poll_bundle(self, feed: "BundleFeed") -> None:
@@ -226,7 +226,7 @@ class LiveRules:
         return snapshot([*self._config.policies, *self._config.memories])
 
     def _publish(self) -> None:
-        policies, self._inherited = self._policies.current, self._backends.former.inherited()
+        policies, self._inherited = self._policies.current, self._backends.history.inherited()
         catalog = self._catalog.with_policies(policies.names, self._inherited)
         self.current = Rules(catalog, policies, self._status())
         self.served_resources = self._read_resources

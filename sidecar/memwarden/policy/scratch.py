@@ -159,7 +159,7 @@ class ScratchPacks:
         """Not the org's, with which a file's id would confirm a guess at an audited path."""
         return bytes(32)
 
-    async def pack_head(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
+    async def pack_heads(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
         return [self._heads.get(scope) for scope in scopes]
 
     async def packs(

@@ -24,7 +24,7 @@ from memwarden.storage.indexes.manager import Indexes
 from memwarden.storage.inventory import StoreLocation
 from memwarden.storage.keyring import WrappedKeyring
 from memwarden.storage.ports import OpenBackend, OpenStore
-from memwarden.storage.registry import FormerMemories, MemoryRegistry
+from memwarden.storage.registry import MemoryHistory, MemoryRegistry
 from memwarden.storage.store_connections import PENDING, StoreConnection
 
 log = logging.getLogger(__name__)
@@ -52,18 +52,14 @@ class Backends:
         self.indexes = Indexes(
             home, secrets, indexer, clock, config.memory.index_timeout, self._interval
         )
-        self._connection = partial(
-            StoreConnection,
-            config=config,
-            secrets=secrets,
-            home=home,
-            model=indexer.model,
-            clock=sweep_clock or clock,
-            replaced=self._replaced,
+        self._connection: Callable[[Backend | None], StoreConnection] = lambda backend: (
+            StoreConnection(
+                backend, config, secrets, home, indexer.model, sweep_clock or clock, self._replaced
+            )
         )
         self._keyring = keyring
         self._cipher = ItemCipher(keyring)
-        self._tending: set[asyncio.Task[None]] = set()
+        self._unfinished: set[asyncio.Task[None]] = set()
         self._same_keys: set[tuple[str, str, str]] = set()
         self._serving = serving
         self._catalog: LoadedCatalog
@@ -74,8 +70,8 @@ class Backends:
         self.remembered = MemoryRegistry(home.registry)
 
     @property
-    def former(self) -> FormerMemories:
-        return FormerMemories(self._catalog, self._loaded, self.remembered, self.connections)
+    def history(self) -> MemoryHistory:
+        return MemoryHistory(self._catalog, self._loaded, self.remembered, self.connections)
 
     async def serve(self, catalog: LoadedCatalog, loaded: frozenset[str], patience: float) -> None:
         """Connects to what the catalog names, and remembers it, with `patience` for each step."""
@@ -83,7 +79,7 @@ class Backends:
         self.indexes.want(catalog.memories)
         self._connect()
         connections = list(self.connections.values())
-        await self._within(patience, [(f"looking after {k.name}", k.tend) for k in connections])
+        await self._within(patience, [(f"looking after {k.name}", k.check) for k in connections])
         if self._serving:
             await self._within(patience, [("remembering the Memories", self._remember)])
             self._tasks = self._tasks or self._start_tasks()
@@ -92,48 +88,34 @@ class Backends:
                 log.error("Memory %s is not served: %s", memory.id, status.reason)
 
     def _start_tasks(self) -> list[asyncio.Task[None]]:
-        return [
-            asyncio.create_task(background_tasks.every(seconds, name, step))
-            for seconds, name, step in (
-                (
-                    self._interval / 2,
-                    "remembering the Memories",
-                    self._lease,
-                ),  # mostly asks nothing
-                (3 * self._interval, "reading the remembered Memories", self.refresh),
-                (60 * self._interval, "forgetting emptied Memories", self._forget_emptied),
-            )
-        ]
+        steps = (
+            (self._interval / 2, "remembering the Memories", self._lease),  # mostly asks nothing
+            (3 * self._interval, "reading the remembered Memories", self.refresh),
+            (60 * self._interval, "forgetting emptied Memories", self._forget_emptied),
+        )
+        return [asyncio.create_task(background_tasks.every(*step)) for step in steps]
 
     async def refresh(self) -> None:
         """As Placement's."""
         await self.remembered.read()
         self._connect()
-        if new := [
-            connection for connection in self.connections.values() if connection.status() is PENDING
-        ]:
-            await self._within(_OPEN_SECONDS, [(f"opening {k.name}", k.tend) for k in new])
+        if new := [each for each in self.connections.values() if each.status() is PENDING]:
+            await self._within(_OPEN_SECONDS, [(f"opening {k.name}", k.check) for k in new])
         while self._dropped:
             await self._dropped.pop().close()
 
     def _connect(self) -> None:
-        """Links each backend that is named or remembered, and no other."""
-        placed: dict[Backend | None, list[Memory]] = {None: []}
+        """Connects to each backend that is named or remembered, and no other."""
+        wanted: dict[Backend | None, list[Memory]] = {None: []}
         for memory in self._catalog.memories:
-            placed.setdefault(memory.store, []).append(memory)
-        named = [
-            connection.location
-            for backend, connection in self.connections.items()
-            if backend in placed
-        ]
+            wanted.setdefault(memory.store, []).append(memory)
+        named = [each.location for each in self.connections.values() if each.backend in wanted]
         used = (each.entry.location for each in self.remembered.versions)
         for location in (*used, *self.remembered.audit_backends):
             if not any(map(location.matches, named)):  # else it's open under another secret
-                placed.setdefault(location.backend, [])
-        self._dropped += [
-            self.connections.pop(backend) for backend in self.connections.keys() - placed.keys()
-        ]
-        for backend, memories in placed.items():
+                wanted.setdefault(location.backend, [])
+        self._dropped += map(self.connections.pop, self.connections.keys() - wanted.keys())
+        for backend, memories in wanted.items():
             if backend not in self.connections:
                 self.connections[backend] = self._connection(backend)
             self.connections[backend].memories = memories
@@ -142,8 +124,8 @@ class Backends:
         """What takes longer goes on in the background."""
         tasks = [asyncio.create_task(background_tasks.attempt(name, step)) for name, step in work]
         for task in tasks:
-            self._tending.add(task)
-            task.add_done_callback(self._tending.discard)
+            self._unfinished.add(task)
+            task.add_done_callback(self._unfinished.discard)
         await asyncio.wait(tasks, timeout=seconds)
 
     async def _remember(self) -> None:
@@ -158,9 +140,8 @@ class Backends:
         for connection in self.connections.values():
             if connection.store and connection.location:
                 turn = partial(forget, connection.store.inventory, connection.location)
-                turns.append(
-                    background_tasks.attempt(f"counting what {connection.name} holds", turn)
-                )
+                name = f"counting what {connection.name} holds"
+                turns.append(background_tasks.attempt(name, turn))
         await asyncio.gather(*turns)
 
     async def _replaced(self, store: OpenBackend, location: StoreLocation) -> None:
@@ -178,11 +159,8 @@ class Backends:
         if not (status := connection.status(memory)).serves:
             return status
         # An item mustn't be stored where nothing would lead an erasure after a crash.
-        if (
-            self._serving
-            and connection.backend
-            and not self.remembered.of(memory.id, connection.location)
-        ):
+        must_remember = self._serving and connection.backend
+        if must_remember and not self.remembered.of(memory.id, connection.location):
             return PENDING
         return self.indexes.status(memory)
 
@@ -190,12 +168,9 @@ class Backends:
         self.status(memory).require_ready()
         store = self.connections[memory.store].store
         assert store is not None
-        # What a manifest last said of encryption may be unknown, or may never have been honoured.
-        encrypted = (
-            await store.upkeep.holds(memory.id, encrypted=True)
-            if memory.retired
-            else memory.encrypted
-        )
+        encrypted = memory.encrypted
+        if memory.retired:  # what its manifest said may be unknown, or may never have been honoured
+            encrypted = await store.upkeep.holds(memory.id, encrypted=True)
         if (encrypted or memory.needs_keys) and memory.store:
             await self._check_same_keys(store, memory, org)
         return EncryptedRecords(store.records, self._cipher) if encrypted else store.records
@@ -216,42 +191,38 @@ class Backends:
     def governing(self, place: ErasureTarget, memory_id: str) -> Memory:
         for connection in self.connections.values():
             if connection.name == place.name and connection.location:
-                return self.former.governing(connection, memory_id)
+                return self.history.governing(connection, memory_id)
         raise Unavailable(PENDING.reason, reason="STORE_UNAVAILABLE")
 
     def undeclared(self) -> Sequence[Declared]:
-        return self.former.undeclared()
+        return self.history.undeclared()
 
     async def stranded(self, org: str, memory_id: str) -> Sequence[Stranded]:
-        return await self.former.stranded(org, memory_id)
+        return await self.history.stranded(org, memory_id)
 
     def places(self, org: str, memory: str | None) -> Sequence[ErasureTarget]:
         def concerns(each: Memory) -> bool:
             return memory in (None, each.id) and (each.orgs is None or org in each.orgs)
 
-        former, places = self.former, []
+        history, targets = self.history, []
         for backend, connection in self.connections.items():
             named = any(map(concerns, connection.memories))
             if connection.store and (
-                named or not (memory and backend) or former.may_hold(connection, memory)
+                named or not (memory and backend) or history.may_hold(connection, memory)
             ):
-                places.append(ErasureTarget(connection.name, connection.store.eraser))
+                targets.append(ErasureTarget(connection.name, connection.store.eraser))
             elif named:
-                places.append(ErasureTarget(connection.name, None, connection.status().reason))
-        unreached = {self._name_of(where): why for where, why in former.unreached(org, memory)}
-        listed = {place.name for place in places}
-        places += (
-            ErasureTarget(name, None, why) for name, why in unreached.items() if name not in listed
-        )
+                targets.append(ErasureTarget(connection.name, None, connection.status().reason))
+        unreached = {self._name_of(where): why for where, why in history.unreached(org, memory)}
+        listed = {target.name for target in targets}
+        problems = [(name, why) for name, why in unreached.items() if name not in listed]
         for broken in self._catalog.all_declared(org):
             if broken.failure and concerns(broken.memory):
                 problem = "its manifest is broken, so its store and its policies are unknown"
-                places.append(ErasureTarget(f"Memory {broken.memory.id}", None, problem))
+                problems.append((f"Memory {broken.memory.id}", problem))
         if self._catalog.has_nameless and memory is None:
-            places.append(
-                ErasureTarget("manifests", None, "one is too broken to tell what it names")
-            )
-        return places
+            problems.append(("manifests", "one is too broken to tell what it names"))
+        return targets + [ErasureTarget(name, None, problem) for name, problem in problems]
 
     def _name_of(self, unreached: StoreLocation) -> str:
         connection = self.connections.get(unreached.backend)
@@ -275,40 +246,32 @@ class Backends:
         def concerns(each: Memory) -> bool:
             return not org or each.orgs is None or org in each.orgs
 
-        audit_databases: dict[str, AuditDatabase] = {}
+        found: dict[str, AuditDatabase] = {}
         for backend, connection in self.connections.items():
-            if isinstance(connection.store, OpenStore):
-                audit_databases.setdefault(
-                    connection.store.name, AuditDatabase(connection.name, connection.store.trail)
-                )
-            elif (
-                backend
-                and backend.type != BackendType.REDIS
-                and any(map(concerns, connection.memories))
-            ):
-                audit_databases[connection.name] = AuditDatabase(
-                    connection.name, None, connection.status().reason
-                )
-        for location, why in self.former.unreached_audit(org):
+            name, store = connection.name, connection.store
+            is_sql = backend and backend.type != BackendType.REDIS
+            if isinstance(store, OpenStore):
+                found.setdefault(store.name, AuditDatabase(name, store.trail))
+            elif is_sql and any(map(concerns, connection.memories)):
+                found[name] = AuditDatabase(name, None, connection.status().reason)
+        for location, why in self.history.unreached_audit(org):
             name = self._name_of(location)
-            audit_databases.setdefault(name, AuditDatabase(name, None, why))
+            found.setdefault(name, AuditDatabase(name, None, why))
         for broken in self._catalog.all_declared(org) if org else ():
             if broken.failure:
-                name = f"Memory {broken.memory.id}"
-                audit_databases[name] = AuditDatabase(
-                    name, None, "its manifest is broken, so its store is unknown"
-                )
-        return list(audit_databases.values())
+                name, problem = f"Memory {broken.memory.id}", "its manifest is broken"
+                found[name] = AuditDatabase(name, None, f"{problem}, so its store is unknown")
+        return list(found.values())
 
     async def opened(self, items: Sequence[Item]) -> list[Item]:
         return await self._cipher.opened(items, mixed=True)
 
     async def close(self) -> None:
-        for task in (*self._tasks, *self._tending):
+        for task in (*self._tasks, *self._unfinished):
             await background_tasks.stop(task)
         if self._tasks:
             await self._within(_LEAVE_SECONDS, [("releasing the Memories", self._leave)])
-        for task in list(self._tending):
+        for task in list(self._unfinished):
             await background_tasks.stop(task)
         for connection in (*self.connections.values(), *self._dropped):
             await connection.close()

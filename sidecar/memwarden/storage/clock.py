@@ -19,7 +19,7 @@ from uuid import uuid4
 import orjson
 
 from memwarden.core.values import SECOND, Micros
-from memwarden.storage.ports import Upkeep
+from memwarden.storage.sql.upkeep import Upkeep
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class ClockReading:
         if self.boot == last.boot and self.uptime >= last.uptime:
             expected = last.time + self.uptime - last.uptime
             may_be_later = is_server
-        else:  # any time may have passed, and some that the mark doesn't show probably has
+        else:  # any time may have passed, and some that the reading doesn't show probably has
             expected = last.time + _SAVE_EVERY
             may_be_later = True
         has_gone_on = not last.offset and self.reading > last.reading - _DRIFT
@@ -89,7 +89,7 @@ class Clock:
         self._upkeep = upkeep
         self._machine = machine
         self._boot = boot_id()
-        self._reading = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._last: ClockReading | None = None
         self._at_boot: Micros = 0
         """The time less the uptime."""
@@ -112,66 +112,66 @@ class Clock:
 
     async def read(self) -> None:
         """Sets it by the database's clock. It tells no time before the first call."""
-        mark, saved, text = await self._take_reading()
+        reading, saved, text = await self._take_reading()
         is_saved = (
             saved
-            and abs(mark.offset - saved.offset) < _DRIFT
-            and abs(mark.time - saved.time) < _SAVE_EVERY
+            and abs(reading.offset - saved.offset) < _DRIFT
+            and abs(reading.time - saved.time) < _SAVE_EVERY
         )
         if not is_saved:
-            await self._save(text, mark)
+            await self._save(text, reading)
 
     async def _end_doubt(
         self, last: ClockReading, sweep: Callable[[Micros], Awaitable[None]]
     ) -> None:
         """Believes the step. Before time goes back, whatever has expired is deleted."""
-        swept_to = last.time + _SAVE_EVERY  # other sidecars go on until they see the new mark
+        swept_to = last.time + _SAVE_EVERY  # other sidecars go on until they see the new reading
         if last.offset > 0:
             await sweep(swept_to)
-        mark, _, text = await self._take_reading()
-        if mark.offset == last.offset and mark.time < swept_to - _DRIFT:
-            await self._save(text, replace(mark, offset=0, doubt_ends=0))
+        reading, _, text = await self._take_reading()
+        if reading.offset == last.offset and reading.time < swept_to - _DRIFT:
+            await self._save(text, replace(reading, offset=0, doubt_ends=0))
             await self._take_reading()
 
-    async def _save(self, old: str, mark: ClockReading) -> None:
-        await self._upkeep.save_clock(old, orjson.dumps(mark).decode())
+    async def _save(self, old: str, reading: ClockReading) -> None:
+        await self._upkeep.save_clock(old, orjson.dumps(reading).decode())
 
     async def _take_reading(self) -> tuple[ClockReading, ClockReading | None, str]:
-        """The new mark, and the saved one, also as text."""
-        async with self._reading:
+        """The new reading, and the saved one, also as text."""
+        async with self._lock:
             asked = uptime()
             server_time, text = await self._upkeep.read_clock()
-            reading, answered = self._machine(), uptime()
+            clock_time, answered = self._machine(), uptime()
             if server_time is not None:
                 # The server's time is older by part of the round trip. This machine's own clock,
                 # or else its count, is more exact wherever it agrees.
                 counted = self._at_boot + answered - (self._last.offset if self._last else 0)
                 possible = range(server_time, server_time + answered - asked + 1)
-                reading = next((t for t in (reading, counted) if t in possible), server_time)
+                clock_time = next((t for t in (clock_time, counted) if t in possible), server_time)
             saved = ClockReading(**orjson.loads(text)) if text else None
-            mark = ClockReading(reading, self._boot, answered)
+            reading = ClockReading(clock_time, self._boot, answered)
             # A sidecar has saved about this reading as it is, so any doubt has ended.
-            is_believed = saved and not saved.offset and saved.is_near(mark)
+            is_believed = saved and not saved.offset and saved.is_near(reading)
             if last := saved if is_believed and self._is_doubting else self._last or saved:
-                mark = mark.after(last, is_server=server_time is not None)
-            self._set(mark)
-            return mark, saved, text
+                reading = reading.after(last, is_server=server_time is not None)
+            self._set(reading)
+            return reading, saved, text
 
     @property
     def _is_doubting(self) -> bool:
         return bool(self._last and self._last.offset)
 
-    def _set(self, mark: ClockReading) -> None:
-        if mark.offset and not self._is_doubting:
+    def _set(self, reading: ClockReading) -> None:
+        if reading.offset and not self._is_doubting:
             log.error(
                 "the database's clock has stepped %s by %d s. Time goes on as before; if the step "
                 "isn't undone within %d s, it's believed.",
-                "back" if mark.offset > 0 else "forward",
-                abs(mark.offset) // SECOND,
-                max(mark.doubt_ends - mark.time, 0) // SECOND,
+                "back" if reading.offset > 0 else "forward",
+                abs(reading.offset) // SECOND,
+                max(reading.doubt_ends - reading.time, 0) // SECOND,
             )
-        elif self._is_doubting and not mark.offset:
+        elif self._is_doubting and not reading.offset:
             log.warning("time goes by the database's clock again")
-        if not mark.offset and self._latest > mark.time + _DRIFT:
-            self._latest = mark.time  # a step back is believed, or this machine miscounted
-        self._last, self._at_boot = mark, mark.time - mark.uptime
+        if not reading.offset and self._latest > reading.time + _DRIFT:
+            self._latest = reading.time  # a step back is believed, or this machine miscounted
+        self._last, self._at_boot = reading, reading.time - reading.uptime

@@ -120,12 +120,8 @@ class EncryptedRecords:
 
     async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
         sample = await self._inner.sample(permit, scopes, await self._spelt(counts, scopes))
-        encrypted = {
-            each.draw: each.item for holders in sample.holders.values() for each in holders
-        }
-        items = dict(
-            zip(encrypted, await self._cipher.opened(list(encrypted.values())), strict=True)
-        )
+        drawn = {each.draw: each.item for holders in sample.holders.values() for each in holders}
+        items = dict(zip(drawn, await self._cipher.opened(list(drawn.values())), strict=True))
         opened = {
             term: [each._replace(item=items[each.draw]) for each in holders]
             for term, holders in sample.holders.items()

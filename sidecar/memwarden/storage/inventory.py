@@ -1,6 +1,6 @@
 """What a store holds and what manifests once said, so that no item is forgotten."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,10 +8,12 @@ from memwarden.core.memory import Backend, BackendType, Memory
 from memwarden.core.placement import Stranded, StrandedCause
 from memwarden.core.scopes import Tier
 
-# What the home database remembers of Memories, so that their items outlast a manifest.
-
 DATABASE_ID = "database_id"
 """The setting that tells one SQL database from another, whatever URL leads to it."""
+_BUILT_IN = (
+    "its manifest is gone, so the built-in Memory serves them, with its last policies and no "
+    "access lists. Declare it again to choose those"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +80,7 @@ class MemoryVersion:
 
 
 @dataclass(frozen=True, slots=True)
-class Holding:
+class ItemCounts:
     """The items of one org in one tier of a Memory, with expired ones until they are swept."""
 
     memory: str
@@ -89,23 +91,6 @@ class Holding:
     unwatched: int = 0
 
 
-class Registry(Protocol):
-    """The home database's list of Memories, which all its sidecars share."""
-
-    async def read(self) -> tuple[list[RegistryEntry], list[StoreLocation]]:
-        """The entries, oldest first; and the former backends that still hold audit records."""
-
-    async def lease(self, sidecar: str, entries: Sequence[RegistryEntry], seconds: float) -> None:
-        """Adds the entries, and makes them the only ones that this sidecar serves."""
-
-    async def forget(self, digests: Collection[str]) -> None:
-        """Spares an entry that a sidecar has begun to serve meanwhile."""
-
-    async def add_audit_backend(self, location: StoreLocation) -> None: ...
-
-    async def forget_audit_backend(self, location: StoreLocation) -> None: ...
-
-
 class Inventory(Protocol):
     """What a record store holds, in names and numbers."""
 
@@ -114,16 +99,15 @@ class Inventory(Protocol):
     async def memories(self) -> frozenset[str]:
         """Those that hold items or files."""
 
-    async def holdings(self, memory: str, org: str | None, *, thorough: bool) -> list[Holding]:
+    async def item_counts(
+        self, memory: str, org: str | None, *, thorough: bool
+    ) -> list[ItemCounts]:
         """That org's and the system tier's, or with None everyone's.
 
         Unless `thorough`, a store leaves out whatever it would need a long scan for.
         """
 
     async def has_audit_records(self) -> bool: ...
-
-
-# Items that a change of their Memory's manifest left behind, and what to do about them.
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,22 +123,22 @@ class Serving:
 def stranded_items(
     serving: Serving | None,
     versions: Sequence[MemoryVersion],
-    counted: Mapping[StoreLocation, Sequence[Holding]],
+    counted: Mapping[StoreLocation, Sequence[ItemCounts]],
 ) -> Iterator[Stranded]:
-    """Of one Memory. `counted` has each store that answered. What a sidecar serves is left out."""
+    """What changes of one Memory's manifest left behind. `counted` has each store that answered."""
     served = [each for each in versions if each.entry.served]
     if served and serving is None:
         return
     cause = StrandedCause.BACKEND if serving else StrandedCause.NAME
     seen: list[StoreLocation] = []
-    for location, holdings in counted.items():
+    for location, item_counts in counted.items():
         if any(map(location.matches, seen)):
             continue
         seen.append(location)
-        count = sum(each.count for each in holdings)
+        count = sum(each.count for each in item_counts)
         others = [each.memory for each in served if each.is_in(location)]
         if serving and location.matches(serving.location):
-            yield from _misfits(serving.memory, others, holdings)
+            yield from _misfits(serving.memory, others, item_counts)
             gone = (each.outlasts_built_in for each in versions if not each.entry.served)
             if count and serving.built_in and any(gone):
                 yield Stranded(StrandedCause.NAME, count, _BUILT_IN)
@@ -168,28 +152,22 @@ def stranded_items(
             yield Stranded(cause, None, _unreachable(location))
 
 
-_BUILT_IN = (
-    "its manifest is gone, so the built-in Memory serves them, with its last policies and no "
-    "access lists. Declare it again to choose those"
-)
-
-
 def _any_in(versions: Sequence[MemoryVersion], location: StoreLocation) -> bool:
     return any(each.is_in(location) for each in versions)
 
 
 def _misfits(
-    memory: Memory, others: Sequence[Memory], holdings: Sequence[Holding]
+    memory: Memory, others: Sequence[Memory], item_counts: Sequence[ItemCounts]
 ) -> Iterator[Stranded]:
     offered = {tier for each in (memory, *others) for tier in each.tiers}
     for tier in Tier:
-        if tier not in offered and (count := sum(h.count for h in holdings if h.tier is tier)):
+        if tier not in offered and (count := sum(h.count for h in item_counts if h.tier is tier)):
             advice = (
                 f"they are in the {tier} tier, which it no longer has. Add {tier} to spec.tiers, "
                 "or change its type back"
             )
             yield Stranded(StrandedCause.TIER, count, advice)
-    readable = [each for each in holdings if each.tier in memory.tiers]
+    readable = [each for each in item_counts if each.tier in memory.tiers]
     again = "Export and import them into a new Memory, or change its type back"
     if memory.has_vectors and (count := sum(each.without_vectors for each in readable)):
         advice = f"its earlier type or backend had no vectors, so only keywords find them. {again}"

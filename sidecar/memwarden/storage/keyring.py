@@ -18,7 +18,10 @@ from memwarden.storage.ports import OpenStore
 
 log = logging.getLogger(__name__)
 
-# Root keys, wrapped by a master key that never lies in the database.
+DEV_FILE = "master.key"
+_LEAST_CHARACTERS = 32
+_IN_THE_CLEAR = "audit key in the clear"
+_USED = re.compile("audit key ([0-9a-f]{8})")
 
 
 def master_id(secret: str) -> str:
@@ -67,7 +70,7 @@ class WrappedKeyring:
                 self._roots[name] = self._unwrap(name, wrapped)
         return self._roots[org]
 
-    async def restock(self) -> None:
+    async def restore_lost(self) -> None:
         """A restore or a failover can lose a key that is still used here, so it's put back."""
         if not self._roots or (era := await self._root_keys.era()) == self._era:
             return
@@ -106,13 +109,9 @@ class WrappedKeyring:
         raise Incapable(self.problem, reason="NO_MASTER_KEY")
 
 
-# Keeps the keyring in step with the secrets that hold the master keys.
-
-DEV_FILE = "master.key"
-_LEAST_CHARACTERS = 32
-
-
 class MasterKeys:
+    """Keeps the keyring in step with the secrets that hold the master keys."""
+
     def __init__(self, config: Config, secrets: Secrets, root_keys: RootKeys) -> None:
         self._config = config
         self._secrets = secrets
@@ -130,7 +129,7 @@ class MasterKeys:
         if masters != self._in_use or self.keyring.problem:
             await self.keyring.use(masters)
             self._in_use = masters
-        await self.keyring.restock()
+        await self.keyring.restore_lost()
 
 
 def read_masters(config: Config, secrets: Secrets) -> list[str]:
@@ -158,16 +157,12 @@ def _secret(secrets: Secrets, name: str, key: str) -> str:
     return value
 
 
-# Gives the signer its keys: each master key's own, and those that `rotate-key` carried over.
-#
-# They aren't among the root keys, so a sidecar with the wrong master key locks nobody out by
-# sealing.
-
-_IN_THE_CLEAR = "audit key in the clear"
-_USED = re.compile("audit key ([0-9a-f]{8})")
-
-
 class AuditKeys:
+    """Gives the signer its keys: each master key's own, and those that `rotate-key` carried over.
+
+    They aren't root keys, so a sidecar with the wrong master key locks nobody out by sealing.
+    """
+
     def __init__(self, config: Config, secrets: Secrets, home: OpenStore) -> None:
         self._config = config
         self._secrets = secrets

@@ -43,7 +43,7 @@ class Query:
         return scores
 
     def cosines(self, rows: Halves) -> NDArray[np.float64]:
-        """Unlike BLAS, this gives equal rows equal results wherever they stand."""
+        """Unlike BLAS, this gives equal rows equal results in any position."""
         scores = _products(self.halves, rows)
         np.maximum(np.minimum(scores, 1, out=scores), -1, out=scores)
         return scores
@@ -145,7 +145,7 @@ class Matrix:
         length = sum(len(segment.seqs) for segment in segments)
         return replace(self, churn=churn, segments=segments, length=length)
 
-    def scored(self, place: int, query: Query, floor: float) -> Iterator[Scored]:
+    def scored(self, scope_index: int, query: Query, floor: float) -> Iterator[Scored]:
         """Each item that may reach `floor`, by its nearest passage."""
         for segment in self.segments:
             seqs = segment.seqs
@@ -159,7 +159,7 @@ class Matrix:
             if floor > -1:
                 kept = scores >= floor - (0 if self.exact else _ESTIMATE_ERROR)
                 seqs, scores = seqs[kept], scores[kept]
-            yield Scored(place, seqs, scores)
+            yield Scored(scope_index, seqs, scores)
 
 
 class Matrices:

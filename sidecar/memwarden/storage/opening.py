@@ -13,7 +13,8 @@ from memwarden.core.embedding import EmbeddingModel
 from memwarden.core.errors import SetupError, Unsuitable
 from memwarden.core.memory import Backend, BackendType
 from memwarden.storage.keyring import AuditKeys
-from memwarden.storage.ports import ModelState, OpenBackend, OpenStore
+from memwarden.storage.ports import OpenBackend, OpenStore
+from memwarden.storage.sql.database import ModelState
 
 _SQLITE = "sqlite:///"
 _SCHEMES: dict[str, tuple[str, ...]] = {

@@ -18,60 +18,6 @@ from memwarden.core.analysis import K1, MOST_RELATIVE_LENGTH, B, Statistics
 from memwarden.core.records import Holder, Keywords, Match, Sample
 from memwarden.core.scopes import Scope, Tier
 
-# Scored items, handed out best first without sorting those that nobody asks for.
-
-
-@dataclass(frozen=True, slots=True)
-class Scored:
-    """Items of one scope by their sequence numbers. `place` is the scope's index in the probe."""
-
-    place: int
-    seqs: NDArray[np.int64]
-    scores: NDArray[np.float64]
-
-
-class Ranked:
-    def __init__(self, parts: Sequence[Scored]) -> None:
-        self._places = np.array([part.place for part in parts])
-        self._ends = np.array(list(accumulate(len(part.seqs) for part in parts)))
-        self._seqs, self._scores = parts[0].seqs, parts[0].scores
-        if len(parts) > 1:
-            self._seqs = np.concatenate([part.seqs for part in parts])
-            self._scores = np.concatenate([part.scores for part in parts])
-        self._taken = 0
-
-    def __len__(self) -> int:
-        return len(self._scores) - self._taken
-
-    def take(self, count: int) -> list[tuple[int, int, float]]:
-        """The next (place, seq, score) triples. Among equal scores the later write is first."""
-        scores = self._scores
-        start, end = self._taken, min(self._taken + count, len(scores))
-        if start == end:
-            return []
-        parted = scores.copy()
-        parted.partition(-end)
-        [best] = (scores >= parted[-end]).nonzero()
-        places = self._places[self._ends.searchsorted(best, "right")]
-        seqs, scores = self._seqs[best], scores[best]
-        order = np.lexsort((places, -seqs, -scores))[start:end]
-        self._taken = end
-        columns = (places[order].tolist(), seqs[order].tolist(), scores[order].tolist())
-        return list(zip(*columns, strict=True))
-
-    def stream(self, first: int) -> Iterator[tuple[int, int, float]]:
-        while taken := self.take(first):
-            yield from taken
-            first *= 8
-
-
-def by_tier(scopes: Sequence[Scope], parts: Sequence[Scored]) -> dict[Tier, Ranked]:
-    tiers: dict[Tier, list[Scored]] = {}
-    for part in parts:
-        tiers.setdefault(scopes[part.place].tier, []).append(part)
-    return {tier: Ranked(each) for tier, each in tiers.items()}
-
-
 OPEN = 2**63 - 1
 BLOCK_BYTES = 1920
 POSTING_BYTES = 8
@@ -83,8 +29,61 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, whose mul
 
 
 @dataclass(frozen=True, slots=True)
+class Scored:
+    """Items of one scope by their sequence numbers. `scope_index` refers to the probe."""
+
+    scope_index: int
+    seqs: NDArray[np.int64]
+    scores: NDArray[np.float64]
+
+
+class Ranked:
+    """Hands out scored items best first, without sorting those that nobody asks for."""
+
+    def __init__(self, parts: Sequence[Scored]) -> None:
+        self._indexes = np.array([part.scope_index for part in parts])
+        self._ends = np.array(list(accumulate(len(part.seqs) for part in parts)))
+        self._seqs, self._scores = parts[0].seqs, parts[0].scores
+        if len(parts) > 1:
+            self._seqs = np.concatenate([part.seqs for part in parts])
+            self._scores = np.concatenate([part.scores for part in parts])
+        self._taken = 0
+
+    def __len__(self) -> int:
+        return len(self._scores) - self._taken
+
+    def take(self, count: int) -> list[tuple[int, int, float]]:
+        """The next (scope_index, seq, score) triples. Among equal scores the later write is first."""
+        scores = self._scores
+        start, end = self._taken, min(self._taken + count, len(scores))
+        if start == end:
+            return []
+        parted = scores.copy()
+        parted.partition(-end)
+        [best] = (scores >= parted[-end]).nonzero()
+        indexes = self._indexes[self._ends.searchsorted(best, "right")]
+        seqs, scores = self._seqs[best], scores[best]
+        order = np.lexsort((indexes, -seqs, -scores))[start:end]
+        self._taken = end
+        columns = (indexes[order].tolist(), seqs[order].tolist(), scores[order].tolist())
+        return list(zip(*columns, strict=True))
+
+    def stream(self, first: int) -> Iterator[tuple[int, int, float]]:
+        while taken := self.take(first):
+            yield from taken
+            first *= 8
+
+
+def by_tier(scopes: Sequence[Scope], parts: Sequence[Scored]) -> dict[Tier, Ranked]:
+    tiers: dict[Tier, list[Scored]] = {}
+    for part in parts:
+        tiers.setdefault(scopes[part.scope_index].tier, []).append(part)
+    return {tier: Ranked(each) for tier, each in tiers.items()}
+
+
+@dataclass(frozen=True, slots=True)
 class ScopePostings:
-    place: int
+    scope_index: int
     item_count: int
     term_count: int
     postings: Mapping[str, bytes]
@@ -107,21 +106,23 @@ def without(block: bytes, seq: int) -> bytes:
 def statistics_of(scopes: Sequence[ScopePostings], terms: Iterable[str]) -> Statistics:
     items = sum(scope.item_count for scope in scopes)
     average = max(sum(scope.term_count for scope in scopes), 1) / max(items, 1)
-    holding = dict.fromkeys(terms, 0)
+    frequencies = dict.fromkeys(terms, 0)
     for term, data in chain.from_iterable(scope.postings.items() for scope in scopes):
-        holding[term] += len(data) // POSTING_BYTES
-    return Statistics(items, average, holding)
+        frequencies[term] += len(data) // POSTING_BYTES
+    return Statistics(items, average, frequencies)
 
 
 Picked = dict[str, list[tuple[float, int, int]]]
-"""For each term, the postings with the lowest draws, each after its draw and its place."""
+"""For each term, the postings with the lowest draws, each after its draw and scope index."""
 
 
 def pick(scopes: Sequence[ScopePostings], counts: Iterable[tuple[str, float]]) -> Picked:
     picked: Picked = {}
     for term, count in counts:
         held = (
-            _lowest(s.place, s.postings[term], int(count)) for s in scopes if term in s.postings
+            _lowest(s.scope_index, s.postings[term], int(count))
+            for s in scopes
+            if term in s.postings
         )
         picked[term] = sorted(chain.from_iterable(held))[: int(count)]
     return picked
@@ -133,13 +134,13 @@ class Drawing:
     def __init__(self, scopes: Sequence[ScopePostings], picked: Picked) -> None:
         self._statistics = statistics_of(scopes, picked)
         self._picked = picked
-        by_place: dict[int, dict[int, float]] = {}
-        for draw, place, posting in chain.from_iterable(self._picked.values()):
-            by_place.setdefault(place, {})[posting >> 24] = draw
-        self.size = sum(map(len, by_place.values()))
+        by_scope: dict[int, dict[int, float]] = {}
+        for draw, scope_index, posting in chain.from_iterable(self._picked.values()):
+            by_scope.setdefault(scope_index, {})[posting >> 24] = draw
+        self.size = sum(map(len, by_scope.values()))
         self.scored = [
-            Scored(place, np.array(list(draws)), np.array(list(draws.values())))
-            for place, draws in by_place.items()
+            Scored(scope_index, np.array(list(draws)), np.array(list(draws.values())))
+            for scope_index, draws in by_scope.items()
         ]
 
     def sample(self, loaded: Iterable[Match]) -> Sample:
@@ -153,17 +154,17 @@ class Drawing:
         return Sample(self._statistics, holders)
 
 
-def _lowest(place: int, block: bytes, count: int) -> list[tuple[float, int, int]]:
+def _lowest(scope_index: int, block: bytes, count: int) -> list[tuple[float, int, int]]:
     if not block:
         return []
     postings = np.frombuffer(block, ">u8").astype(np.uint64)
-    draws = _draws(place, postings >> np.uint64(24))
+    draws = _draws(scope_index, postings >> np.uint64(24))
     first = draws.argpartition(count)[:count] if count < len(draws) else slice(None)
-    return list(zip(draws[first].tolist(), repeat(place), postings[first].tolist()))
+    return list(zip(draws[first].tolist(), repeat(scope_index), postings[first].tolist()))
 
 
-def _draws(place: int, seqs: NDArray[np.uint64]) -> NDArray[np.float64]:
-    return 1 - ((seqs + np.uint64(place << 40)) * _GOLDEN >> np.uint64(11)) / 2.0**53
+def _draws(scope_index: int, seqs: NDArray[np.uint64]) -> NDArray[np.float64]:
+    return 1 - ((seqs + np.uint64(scope_index << 40)) * _GOLDEN >> np.uint64(11)) / 2.0**53
 
 
 def bm25(scopes: Sequence[ScopePostings], keywords: Keywords) -> list[Scored]:
@@ -187,7 +188,7 @@ def bm25(scopes: Sequence[ScopePostings], keywords: Keywords) -> list[Scored]:
         weights = np.array([query[term] * rarity[term] * (K1 + 1) for term in terms]).repeat(sizes)
         weights *= frequency
         weights /= damping
-        scored.append(Scored(scope.place, *_summed(postings >> 24, weights)))
+        scored.append(Scored(scope.scope_index, *_summed(postings >> 24, weights)))
     return scored
 
 

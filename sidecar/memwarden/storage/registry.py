@@ -1,4 +1,8 @@
-"""The home database's registry of Memories, and what it says of former ones."""
+"""Keeps the registry of Memories in step with the manifests, and tells of retired Memories.
+
+A sidecar leases the version of each manifest that it serves. A version with no lease is forgotten
+once another has replaced it in the same store, or once that store holds nothing of it.
+"""
 
 import asyncio
 import contextlib
@@ -19,25 +23,22 @@ from memwarden.core.scopes import Tier
 from memwarden.memory.manifests.catalog import LoadedCatalog
 from memwarden.memory.manifests.model import Manifest
 from memwarden.storage.inventory import (
-    Holding,
     Inventory,
+    ItemCounts,
     MemoryVersion,
-    Registry,
     RegistryEntry,
     Serving,
     StoreLocation,
     stranded_items,
 )
+from memwarden.storage.sql.home import Registry
 from memwarden.storage.store_connections import PENDING, StoreConnection
-
-# Keeps the home database's registry of Memories in step with this sidecar's manifests.
-#
-# A sidecar leases the version of each manifest that it serves. A version with no lease is forgotten
-# once another has taken its place in the same store, or once that store holds nothing of it.
 
 _LEASE_SECONDS = 30.0
 _RENEW_SECONDS = 10.0
 _UNREADABLE = PolicyRef("(those of a newer memwarden's manifest)")
+_NO_MANIFEST = "no manifest has this name any more"
+_OTHER_DATABASE = "its secret now leads to another database than the one that was used"
 
 
 def version_of(entry: RegistryEntry) -> MemoryVersion:
@@ -89,11 +90,7 @@ class MemoryRegistry:
         """Writes only if what is `served` has changed, or the leases need renewing."""
         async with self._leasing:
             catalog, connections = served()  # a reload may have come while the lock was awaited
-            entries = {
-                e.digest: e
-                for connection in connections
-                for e in self._entries(catalog, connection)
-            }
+            entries = {e.digest: e for each in connections for e in self._entries(catalog, each)}
             listed = {each.entry.digest for each in self.versions if each.entry.served}
             is_current = entries.keys() == self._leased and self._leased <= listed
             if not is_current or time.monotonic() > self._renew_at:
@@ -162,14 +159,10 @@ def _layout(memory: Memory) -> object:
     return memory.type, memory.tiers, memory.orgs, memory.has_vectors
 
 
-# What the registry and the open stores say of Memories and backends that manifests once named.
-
-_NO_MANIFEST = "no manifest has this name any more"
-_OTHER_DATABASE = "its secret now leads to another database than the one that was used"
-
-
 @dataclass(frozen=True, slots=True)
-class FormerMemories:
+class MemoryHistory:
+    """What the registry and the open stores say of what manifests once named."""
+
     catalog: LoadedCatalog
     loaded: frozenset[str]
     """The policies that this sidecar has."""
@@ -234,14 +227,13 @@ class FormerMemories:
         """Each Memory once for each store in which it may hold items that no sidecar serves."""
         seen: set[str] = set()
         for connection in self.connections.values():
-            if connection.location is None or connection.location.database_id in seen:
+            location = connection.location
+            if location is None or location.database_id in seen:
                 continue
-            seen.add(connection.location.database_id)
-            here = {
-                v.entry.memory for v in self.remembered.versions if v.is_in(connection.location)
-            }
+            seen.add(location.database_id)
+            here = {v.entry.memory for v in self.remembered.versions if v.is_in(location)}
             for id in sorted(connection.found | here):
-                if id in self.catalog.failures or self._is_served(id, connection.location):
+                if id in self.catalog.failures or self._is_served(id, location):
                     continue
                 try:
                     yield Declared(self.governing(connection, id))
@@ -258,7 +250,7 @@ class FormerMemories:
         if serving is None and any(each.entry.served for each in known):
             return []  # it's another sidecar's
         admitted = serving is not None or any(each.admits(org) for each in known)
-        counted: dict[StoreLocation, Sequence[Holding]] = {}
+        counted: dict[StoreLocation, Sequence[ItemCounts]] = {}
 
         async def count(connection: StoreConnection) -> None:
             if connection.store and (location := connection.location):
@@ -266,15 +258,14 @@ class FormerMemories:
                 changed = any(each.entry.changed for each in known if each.is_in(location))
                 thorough = changed if is_own else location.is_redis
                 with contextlib.suppress(Unavailable):
-                    found = await connection.store.inventory.holdings(
+                    found = await connection.store.inventory.item_counts(
                         memory_id, org, thorough=thorough
                     )
                     # The system tier is shown only to the orgs that could read it.
                     counted[location] = [h for h in found if h.org == org or admitted]
 
-        await asyncio.gather(
-            *(count(k) for k in self.connections.values() if self.may_hold(k, memory_id))
-        )
+        stores = [each for each in self.connections.values() if self.may_hold(each, memory_id)]
+        await asyncio.gather(*map(count, stores))
         in_order = dict(sorted(counted.items(), key=lambda each: str(each[0])))
         shown = [each for each in known if each.entry.served or each.admits(org)]
         return list(stranded_items(serving, shown, in_order))
@@ -282,9 +273,8 @@ class FormerMemories:
     def _serving(self, memory_id: str) -> Serving | None:
         if (memory := self.catalog.served(memory_id)) is None:
             return None
-        location = (
-            connection.location if (connection := self.connections.get(memory.store)) else None
-        )
+        connection = self.connections.get(memory.store)
+        location = connection.location if connection else None
         return Serving(memory, location, memory_id not in self.catalog.written)
 
     def _is_served(self, memory_id: str, location: StoreLocation) -> bool:
@@ -294,14 +284,10 @@ class FormerMemories:
         return is_ours or any(each.entry.served for each in versions)
 
     def _unless_open(self, location: StoreLocation) -> Iterator[tuple[StoreLocation, str]]:
-        if not any(
-            location.matches(connection.location) for connection in self.connections.values()
-        ):
+        if not any(location.matches(each.location) for each in self.connections.values()):
             connection = self.connections.get(location.backend)
-            yield (
-                location,
-                (connection.status() if connection else PENDING).reason or _OTHER_DATABASE,
-            )
+            status = connection.status() if connection else PENDING
+            yield location, status.reason or _OTHER_DATABASE
 
     def _has(self, policy: PolicyRef) -> bool:
         return policy.package in self.loaded

@@ -1,9 +1,10 @@
-"""The sidecar's standing connection to one store, with the background tasks that go with it."""
+"""The sidecar's connection to one store, with the background tasks that go with it."""
 
 import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -30,43 +31,37 @@ PENDING = MemoryStatus(Phase.PENDING, "its store is being connected to")
 _Identity = tuple[StoreLocation, frozenset[str]]
 
 
+@dataclass(eq=False, repr=False)
 class StoreConnection:
     """To the home database, unless it has a `backend`. That is reopened if its secret changes."""
 
-    def __init__(
-        self,
-        backend: Backend | None,
-        config: Config,
-        secrets: Secrets,
-        home: OpenStore,
-        model: EmbeddingModel,
-        clock: Callable[[], Micros],
-        replaced: Callable[[OpenBackend, StoreLocation], Awaitable[None]],
-    ) -> None:
-        """`replaced` is given the store that a changed secret led to, before that is closed."""
-        self._replaced = replaced
-        self.name = str(backend) if backend else "home"
-        self.store: OpenBackend | None = None if backend else home
+    backend: Backend | None
+    _config: Config
+    _secrets: Secrets
+    _home: OpenStore
+    _model: EmbeddingModel
+    _clock: Callable[[], Micros]
+    _replaced: Callable[[OpenBackend, StoreLocation], Awaitable[None]]
+    """Is given the store that a changed secret led to, before that is closed."""
+
+    def __post_init__(self) -> None:
+        config = self._config
+        self.name = str(self.backend) if self.backend else "home"
+        self.store: OpenBackend | None = None if self.backend else self._home
         self.memories: list[Memory] = []
-        """Those that manifests place here. A former backend has none."""
-        self.backend = backend
+        """Those that manifests put here. A retired backend has none."""
         self.location: StoreLocation | None = None
         """Once its store has answered."""
         self.found: frozenset[str] = frozenset()
         """The Memories that held something here when it was opened."""
-        self._config = config
-        self._secrets = secrets
-        self._home = home
-        self._model = model
-        self._clock = clock
         self._url = self._logged = ""
         self._opening = PENDING
         self._checked: dict[tuple[str, bool, bool], MemoryStatus] = {}
-        self._tending = asyncio.Lock()
+        self._checking = asyncio.Lock()
         self._tasks = [
             asyncio.create_task(background_tasks.every(seconds, f"{what} {self.name}", step))
             for seconds, what, step in (
-                (config.background_interval, "looking after", self.tend),
+                (config.background_interval, "looking after", self.check),
                 (config.sweep_interval, "sweeping", self.sweep),
                 (5 * config.background_interval, "indexing", self._tune),
             )
@@ -77,15 +72,15 @@ class StoreConnection:
             return self._opening
         return self._checked.get(_form(memory), PENDING) if memory else _READY
 
-    async def tend(self) -> None:
-        async with self._tending:
+    async def check(self) -> None:
+        async with self._checking:
             if self.backend:
                 await self._follow_secret(self.backend)
             elif self.location is None:
                 self.location, self.found = await self._identify(self._home)
             for memory in self.memories:
                 if self.store and self.status(memory) != _READY:
-                    self._checked[_form(memory)] = await _check(self.store, memory)
+                    self._checked[_form(memory)] = await _status_in(self.store, memory)
             # Switched and switched back, a Memory has to be checked again.
             current = set(map(_form, self.memories))
             self._checked = {key: each for key, each in self._checked.items() if key in current}
@@ -109,28 +104,27 @@ class StoreConnection:
         try:
             url = backend_url(backend, self._secrets)
         except SetupError as error:
-            self._complain(error, MemoryStatus(Phase.FAILED, str(error)))
+            self._report(error, MemoryStatus(Phase.FAILED, str(error)))
             return
         if url == self._url:
             return
         try:
             store, (location, found) = await self._open(backend, url)
         except Unsuitable as error:
-            reason = str(error).replace(describe_store(url), "its backend")
-            self._complain(error, MemoryStatus(Phase.FAILED, reason))
+            reason = str(error).replace(_describe_store(url), "its backend")
+            self._report(error, MemoryStatus(Phase.FAILED, reason))
         except (SetupError, Refusal) as error:
-            self._complain(error, _SILENT)
+            self._report(error, _SILENT)
         else:
-            self._checked = {_form(m): await _check(store, m) for m in self.memories}
+            self._checked = {_form(m): await _status_in(store, m) for m in self.memories}
             was_at, self.location, self.found = self.location, location, found
             old, self.store, self._url, self._logged = self.store, store, url, ""
             log.info("%s is connected to %s", self.name, store.name)
             if old:
                 await asyncio.sleep(_LINGER_SECONDS)  # for the calls that are using it
                 if was_at and not was_at.matches(location):
-                    await background_tasks.attempt(
-                        f"leaving {old.name}", partial(self._replaced, old, was_at)
-                    )
+                    leave = partial(self._replaced, old, was_at)
+                    await background_tasks.attempt(f"leaving {old.name}", leave)
                 await old.close()
 
     async def _open(self, backend: Backend, url: str) -> tuple[OpenBackend, _Identity]:
@@ -150,23 +144,23 @@ class StoreConnection:
         location = StoreLocation(self.backend, await store.inventory.database_id())
         return location, await store.inventory.memories()
 
-    def _complain(self, error: Exception, status: MemoryStatus) -> None:
+    def _report(self, error: Exception, status: MemoryStatus) -> None:
         self._opening = status
         if str(error) != self._logged:
             self._logged = str(error)
             log.error("%s can't be opened: %s", self.name, error)
 
 
-def describe_store(url: str) -> str:
+def _describe_store(url: str) -> str:
     from memwarden.storage.postgres.database import describe
 
     return url.removeprefix("sqlite:///") if url.startswith("sqlite:") else describe(url)
 
 
 async def require_file(url: str) -> None:
-    """For a former backend. Opening a missing file would make one that seems to hold nothing."""
-    if url.startswith("sqlite:") and not await asyncio.to_thread(Path(describe_store(url)).exists):
-        raise Unsuitable(f"{describe_store(url)} is a file that isn't there")
+    """For a retired backend. Opening a missing file would make one that seems to hold nothing."""
+    if url.startswith("sqlite:") and not await asyncio.to_thread(Path(_describe_store(url)).exists):
+        raise Unsuitable(f"{_describe_store(url)} is a file that isn't there")
 
 
 def _form(memory: Memory) -> tuple[str, bool, bool]:
@@ -174,7 +168,7 @@ def _form(memory: Memory) -> tuple[str, bool, bool]:
     return memory.id, memory.encrypted, memory.type is MemoryType.KNOWLEDGE
 
 
-async def _check(store: OpenBackend, memory: Memory) -> MemoryStatus:
+async def _status_in(store: OpenBackend, memory: Memory) -> MemoryStatus:
     """Turning encryption on or off converts nothing, so it needs an empty Memory."""
     try:
         if problem := await _files_problem(store, memory):

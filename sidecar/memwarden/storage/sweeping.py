@@ -1,21 +1,47 @@
-"""Deletes expired items in small transactions, so that no org waits long for another's."""
+"""Deletes expired items, and makes the audit records of deletions that no caller asked for.
+
+Transactions are small, so that no org waits long for another's.
+"""
 
 import random
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from uuid import NAMESPACE_OID, uuid5
 
 from memwarden.core.decision import AuditRecord
 from memwarden.core.scopes import Scope
 from memwarden.core.values import Json, Micros
-from memwarden.storage.ports import Sweeper
-
-# The audit records of items that a store deletes though no caller asked it to.
 
 MADE_BY = ("principal", "context")
 """The details that an eviction's record shares with its write's."""
+
+# An item costs about as much to delete as it has terms. One that is over a bound goes alone.
+_BATCH_TERMS = 5_000
+_BATCH_ITEMS = 100
+_ORG_TERMS = 100_000  # after this much, the sweep checks again for what has expired meanwhile
+_SWEEP_LIMIT = 1000
+
+
+class Sweeper(Protocol):
+    """What every record store does."""
+
+    async def sweep(self, now: Micros, limit: int) -> int:
+        """Hard-deletes up to `limit` each of receipts, removals and every org's expired items.
+
+        Each transaction deletes a few items of one scope, and audits them. Returns how many rows
+        went in all: unless that is 0, more may be left.
+        """
+
+    async def sizes(self, memories: Sequence[str]) -> dict[str, int]:
+        """How many items each has in all orgs, counting expired ones until they are swept."""
+
+    async def holds(self, memory: str, *, encrypted: bool) -> bool:
+        """Whether any org has items in that Memory that are encrypted, or that aren't."""
+
+    async def claim(self, name: str, value: str) -> str:
+        """The value kept under that name, which is `value` if there was none."""
 
 
 class DeletionCause(StrEnum):
@@ -63,12 +89,6 @@ def audit_records(
     return records
 
 
-# An item costs about as much to delete as it has terms. One that is over a bound goes alone.
-_BATCH_TERMS = 5_000
-_BATCH_ITEMS = 100
-_ORG_TERMS = 100_000  # after this much, the sweep looks again for what has expired meanwhile
-
-
 class Expired(NamedTuple):
     scope: Scope
     key: Any
@@ -113,9 +133,6 @@ def _batches(items: Iterable[Expired]) -> Iterator[list[Expired]]:
             batch.append(item)
             terms += item.terms
         yield batch
-
-
-_SWEEP_LIMIT = 1000
 
 
 async def sweep(upkeep: Sweeper, clock: Callable[[], Micros]) -> None:

@@ -30,7 +30,8 @@ from memwarden.storage.indexes.manager import Indexes
 from memwarden.storage.keyring import AuditKeys, MasterKeys
 from memwarden.storage.opening import backend_url, open_backend, open_home
 from memwarden.storage.outbox import FeedStage
-from memwarden.storage.ports import OpenStore, Upkeep
+from memwarden.storage.ports import OpenStore
+from memwarden.storage.sql.upkeep import Upkeep
 from memwarden.storage.store_connections import require_file
 
 log = logging.getLogger(__name__)

@@ -130,7 +130,7 @@ def _with_candidate(config: Config, candidate: str) -> tuple[Config, str]:
 def _chosen(parts: Parts, namespace: str, names: Sequence[str]) -> list[Declared]:
     """With what each left in a former backend, and those whose manifest is gone."""
     found: dict[str, list[Declared]] = {}
-    for each in (*parts.gate.catalog.all_declared(None), *parts.backends.former.retired()):
+    for each in (*parts.gate.catalog.all_declared(None), *parts.backends.history.retired()):
         found.setdefault(each.memory.id, []).append(each)
     ids = [name if "/" in name else f"{namespace}/{name}" for name in names]
     if unknown := [each for each in ids if each not in found]:

@@ -15,7 +15,7 @@ from memwarden.core.placement import Stranded
 from memwarden.storage.diagnostics import Diagnostic, fail, ok, skip, warn
 from memwarden.storage.inventory import (
     DATABASE_ID,
-    Holding,
+    ItemCounts,
     MemoryVersion,
     Serving,
     StoreLocation,
@@ -29,7 +29,7 @@ from memwarden.storage.registry import version_of
 _SQLITE = "sqlite:///"
 _AUDIT_KEY = "audit key "
 
-_Stores = dict[Backend | None, tuple[StoreLocation, Sequence[Holding]]]
+_Stores = dict[Backend | None, tuple[StoreLocation, Sequence[ItemCounts]]]
 
 
 async def home(context: DoctorContext) -> Diagnostics:
@@ -100,18 +100,18 @@ async def _backend_notes(context: DoctorContext, backend: Backend) -> list[Diagn
 
 async def _contents(
     context: DoctorContext, backend: Backend
-) -> tuple[StoreLocation, Sequence[Holding]]:
+) -> tuple[StoreLocation, Sequence[ItemCounts]]:
     """Raises SetupError or a Refusal."""
     url = backend_url(backend, context.secrets)
     if backend.type == BackendType.REDIS:
         async with _redis(context, url) as store:
             inventory, holdings = store.inventory, []
             for memory in await inventory.memories():
-                holdings += await inventory.holdings(memory, None, thorough=True)
+                holdings += await inventory.item_counts(memory, None, thorough=True)
             return StoreLocation(backend, await inventory.database_id()), holdings
     found = context.backends.get(backend) or await _diagnose(context, url, vectors=False)
     # One that no sidecar of this version has opened has no id yet.
-    return StoreLocation(backend, found.settings.get(DATABASE_ID, found.name)), found.holdings
+    return StoreLocation(backend, found.settings.get(DATABASE_ID, found.name)), found.item_counts
 
 
 @contextlib.asynccontextmanager
@@ -169,7 +169,7 @@ async def items(context: DoctorContext) -> Diagnostics:
         return
     versions = [version_of(entry) for entry in home.entries]
     stores: _Stores = {
-        None: (StoreLocation(None, home.settings.get(DATABASE_ID, home.name)), home.holdings)
+        None: (StoreLocation(None, home.settings.get(DATABASE_ID, home.name)), home.item_counts)
     }
     named = [memory.store for memory in context.catalog.memories]
     used = [*(each.location for each in home.entries), *home.audit_backends]

@@ -107,7 +107,7 @@ class GitRepositories:
                     self._cache.pop(each.scope, None)
 
     async def _pack_heads(self, permit: Permit, scopes: Sequence[Scope]) -> list[PackHead | None]:
-        heads = await self._store.pack_head(permit, scopes)
+        heads = await self._store.pack_heads(permit, scopes)
         if self._store.era != self._era:
             self._era = self._store.era
             self._cache.clear()

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import logging
+import re
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from math import ceil
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import asyncpg
@@ -15,13 +16,31 @@ import asyncpg
 from memwarden.core.errors import Forbidden, SetupError, Unavailable, Unsuitable
 from memwarden.core.fairness import give_way_if_heavy
 from memwarden.core.records import WriteConflict
-from memwarden.storage.ports import ModelChanged
 from memwarden.storage.postgres.pool import FAILURES, Connection, Pool
+from memwarden.storage.sql.database import Dialect, ModelChanged, Session, T
 
 log = logging.getLogger(__name__)
 
-# Tells a statement that takes long from a connection that has gone silent.
+Pooler = Literal["auto", "transaction", "none"]
 
+# An expression whose value changes with a restart, a failover or a restore.
+ERA = "date_part('epoch', pg_postmaster_start_time()) || ' ' || 'memwarden.scopes'::regclass::oid"
+
+SCAN_SECONDS = 600
+
+_CONFLICTS = ("MW409", "40001", "40P01")
+_LOST_STATEMENTS = ("26000", "42P05")
+_POOLER_ADVICE = "Set `database_pooler: transaction`."
+_PREPARED_STATEMENTS = 100
+_OPERATOR = "SET LOCAL memwarden.operator = 'on'"
+_PID = "SELECT pg_backend_pid()"
+_ROLE_CHECK = """
+SELECT pg_backend_pid(), rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user"""
+# A young table's statistics say nothing of how few audit records are unlinked. An outbox is mostly
+# empty when it's analysed, and a plan made for that reads all of a backlog.
+_BY_INDEX = """SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+SET LOCAL enable_sort = off; SET LOCAL jit = off"""
+_INDEX_HINT = re.compile(r"INDEXED BY \w+")
 _STRIKES = 2
 # By name and not by process id, which a pooler changes from one transaction to the next.
 _WORKING = """
@@ -31,59 +50,6 @@ SELECT EXISTS (
         OR state_change > now() - make_interval(secs => $2)
     )
 )"""
-
-
-@contextlib.contextmanager
-def watching(
-    connection: Connection, name: str, connect: Callable[[], Awaitable[Connection]], timeout: float
-) -> Iterator[None]:
-    """Cuts the connection unless the server, asked over another, is working for that `name`."""
-
-    async def watch() -> None:
-        strikes = 0
-        while strikes < _STRIKES:
-            await asyncio.sleep(timeout)
-            strikes = 0 if await _is_working(name, connect, timeout) else strikes + 1
-        log.error("PostgreSQL has gone silent amid a long statement, so that is given up")
-        connection.terminate()
-
-    task = asyncio.create_task(watch())
-    try:
-        yield
-    finally:
-        task.cancel()
-
-
-async def _is_working(
-    name: str, connect: Callable[[], Awaitable[Connection]], timeout: float
-) -> bool:
-    try:
-        probe = await connect()
-        try:
-            return bool(await probe.fetchval(_WORKING, name, timeout, timeout=timeout))
-        finally:
-            probe.terminate()
-    except asyncpg.TooManyConnectionsError:
-        return True
-    except FAILURES:
-        return False
-
-
-# Connections to one PostgreSQL database, and what its failures mean to a caller.
-
-Pooler = Literal["auto", "transaction", "none"]
-
-# An expression whose value changes with a restart, a failover or a restore.
-ERA = "date_part('epoch', pg_postmaster_start_time()) || ' ' || 'memwarden.scopes'::regclass::oid"
-
-_CONFLICTS = ("MW409", "40001", "40P01")
-_LOST_STATEMENTS = ("26000", "42P05")
-_POOLER_ADVICE = "Set `database_pooler: transaction`."
-_PREPARED_STATEMENTS = 100
-_OPERATOR = "SET LOCAL memwarden.operator = 'on'"
-_PID = "SELECT pg_backend_pid()"
-_SCOPE_STATS = """
-SELECT pg_backend_pid(), rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user"""
 
 
 class Misrouted(OSError):
@@ -136,6 +102,8 @@ def explaining(url: str) -> Iterator[None]:
 
 
 class PostgresDatabase:
+    dialect: Dialect = "postgres"
+
     def __init__(self, url: str, timeout: float, pooler: Pooler = "auto") -> None:
         self.url = url
         self.timeout = timeout
@@ -149,7 +117,7 @@ class PostgresDatabase:
         self._limit = f"SET LOCAL idle_in_transaction_session_timeout = {ceil(timeout * 1000)}"
         self._begin = f"BEGIN; {self._limit}"
 
-    async def look_for_pooler(self, connection: Connection) -> None:
+    async def detect_pooler(self, connection: Connection) -> None:
         if self._pooler == "auto" and _is_relayed(connection, await connection.fetchval(_PID)):
             log.info("%s is behind a pooler, so no session state is used", describe(self.url))
             self.pooled = True
@@ -189,18 +157,45 @@ class PostgresDatabase:
             await give_way_if_heavy()
         return list(found)
 
+    async def fetch_as_operator(self, sql: str, *arguments: object) -> list[Any]:
+        return await self.transact(lambda session: session.fetch(sql, *arguments))
+
+    async def fetch_by_index(self, sql: str, *arguments: object) -> list[Any]:
+        sql = _INDEX_HINT.sub("", sql)
+        return await self.transact(lambda session: session.fetch(sql, *arguments), by_index=True)
+
+    async def scan(self, sql: str, *arguments: object, timeout: float = SCAN_SECONDS) -> list[Any]:
+        async with self.as_patient_operator() as connection:
+            return list(await connection.fetch(sql, *arguments, timeout=timeout))
+
+    async def transact(
+        self,
+        work: Callable[[Session], Awaitable[T]],
+        *,
+        writes: bool = True,
+        by_index: bool = False,
+    ) -> T:
+        async with self.as_operator(by_index=by_index) as connection:
+            return await work(connection)
+
+    async def era(self) -> str:
+        return str((await self.fetch(f"SELECT {ERA}"))[0][0])
+
     def transaction(self) -> AbstractAsyncContextManager[Connection]:
         """For several statements of a call, under row-level security."""
         return self._transaction(self._begin)
 
     def snapshot(self) -> AbstractAsyncContextManager[Connection]:
-        """A transaction whose statements all see the database as its first one did."""
+        """A transaction whose statements all see the database as its first one did.
+
+        It holds a connection, so nothing within it may ask the pool for another.
+        """
         begin = self._begin.replace("BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ", 1)
         return self._transaction(begin)
 
-    def as_operator(self) -> AbstractAsyncContextManager[Connection]:
+    def as_operator(self, *, by_index: bool = False) -> AbstractAsyncContextManager[Connection]:
         """A transaction that sees every org."""
-        return self._transaction(f"{self._begin}; {_OPERATOR}")
+        return self._transaction(f"{self._begin}; {_OPERATOR}; {_BY_INDEX if by_index else ''}")
 
     @contextlib.asynccontextmanager
     async def as_patient_operator(self) -> AsyncIterator[Connection]:
@@ -208,7 +203,7 @@ class PostgresDatabase:
         name = _new_name()
         begin = f"{self._begin}; {_OPERATOR}; SET LOCAL application_name = '{name}'"
         async with self._transaction(begin) as held:
-            with watching(held, name, self._connect_as_owner, self.timeout):
+            with _watching(held, name, self._connect_as_owner, self.timeout):
                 yield held
 
     @contextlib.asynccontextmanager
@@ -220,7 +215,7 @@ class PostgresDatabase:
         """
         connection = await self._connect_as_owner(name := _new_name())
         try:
-            with watching(connection, name, self._connect_as_owner, self.timeout):
+            with _watching(connection, name, self._connect_as_owner, self.timeout):
                 yield connection
         finally:
             connection.terminate()
@@ -282,7 +277,7 @@ class PostgresDatabase:
     async def _check(self, connection: Connection) -> None:
         """Of every new connection, since an address can come to lead somewhere else."""
         await connection.execute(self._begin)
-        statement = await connection.prepare(_SCOPE_STATS, name="")  # which no pooler can mix up
+        statement = await connection.prepare(_ROLE_CHECK, name="")  # which no pooler can mix up
         pid, bypasses = await statement.fetchrow()
         await connection.execute("COMMIT")
         if self._pooler == "auto" and not self.pooled and _is_relayed(connection, pid):
@@ -327,22 +322,40 @@ def _new_name() -> str:
     return f"memwarden-upkeep {secrets.token_hex(6)}"
 
 
-# Statements that all see the database as it was at one moment.
+@contextlib.contextmanager
+def _watching(
+    connection: Connection, name: str, connect: Callable[[], Awaitable[Connection]], timeout: float
+) -> Iterator[None]:
+    """Tells a statement that takes long from a connection that has gone silent.
+
+    Cuts the connection unless the server, asked over another, is working for that `name`.
+    """
+
+    async def watch() -> None:
+        strikes = 0
+        while strikes < _STRIKES:
+            await asyncio.sleep(timeout)
+            strikes = 0 if await _is_working(name, connect, timeout) else strikes + 1
+        log.error("PostgreSQL has gone silent amid a long statement, so that is given up")
+        connection.terminate()
+
+    task = asyncio.create_task(watch())
+    try:
+        yield
+    finally:
+        task.cancel()
 
 
-class Queryable(Protocol):
-    """The Database, or a snapshot of it."""
-
-    async def fetch(self, sql: str, /, *arguments: object) -> list[Any]: ...
-
-
-@contextlib.asynccontextmanager
-async def snapshot_of(database: PostgresDatabase) -> AsyncIterator[Queryable]:
-    """It holds a connection, so nothing within it may ask the pool for another."""
-    async with database.snapshot() as connection:
-
-        class Snapshot:
-            async def fetch(self, sql: str, /, *arguments: object) -> list[Any]:
-                return list(await connection.fetch(sql, *arguments, timeout=database.timeout))
-
-        yield Snapshot()
+async def _is_working(
+    name: str, connect: Callable[[], Awaitable[Connection]], timeout: float
+) -> bool:
+    try:
+        probe = await connect()
+        try:
+            return bool(await probe.fetchval(_WORKING, name, timeout, timeout=timeout))
+        finally:
+            probe.terminate()
+    except asyncpg.TooManyConnectionsError:
+        return True
+    except FAILURES:
+        return False

@@ -1,74 +1,17 @@
-"""What a PostgreSQL database holds, and whether it is fit for use."""
+"""Checks a PostgreSQL database in one read-only transaction, which any pooler carries."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
-from uuid import uuid4
 
 import asyncpg
 
 from memwarden.storage.diagnostics import Diagnostic, fail, ok, warn
-from memwarden.storage.inventory import DATABASE_ID, Holding
-from memwarden.storage.ports import DatabaseDiagnostics, Sweeper
-from memwarden.storage.postgres import home, schema
-from memwarden.storage.postgres.database import PostgresDatabase, describe, explaining
-from memwarden.storage.postgres.pool import Connection
-from memwarden.storage.sql import holding_of
-
-# What a PostgreSQL database holds, in names and numbers.
-
-_SCAN_SECONDS = 600
-_MEMORIES = """
-SELECT memory FROM memwarden.scopes WHERE item_count > 0
-UNION SELECT memory FROM memwarden.repositories"""
-_BY_SCOPES = """
-SELECT memory, org, tier, sum(item_count) FROM memwarden.scopes s
-WHERE item_count > 0 AND {} GROUP BY 1, 2, 3"""
-_BY_ITEMS = """
-SELECT s.memory, s.org, s.tier, count(*), count(*) FILTER (WHERE i.model IS NULL),
-    count(*) FILTER (WHERE NOT i.watched)
-FROM memwarden.scopes s JOIN memwarden.items i ON i.org = s.org AND i.scope = s.id
-WHERE {} GROUP BY 1, 2, 3"""
-
-
-async def diagnose(connection: Connection, found: DatabaseDiagnostics) -> None:
-    """As the operator. The database may be of an older schema."""
-    counted = await connection.fetch(_BY_ITEMS.format("true"), timeout=_SCAN_SECONDS)
-    found.holdings = [holding_of(row) for row in counted]
-    if await connection.fetchval("SELECT to_regclass('memwarden.memories') IS NOT NULL"):
-        found.entries, found.audit_backends = await home.read(connection)
-
-
-class PostgresInventory:
-    def __init__(self, database: PostgresDatabase, upkeep: Sweeper) -> None:
-        self._database = database
-        self._upkeep = upkeep
-
-    async def database_id(self) -> str:
-        return await self._upkeep.claim(DATABASE_ID, uuid4().hex)
-
-    async def memories(self) -> frozenset[str]:
-        return frozenset(memory for (memory,) in await self._fetch(_MEMORIES))
-
-    async def holdings(self, memory: str, org: str | None, *, thorough: bool) -> list[Holding]:
-        sql = _BY_ITEMS if thorough else _BY_SCOPES
-        if org is None:
-            found = await self._fetch(sql.format("s.memory = $1"), memory)
-        else:
-            found = await self._fetch(
-                sql.format("s.memory = $1 AND s.org IN ($2, '')"), memory, org
-            )
-        return [holding_of(row) for row in found]
-
-    async def has_audit_records(self) -> bool:
-        return bool(await self._fetch("SELECT 1 FROM memwarden.audit LIMIT 1"))
-
-    async def _fetch(self, sql: str, *arguments: object) -> list[Any]:
-        async with self._database.as_operator() as connection:
-            return list(await connection.fetch(sql, *arguments))
-
-
-# Looks at a PostgreSQL database in one read-only transaction, which any pooler carries.
+from memwarden.storage.ports import DatabaseDiagnostics
+from memwarden.storage.postgres import schema
+from memwarden.storage.postgres.database import SCAN_SECONDS, describe, explaining
+from memwarden.storage.sql.home import read_registry
+from memwarden.storage.sql.upkeep import counting, item_counts_of
 
 _SKEW_SECONDS = 5.0
 _FACTS = """
@@ -87,8 +30,8 @@ SELECT current_setting('server_version') AS version,
     (SELECT bool_or(NOT superuser OR trusted) FROM pg_available_extension_versions
         WHERE name = 'vector') AS pgvector_trusted,
     date_part('epoch', clock_timestamp()) AS now"""
-# The wall stands on every table that has an org.
-_UNWALLED = """
+# Every table that has an org needs row-level security.
+_UNPROTECTED = """
 SELECT c.relname FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = 'org'
 WHERE c.relnamespace = to_regnamespace('memwarden') AND c.relkind = 'r'
     AND NOT (c.relrowsecurity AND c.relforcerowsecurity)
@@ -128,7 +71,7 @@ async def diagnose_postgres(
             found.pending = [migration.name for _, migration in pending]
             found.notes += _server_notes(found, facts, skew, wanted)
             found.notes += [_pgvector(facts)] if vectors else []
-            found.notes += [note async for note in _wall_notes(connection, facts)]
+            found.notes += [note async for note in _security_notes(connection, facts)]
             if not await connection.fetch(_UNWRITABLE):
                 await _read_home_tables(connection, found)
             await connection.execute("ROLLBACK")
@@ -139,35 +82,24 @@ async def diagnose_postgres(
 
 def _server_notes(
     found: DatabaseDiagnostics, facts: Any, skew: float, wanted: int
-) -> list[Diagnostic]:
-    notes = [ok(f"{found.name} answers, and is version {facts['version'].split()[0]}")]
+) -> Iterator[Diagnostic]:
+    yield ok(f"{found.name} answers, and is version {facts['version'].split()[0]}")
     if facts["read_only"]:
-        notes.append(
-            fail("it's a standby or read-only, and even reads are audited. Use a primary.")
-        )
+        yield fail("it's a standby or read-only, and even reads are audited. Use a primary.")
     if not facts["durable"]:
-        notes.append(
-            warn("a crash can lose acknowledged writes. Set fsync and synchronous_commit.")
-        )
+        yield warn("a crash can lose acknowledged writes. Set fsync and synchronous_commit.")
     if found.pending and not facts["may_create"]:
-        notes.append(
-            fail(f"{facts['login']} may not migrate it. Run `memwarden migrate` as its owner.")
-        )
+        yield fail(f"{facts['login']} may not migrate it. Run `memwarden migrate` as its owner.")
     if wanted > facts["connections"]:
-        notes.append(
-            warn(
-                f"pool_size times workers is {wanted}, but it takes {facts['connections']} "
-                "connections. Lower pool_size, unless a pooler is in front."
-            )
+        yield warn(
+            f"pool_size times workers is {wanted}, but it takes {facts['connections']} "
+            "connections. Lower pool_size, unless a pooler is in front."
         )
     if abs(skew) > _SKEW_SECONDS:
-        notes.append(
-            warn(
-                f"its clock is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} this "
-                "machine's. Items expire by its clock and tokens by this one, so run NTP on both."
-            )
+        yield warn(
+            f"its clock is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} this "
+            "machine's. Items expire by its clock and tokens by this one, so run NTP on both."
         )
-    return notes
 
 
 def _pgvector(facts: Any) -> Diagnostic:
@@ -183,7 +115,7 @@ def _pgvector(facts: Any) -> Diagnostic:
     return fail(f"pgvector is off. Run `CREATE EXTENSION vector` there as a superuser, {otherwise}")
 
 
-async def _wall_notes(connection: Any, facts: Any) -> AsyncIterator[Diagnostic]:
+async def _security_notes(connection: Any, facts: Any) -> AsyncIterator[Diagnostic]:
     login, role = facts["login"], schema.ROLE
     bypasses = facts["superuser"] or facts["bypasses"]
     if bypasses and facts["role_bypasses"]:
@@ -197,7 +129,7 @@ async def _wall_notes(connection: Any, facts: Any) -> AsyncIterator[Diagnostic]:
         )
     if tables := [name for (name,) in await connection.fetch(_UNWRITABLE)]:
         yield fail(f"{login} may not use the tables {', '.join(tables)}. Connect as their owner.")
-    if tables := [name for (name,) in await connection.fetch(_UNWALLED)]:
+    if tables := [name for (name,) in await connection.fetch(_UNPROTECTED)]:
         yield fail(
             f"row-level security is off or not forced on {', '.join(tables)}. For each, run "
             "`ALTER TABLE memwarden.NAME ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`."
@@ -207,8 +139,12 @@ async def _wall_notes(connection: Any, facts: Any) -> AsyncIterator[Diagnostic]:
 
 
 async def _read_home_tables(connection: Any, found: DatabaseDiagnostics) -> None:
+    """The database may be of an older schema."""
     if await connection.fetchval("SELECT to_regclass('memwarden.root_keys') IS NOT NULL"):
         found.settings = dict(await connection.fetch("SELECT name, value FROM memwarden.settings"))
         found.has_vectors = await connection.fetchval(_EMBEDDED)
         found.masters = frozenset(each for (each,) in await connection.fetch(_MASTERS))
-        await diagnose(connection, found)
+        counted = await connection.fetch(counting("postgres"), timeout=SCAN_SECONDS)
+        found.item_counts = [item_counts_of(*row) for row in counted]
+        if await connection.fetchval("SELECT to_regclass('memwarden.memories') IS NOT NULL"):
+            found.entries, found.audit_backends = await read_registry(connection, "postgres")

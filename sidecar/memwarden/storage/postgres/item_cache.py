@@ -5,9 +5,9 @@ update or removal raises it. Every search reads it anew, past row-level security
 what was kept under that very churn. So no sidecar returns what another has deleted.
 """
 
-from collections import OrderedDict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+
+from cachetools import FIFOCache
 
 from memwarden.core.items import Item
 from memwarden.core.scopes import Scope
@@ -33,8 +33,8 @@ class CachedScope:
 
 class ItemCache:
     def __init__(self) -> None:
-        self._scopes: OrderedDict[Scope, CachedScope] = OrderedDict()
-        self._size = 0
+        # Setting an entry renews it and reading doesn't, so a sweep leaves their order as it is.
+        self._scopes: FIFOCache[Scope, CachedScope] = FIFOCache(_BUDGET, lambda each: each.size)
 
     def last_of(self, scope: Scope) -> CachedScope | None:
         """Not to be believed until the database confirms its churn."""
@@ -42,16 +42,13 @@ class ItemCache:
 
     def of(self, scope: Scope, churn: int) -> CachedScope:
         cached = self._scopes.get(scope)
-        if cached and cached.churn == churn:
-            self._scopes.move_to_end(scope)
-            return cached
-        self.forget([scope])
-        cached = self._scopes[scope] = CachedScope(scope, churn)
-        self._grow(cached.size)
+        if cached is None or cached.churn != churn:
+            cached = CachedScope(scope, churn)
+        self._scopes[scope] = cached
         return cached
 
     def keep_items(self, cached: CachedScope, items: dict[int, Item], characters: int) -> None:
-        """The shelf's churn was read before their rows were."""
+        """The scope's churn was read before their rows were."""
         if self._makes_room(cached, _ITEM_BYTES * len(items) + 2 * characters):
             cached.items |= items
 
@@ -61,29 +58,21 @@ class ItemCache:
             cached.postings[term] = last, blocks
 
     def has_room(self, cached: CachedScope, count: int) -> bool:
-        """For `count` items like those on the shelf. Nobody has asked for them yet, so they must be
-        light, and mustn't push anything out."""
-        if cached.full or not cached.items or self._size >= _BUDGET * 3 // 4:
+        """For `count` items that nobody has asked for: only light ones that push nothing out."""
+        if cached.full or not cached.items or self._scopes.currsize >= _BUDGET * 3 // 4:
             return False
         return cached.size * count <= len(cached.items) * _SCOPE_BUDGET // 8
 
     def churns(self) -> dict[Scope, int]:
         return {scope: cached.churn for scope, cached in self._scopes.items()}
 
-    def forget(self, scopes: Iterable[Scope]) -> None:
-        for scope in scopes:
-            if cached := self._scopes.pop(scope, None):
-                self._size -= cached.size
+    def forget(self, scope: Scope) -> None:
+        self._scopes.pop(scope, None)
 
     def _makes_room(self, cached: CachedScope, size: int) -> bool:
         if self._scopes.get(cached.scope) is not cached or cached.size + size > _SCOPE_BUDGET:
             cached.full = True
             return False
         cached.size += size
-        self._grow(size)
+        self._scopes[cached.scope] = cached  # so that its new size counts
         return True
-
-    def _grow(self, size: int) -> None:
-        self._size += size
-        while self._size > _BUDGET:
-            self._size -= self._scopes.popitem(last=False)[1].size

@@ -2,15 +2,15 @@
 
 from memwarden.audit.chain import AuditSigner
 from memwarden.storage.matrix import DEFAULT_BUDGET
-from memwarden.storage.ports import OpenStore, SigningEraser
+from memwarden.storage.ports import OpenStore
 from memwarden.storage.postgres import schema
-from memwarden.storage.postgres.audit import PostgresAudit
 from memwarden.storage.postgres.database import Pooler, PostgresDatabase, describe, explaining
-from memwarden.storage.postgres.diagnostics import PostgresInventory
-from memwarden.storage.postgres.home import PostgresGitPacks, PostgresKeysAndJobs, PostgresRegistry
+from memwarden.storage.postgres.git_packs import PostgresGitPacks
 from memwarden.storage.postgres.outbox import PostgresOutbox
 from memwarden.storage.postgres.records import PostgresRecords
 from memwarden.storage.postgres.upkeep import PostgresEraser, PostgresUpkeep
+from memwarden.storage.sql.audit import SqlAudit
+from memwarden.storage.sql.home import Registry, SqlErasureJobs, SqlRootKeys
 
 
 async def open_postgres(
@@ -28,13 +28,12 @@ async def open_postgres(
     database, name = PostgresDatabase(url, timeout, pooler), describe(url)
     with explaining(url):
         async with database.as_owner() as owner:
-            await database.look_for_pooler(owner)
+            await database.detect_pooler(owner)
             prepared = await schema.prepare(database, owner, vectors=vectors, migrate=migrate)
         await database.open_pool(pool_size, prepared.role)
     signer = signer or AuditSigner()
     records = PostgresRecords(database, signer, vector_cache)
     upkeep = PostgresUpkeep(database, records, prepared.vector_schema, hnsw_threshold)
-    keys_and_jobs = PostgresKeysAndJobs(database)
 
     async def close() -> None:
         records.snapshots.vector_cache.close()
@@ -43,16 +42,16 @@ async def open_postgres(
     return OpenStore(
         name=name,
         records=records,
-        eraser=SigningEraser(PostgresEraser(database), signer),
+        eraser=PostgresEraser(database, signer),
         upkeep=upkeep,
         close=close,
         audit=records,
-        trail=PostgresAudit(database),
+        trail=SqlAudit(database),
         signer=signer,
-        root_keys=keys_and_jobs,
-        erasure_jobs=keys_and_jobs,
-        registry=PostgresRegistry(database),
-        inventory=PostgresInventory(database, upkeep),
+        root_keys=SqlRootKeys(database),
+        erasure_jobs=SqlErasureJobs(database),
+        registry=Registry(database),
+        inventory=upkeep,
         packs=PostgresGitPacks(database),
         outbox=PostgresOutbox(database),
         migrated=prepared.applied,

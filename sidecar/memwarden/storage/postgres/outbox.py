@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import orjson
@@ -12,51 +12,36 @@ from memwarden.core.errors import Unavailable
 from memwarden.core.records import Match, Permit, Probe
 from memwarden.core.values import Micros
 from memwarden.storage.matrix import Query, with_margin
-from memwarden.storage.outbox import Feed, FeedStage, OutboxEntry, OutboxLease, OutboxResult
+from memwarden.storage.outbox import (
+    OF_FEED,
+    OUTBOX_COLUMNS,
+    Feed,
+    Outbox,
+    OutboxEntry,
+    OutboxLease,
+    OutboxResult,
+)
 from memwarden.storage.postgres import write_params
 from memwarden.storage.postgres.database import PostgresDatabase
-from memwarden.storage.postgres.search import PLACE, SEQ
+from memwarden.storage.postgres.search import SCOPE_INDEX, SEQ
 from memwarden.storage.postgres.vector_cache import halfvec_bytes, halves_of
 from memwarden.storage.postgres.write_params import rls_claims
-from memwarden.storage.sql import (
-    FEED_COLUMNS,
-    OUTBOX_COLUMNS,
-    feed_of,
-    feed_values,
-    feeds_query,
-    is_stray,
-    item_of,
-    outbox_entry_of,
-    owed_query,
-)
+from memwarden.storage.sql.database import Session
+from memwarden.storage.sql.rows import item_of
 
-_LOOK_SECONDS = 0.05
-# An outbox is mostly empty when it's analysed, and a plan made for that reads all of a backlog.
-_BY_INDEX = (
-    "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; "
-    "SET LOCAL enable_sort = off; SET LOCAL jit = off"
-)
-_ONE_BEGINNER = (
-    "SELECT pg_advisory_xact_lock_shared(model_lock()), pg_advisory_xact_lock(feeds_lock() + 1)"
-)
+_POLL_SECONDS = 0.05
+_ONE_BEGINNER = """
+SELECT set_config('search_path', 'memwarden', true),
+    pg_advisory_xact_lock_shared(memwarden.model_lock()),
+    pg_advisory_xact_lock(memwarden.feeds_lock() + 1)"""
 _SHARED = "SELECT pg_advisory_xact_lock_shared(memwarden.feeds_lock())"
-_BEGIN = f"""
-INSERT INTO memwarden.feeds ({FEED_COLUMNS}) SELECT $1, $2, $3, $4, $5, $6, $7, $8
-WHERE NOT EXISTS (
-    SELECT FROM memwarden.feeds WHERE (memory, kind, secret) = ($2, $3, $4)
-        AND stage <> 'retired' AND NOT ($9 AND stage = 'filled')
-)"""
-_RESTAGE = """
-UPDATE memwarden.feeds SET stage = $3, filled = 0, past_org = DEFAULT, past_scope = DEFAULT,
-    past_seq = 0, generation = generation + ($3 = 'new')::integer
-WHERE id = $1 AND stage = $2 AND generation = $4"""
 _TAKE = f"""
 SELECT {OUTBOX_COLUMNS}, embeddings
 FROM (SELECT (entry).*, embeddings FROM memwarden.take_entries($1, $2, $3, $4, $5, $6)) taken"""
 # It waits for no row, so it can't deadlock with a write that removes several items.
 _SETTLE = """
 WITH ours AS (
-    SELECT o.ctid AS place, t.* FROM unnest(
+    SELECT o.ctid AS tid, t.* FROM unnest(
         $3::text[], $4::uuid[], $5::bigint[], $6::boolean[], $7::integer[], $8::integer[],
         $9::bigint[]
     ) WITH ORDINALITY t(org, scope, seq, gone, step, attempts, due, n), LATERAL (
@@ -66,10 +51,10 @@ WITH ours AS (
         FOR UPDATE SKIP LOCKED
     ) o
 ), done AS (
-    DELETE FROM memwarden.outbox WHERE ctid = ANY (ARRAY(SELECT place FROM ours WHERE step IS NULL))
+    DELETE FROM memwarden.outbox WHERE ctid = ANY (ARRAY(SELECT tid FROM ours WHERE step IS NULL))
 ), later AS (
     UPDATE memwarden.outbox o SET step = t.step, attempts = t.attempts, due = t.due, lease = NULL
-    FROM ours t WHERE o.ctid = ANY (ARRAY(SELECT place FROM ours)) AND o.ctid = t.place
+    FROM ours t WHERE o.ctid = ANY (ARRAY(SELECT tid FROM ours)) AND o.ctid = t.tid
         AND t.step IS NOT NULL
 )
 SELECT n - 1 FROM ours"""
@@ -82,34 +67,16 @@ ON CONFLICT (org, scope, seq, feed) DO UPDATE
 SET gone = o.gone OR excluded.gone, step = 0, lease = NULL,
     due = CASE WHEN o.lease <> $2 THEN o.due ELSE $8 END
 RETURNING 1"""
-_RELEASE = (
-    "UPDATE memwarden.outbox SET lease = NULL WHERE feed = $1 AND lease = $2 AND passages > 0"
-)
-_OF_FEED = "FROM memwarden.outbox WHERE feed = $1 AND passages > 0"
+_RELEASE = """UPDATE memwarden.outbox SET lease = NULL
+WHERE feed = $1 AND lease = $2 AND passages > 0"""
 _JOINED = """
 SELECT (item).*, embeddings
 FROM memwarden.nearest_offered($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"""
 
 
-class PostgresOutbox:
-    def __init__(self, database: PostgresDatabase) -> None:
-        self._database = database
-
-    async def feeds(self) -> list[Feed]:
-        if not await self._database.fetch("SELECT FROM memwarden.feeds LIMIT 1"):
-            return []
-        return [feed_of(row) for row in await self._run(feeds_query("memwarden."))]
-
-    async def begin(self, feed: Feed, *, anew: bool) -> None:
-        async with self._database.as_operator() as connection:
-            await connection.execute(f"SET LOCAL search_path = memwarden; {_ONE_BEGINNER}")
-            await connection.execute("SELECT check_settled($1)", feed.model)
-            await connection.execute(_BEGIN, feed.id, *feed_values(feed), anew)
-
-    async def restage(self, feed: Feed, stage: FeedStage) -> None:
-        if stage is FeedStage.FILLING:
-            await self._outwait_readers()
-        await self._run(_RESTAGE, feed.id, feed.stage.value, stage.value, feed.generation)
+@dataclass(eq=False)
+class PostgresOutbox(Outbox):
+    _database: PostgresDatabase
 
     async def fill(self, feed: Feed, now: Micros, most: int) -> bool:
         sql = "SELECT memwarden.fill_feed($1, $2, $3)"
@@ -118,45 +85,37 @@ class PostgresOutbox:
     async def take(
         self, feed: Feed, now: Micros, lease: OutboxLease, points: int, *, gone: bool
     ) -> list[OutboxEntry]:
-        return [
-            outbox_entry_of(tuple(row), halves_of(row[-1]).astype(np.float32) if row[-1] else None)
-            for row in await self._database.fetch(_TAKE, feed.id, now, *lease, points, gone)
-        ]
+        entries = []
+        for row in await self._database.fetch(_TAKE, feed.id, now, *lease, points, gone):
+            vectors = halves_of(row[-1]).astype(np.float32) if row[-1] else None
+            entries.append(OutboxEntry.from_row(row, vectors))
+        return entries
 
     async def settle(
         self, feed: Feed, now: Micros, lease: OutboxLease, turns: Sequence[OutboxResult]
     ) -> list[OutboxEntry]:
-        sound = [turn for turn in turns if not is_stray(turn.entry)]
+        sound = [turn for turn in turns if not turn.entry.is_stray]
         values = [(t.entry.org, t.entry.scope, t.entry.seq, t.entry.gone, *t[1:]) for t in sound]
-        found = (
-            await self._run(_SETTLE, feed.id, lease.id, *zip(*values, strict=True)) if sound else []
-        )
-        settled, orphans = {id(sound[place]) for (place,) in found}, []
+        columns, fetch = zip(*values, strict=True), self._database.fetch_by_index
+        found = await fetch(_SETTLE, feed.id, lease.id, *columns) if sound else []
+        settled, orphans = {id(sound[n]) for (n,) in found}, []
         for entry in (turn.entry for turn in turns if id(turn) not in settled):
             about = entry.org, entry.scope, entry.seq, entry.passages, entry.since
-            async with self._database.as_operator() as connection:
-                await connection.execute(f"{_BY_INDEX}; {_SHARED}")
+            async with self._database.as_operator(by_index=True) as connection:
+                await connection.execute(_SHARED)
                 if not await connection.fetch(_START_OVER, feed.id, lease.id, *about, now):
                     orphans.append(entry)
         if orphans:
-            await self._run(_RELEASE, feed.id, lease.id)
+            await fetch(_RELEASE, feed.id, lease.id)
         return orphans
-
-    async def owed(self, feed: Feed, org: str) -> list[Micros]:
-        [ends] = await self._run(owed_query("memwarden.outbox", "$1", "$2"), feed.id, org)
-        return [each for each in ends if each is not None]
-
-    async def is_held(self, feed: Feed, now: Micros) -> bool:
-        await self._outwait_readers()
-        held = "gone IN (false, true) AND due > $2 AND lease IS NOT NULL"
-        return bool(await self._run(f"SELECT {_OF_FEED} AND {held} LIMIT 1", feed.id, now))
 
     async def drop(self, feed: Feed) -> None:
         await self._outwait_readers()
-        some = f"ctid = ANY (ARRAY(SELECT ctid {_OF_FEED} LIMIT 10000))"
-        while await self._run(f"DELETE FROM memwarden.outbox WHERE {some} RETURNING 1", feed.id):
+        some = f"ctid = ANY (ARRAY(SELECT ctid {OF_FEED} LIMIT 10000))"
+        sql = f"DELETE FROM memwarden.outbox WHERE {some} RETURNING 1"
+        while await self._database.fetch_by_index(sql, feed.id):
             pass
-        await self._run("DELETE FROM memwarden.feeds WHERE id = $1", feed.id)
+        await self._database.fetch_by_index("DELETE FROM memwarden.feeds WHERE id = $1", feed.id)
 
     async def joined(
         self,
@@ -179,28 +138,26 @@ class PostgresOutbox:
             orjson.dumps(query.halves[0].tolist()).decode(),
             with_margin(probe.depth),
             feed.id,
-            [place for place, _ in offered],
+            [index for index, _ in offered],
             [seq for _, seq in offered],
         )
         # Scored again as a scan would, so that equal vectors tie whichever way they were found.
-        found.sort(key=lambda row: (-row[SEQ], row[PLACE]))
-        likely = [Match(item_of(row, probe.scopes[row[PLACE]]), 0.0) for row in found]
+        found.sort(key=lambda row: (-row[SEQ], row[SCOPE_INDEX]))
+        likely = [Match(item_of(row, probe.scopes[row[SCOPE_INDEX]]), 0.0) for row in found]
         counts = [len(row[-1]) // halfvec_bytes(len(vector)) for row in found]
         stored = halves_of(b"".join(row[-1] for row in found))
         return query.rescored(likely, stored, counts, floor, probe.depth)
 
     async def _outwait_readers(self) -> None:
-        """Until every transaction has ended that may know the feeds as they were before now."""
         sql = "SELECT * FROM memwarden.feed_readers()"
         readers = {name for (name,) in await self._database.fetch(sql)}
-        for _ in range(int(self._database.timeout / _LOOK_SECONDS) + 1):
+        for _ in range(int(self._database.timeout / _POLL_SECONDS) + 1):
             if not readers:
                 return
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             readers &= {name for (name,) in await self._database.fetch(sql)}
         raise Unavailable("a write is taking long to end", reason="STORE_UNAVAILABLE")
 
-    async def _run(self, sql: str, *arguments: object) -> list[Any]:
-        async with self._database.as_operator() as connection:
-            await connection.execute(_BY_INDEX)
-            return list(await connection.fetch(sql, *arguments))
+    async def _before_begin(self, session: Session, model: str) -> None:
+        await session.fetch(_ONE_BEGINNER)
+        await session.fetch("SELECT check_settled($1)", model)

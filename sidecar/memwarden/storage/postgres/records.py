@@ -1,6 +1,7 @@
 """Reads and writes items, as the caller whom a Permit names."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,115 +13,24 @@ from memwarden.audit.chain import AuditSigner
 from memwarden.core.decision import AuditRecord
 from memwarden.core.fairness import large_write
 from memwarden.core.items import Item
-from memwarden.core.records import (
-    Full,
-    Permit,
-    RequestReceipt,
-    Span,
-    Tombstone,
-    Transaction,
-)
+from memwarden.core.records import Full, Permit, RequestReceipt, Span, Tombstone, Transaction
 from memwarden.core.scopes import Scope
 from memwarden.core.stages import Stage, timed_as
 from memwarden.storage.postgres import write_params
 from memwarden.storage.postgres.database import NeedsTransaction, PostgresDatabase, ScopeFull
-from memwarden.storage.postgres.search import PostgresSearch
+from memwarden.storage.postgres.search import SCOPE_INDEX, PostgresSearch
 from memwarden.storage.postgres.write_params import (
     APPEND_AUDIT,
     WriteParams,
     audit_json,
     rls_claims,
 )
-from memwarden.storage.sql import ITEM_COLUMNS, SCOPE_COLUMNS, item_of, placed_item_of
+from memwarden.storage.sql.rows import SCOPE_COLUMNS, item_of, scoped_item_of
 from memwarden.storage.sweeping import Deletion, DeletionCause, audit_records
-
-# Commits, with the audit records of whatever they delete to make room.
 
 _MOST_FULL_SCOPES = 10_000
 _LARGE_ROWS = 2000  # building the arguments for more would hold up the event loop
-
-
-class PostgresWriter:
-    """A commit is one statement, unless it evicts items or takes the place of expired ones.
-
-    Only the sidecar can seal a record of those, so that takes a transaction of several.
-    """
-
-    def __init__(self, database: PostgresDatabase, signer: AuditSigner) -> None:
-        self._database = database
-        self._signer = signer
-        self._full: set[Scope] = set()
-        """Where the last commit evicted, so that the next one likely will."""
-
-    async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
-        rows = sum(20 + (len(index.terms) if index else 0) for _, index in commit.changes)
-        if rows < _LARGE_ROWS:
-            return await self._commit(permit, commit, large=False)
-        async with large_write():
-            return await self._commit(permit, commit, large=True)
-
-    async def _commit(self, permit: Permit, commit: Transaction, *, large: bool) -> list[int]:
-        scopes = {change.item.scope for change, _ in commit.changes}
-        with self._signer.storing(commit.audit) as sealed:
-            given = permit, replace(commit, audit=sealed)
-            params, statement = await asyncio.to_thread(_built, *given) if large else _built(*given)
-            try:
-                versions, records = await self._write(
-                    permit, params, statement, scopes, commit.audit
-                )
-            except ScopeFull as full:
-                scope_id, room = full.args
-                raise Full(next(s for s in scopes if str(s.id) == scope_id), int(room)) from None
-        self._signer.stored(records)
-        return params.in_given_order(versions)
-
-    async def _write(
-        self,
-        permit: Permit,
-        params: WriteParams,
-        statement: tuple[Any, ...],
-        scopes: set[Scope],
-        audit: Sequence[AuditRecord],
-    ) -> tuple[list[int], Sequence[AuditRecord]]:
-        """The versions, and the records of what it deleted."""
-        sql, *arguments = statement
-        if self._full.isdisjoint(scopes):
-            try:
-                [(versions,)] = await self._database.fetch(
-                    sql, *arguments, patience=params.patience
-                )
-            except NeedsTransaction:
-                pass
-            else:
-                return versions, ()
-        by_id = {str(scope.id): scope for scope in scopes}
-        async with self._database.transaction() as connection:
-            [(_, versions, listed)] = await connection.fetch(
-                "SELECT set_config('memwarden.deleted', '[]', true), "
-                f"{sql.removeprefix('SELECT ')}, current_setting('memwarden.deleted')",
-                *arguments,
-                timeout=self._database.timeout * params.patience,
-            )
-            deleted = [
-                Deletion(DeletionCause(cause), by_id[scope], item_id)
-                for cause, scope, item_id in orjson.loads(listed)
-            ]
-            if records := audit_records(deleted, permit.now, audit):
-                await connection.execute(APPEND_AUDIT, audit_json(self._signer.sealed(records)))
-        if len(self._full) > _MOST_FULL_SCOPES:
-            self._full.clear()
-        self._full -= scopes
-        self._full |= {each.scope for each in deleted if each.cause is DeletionCause.EVICT}
-        return versions, records
-
-
-def _built(permit: Permit, commit: Transaction) -> tuple[WriteParams, tuple[Any, ...]]:
-    params = WriteParams(commit, permit.memory)
-    return params, params.statement(permit)
-
-
-_PLACE = len(ITEM_COLUMNS)
-_PLACED = f"(item).*, {', '.join(f'(home).{column}' for column in SCOPE_COLUMNS)}"
+_WITH_SCOPE = f"(item).*, {', '.join(f'(home).{column}' for column in SCOPE_COLUMNS)}"
 _FIRST, _LAST = (-(2**63), UUID(int=0)), (2**63 - 1, UUID(int=0))
 
 
@@ -128,7 +38,8 @@ class PostgresRecords(PostgresSearch):
     def __init__(self, database: PostgresDatabase, signer: AuditSigner, vector_cache: int) -> None:
         super().__init__(database, vector_cache)
         self.signer = signer
-        self._writer = PostgresWriter(database, signer)
+        self._full: set[Scope] = set()
+        """Where the last commit evicted, so that the next one likely will."""
         self.wrote_vectors = True
         """Whether a scope may have grown since somebody last reset this."""
 
@@ -136,9 +47,9 @@ class PostgresRecords(PostgresSearch):
     async def get(self, permit: Permit, ids: Sequence[str]) -> list[Item]:
         if not ids:
             return []
-        sql = f"SELECT {_PLACED} FROM memwarden.items_by_id($1, $2, $3)"
+        sql = f"SELECT {_WITH_SCOPE} FROM memwarden.items_by_id($1, $2, $3)"
         found = await self._database.fetch(sql, rls_claims(permit), permit.now, ids)
-        return [placed_item_of(row) for row in found]
+        return [scoped_item_of(row) for row in found]
 
     @timed_as(Stage.LOOKUP)
     async def by_key(self, permit: Permit, keys: Sequence[tuple[Scope, str]]) -> list[Item]:
@@ -154,15 +65,15 @@ class PostgresRecords(PostgresSearch):
         self, permit: Permit, names: Sequence[tuple[Scope, str]], *, fingerprints: bool
     ) -> list[Item]:
         scopes = list(dict.fromkeys(scope for scope, _ in names))
-        places = {scope: place for place, scope in enumerate(scopes)}
+        indexes = {scope: scope_index for scope_index, scope in enumerate(scopes)}
         found = await self._database.fetch(
             "SELECT * FROM memwarden.items_by_name($1, $2, $3, $4, $5, $6)",
             *_where(permit, scopes),
-            [places[scope] for scope, _ in names],
+            [indexes[scope] for scope, _ in names],
             [name for _, name in names],
             fingerprints,
         )
-        return [item_of(row, scopes[row[_PLACE]]) for row in found]
+        return [item_of(row, scopes[row[SCOPE_INDEX]]) for row in found]
 
     @timed_as(Stage.LOOKUP)
     async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]:
@@ -177,7 +88,7 @@ class PostgresRecords(PostgresSearch):
             span.session_id,
             limit,
         )
-        return [item_of(row, span.scopes[row[_PLACE]]) for row in found]
+        return [item_of(row, span.scopes[row[SCOPE_INDEX]]) for row in found]
 
     @timed_as(Stage.LOOKUP)
     async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None:
@@ -207,13 +118,65 @@ class PostgresRecords(PostgresSearch):
 
     @timed_as(Stage.COMMIT)
     async def commit(self, permit: Permit, commit: Transaction) -> list[int]:
-        versions = await self._writer.commit(permit, commit)
-        self.wrote_vectors |= any(i and i.vectors is not None for _, i in commit.changes)
-        return versions
+        rows = sum(20 + (len(index.terms) if index else 0) for _, index in commit.changes)
+        large = rows >= _LARGE_ROWS
+        async with large_write() if large else contextlib.nullcontext():
+            with self.signer.storing(commit.audit) as sealed:
+                given = permit, replace(commit, audit=sealed)
+                built = await asyncio.to_thread(_built, *given) if large else _built(*given)
+                params, statement = built
+                try:
+                    versions, records = await self._write(permit, params, statement, commit)
+                except ScopeFull as full:
+                    scope_id, room = full.args
+                    scopes = {str(c.item.scope.id): c.item.scope for c, _ in commit.changes}
+                    raise Full(scopes[scope_id], int(room)) from None
+        self.signer.stored(records)
+        self.wrote_vectors |= bool(params.vectors)
+        return params.in_given_order(versions)
+
+    async def _write(
+        self, permit: Permit, params: WriteParams, statement: tuple[Any, ...], commit: Transaction
+    ) -> tuple[list[int], Sequence[AuditRecord]]:
+        """The versions, and the records of what it deleted.
+
+        A commit is one statement, unless it evicts items or replaces expired ones. Only
+        the sidecar can seal a record of those, so that takes a transaction of several.
+        """
+        sql, *arguments = statement
+        scopes = {change.item.scope for change, _ in commit.changes}
+        if self._full.isdisjoint(scopes):
+            with contextlib.suppress(NeedsTransaction):
+                found = await self._database.fetch(sql, *arguments, patience=params.patience)
+                return found[0][0], ()
+        by_id = {str(scope.id): scope for scope in scopes}
+        async with self._database.transaction() as connection:
+            [(_, versions, listed)] = await connection.fetch(
+                "SELECT set_config('memwarden.deleted', '[]', true), "
+                f"{sql.removeprefix('SELECT ')}, current_setting('memwarden.deleted')",
+                *arguments,
+                timeout=self._database.timeout * params.patience,
+            )
+            deleted = [
+                Deletion(DeletionCause(cause), by_id[scope], item_id)
+                for cause, scope, item_id in orjson.loads(listed)
+            ]
+            if records := audit_records(deleted, permit.now, commit.audit):
+                await connection.execute(APPEND_AUDIT, audit_json(self.signer.sealed(records)))
+        if len(self._full) > _MOST_FULL_SCOPES:
+            self._full.clear()
+        self._full -= scopes
+        self._full |= {each.scope for each in deleted if each.cause is DeletionCause.EVICT}
+        return versions, records
 
     async def append_audit(self, records: Sequence[AuditRecord]) -> None:
         with self.signer.storing(records) as sealed:
-            await self._database.fetch("SELECT memwarden.append_audit($1)", audit_json(sealed))
+            await self._database.fetch(APPEND_AUDIT, audit_json(sealed))
+
+
+def _built(permit: Permit, commit: Transaction) -> tuple[WriteParams, tuple[Any, ...]]:
+    params = WriteParams(commit, permit.memory)
+    return params, params.statement(permit)
 
 
 def _where(permit: Permit, scopes: Sequence[Scope]) -> tuple[str, int, list[UUID]]:

@@ -7,10 +7,9 @@ from pathlib import Path
 import asyncpg
 
 from memwarden.core.errors import Unsuitable
-from memwarden.storage import sql
 from memwarden.storage.postgres.database import PostgresDatabase, describe
 from memwarden.storage.postgres.pool import Connection
-from memwarden.storage.sql import Migration
+from memwarden.storage.sql.database import Migration, behind, pending
 
 ROLE = "memwarden_sidecar"
 
@@ -56,7 +55,7 @@ async def prepare(
     applied = []
     if await pending_in(connection, name, vectors):
         if not migrate:
-            raise sql.behind(name)
+            raise behind(name)
         async with database.owning(connection):
             await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
             applied = await _migrate(connection, name, vectors)
@@ -86,14 +85,14 @@ async def pending_in(
     return [
         (track, migration)
         for track in (["core", "vectors"] if vectors or "vectors" in done else ["core"])
-        for migration in sql.pending(_FOLDER / track, done.get(track, 0), name)
+        for migration in pending(_FOLDER / track, done.get(track, 0), name)
     ]
 
 
 async def _migrate(connection: Connection, name: str, vectors: bool) -> list[str]:
     await connection.execute(_MIGRATIONS_TABLE)
-    pending = await pending_in(connection, name, vectors)  # again, now that nobody else can
-    for track, migration in pending:
+    missing = await pending_in(connection, name, vectors)  # again, now that nobody else can
+    for track, migration in missing:
         # The functions keep the search path that they're created under.
         extension = [await _install_pgvector(connection, name)] if track == "vectors" else []
         path = ", ".join(["memwarden", *extension, "pg_temp"])
@@ -105,7 +104,7 @@ async def _migrate(connection: Connection, name: str, vectors: bool) -> list[str
             migration.number,
             migration.name,
         )
-    return [migration.name for _, migration in pending]
+    return [migration.name for _, migration in missing]
 
 
 async def _vector_schema(connection: Connection) -> str | None:

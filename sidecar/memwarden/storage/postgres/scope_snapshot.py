@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from memwarden.core.records import Keywords, Permit, Probe
-from memwarden.storage.postgres.database import PostgresDatabase, Queryable
+from memwarden.storage.postgres.database import PostgresDatabase
 from memwarden.storage.postgres.item_cache import CachedScope, ItemCache
 from memwarden.storage.postgres.vector_cache import ScopeStats, VectorCache
 from memwarden.storage.postgres.write_params import rls_claims
 from memwarden.storage.postings import OPEN, ScopePostings
+from memwarden.storage.sql.database import Queryable
 
 _POSTINGS = "SELECT * FROM memwarden.postings_of($1, $2, $3, $4, $5, $6)"
 _ALL_STATS = """
@@ -22,7 +23,7 @@ _NO_TERMS = Keywords({})
 
 @dataclass(frozen=True, slots=True)
 class ScopeSnapshot:
-    """The scopes that exist, by their places in the probe."""
+    """The scopes that exist, by their indexes in the probe."""
 
     caller: str
     all_stats: dict[int, ScopeStats]
@@ -35,7 +36,7 @@ class ScopeSnapshot:
     """The vector cache's, from before the snapshot."""
 
     def churns(self) -> dict[int, int]:
-        return {place: stats.churn for place, stats in self.all_stats.items()}
+        return {scope_index: stats.churn for scope_index, stats in self.all_stats.items()}
 
 
 class SnapshotReader:
@@ -77,15 +78,28 @@ class SnapshotReader:
         snapshot = ScopeSnapshot(
             caller, {}, {}, [], model, self.item_cache, self.vector_cache, prunings
         )
-        for place, clock, items, length, passages, confirmed, terms, lasts, blocks, _, _ in found:
-            snapshot.all_stats[place] = ScopeStats(clock, clock - items, items, passages)
-            cached = snapshot.cached_scopes[place] = self.item_cache.of(
-                scopes[place], clock - items
+        for (
+            scope_index,
+            clock,
+            items,
+            length,
+            passages,
+            confirmed,
+            terms,
+            lasts,
+            blocks,
+            _,
+            _,
+        ) in found:
+            churn = clock - items
+            snapshot.all_stats[scope_index] = ScopeStats(clock, churn, items, passages)
+            cached = snapshot.cached_scopes[scope_index] = self.item_cache.of(
+                scopes[scope_index], churn
             )
             fetched = list(zip(terms, lasts, blocks, strict=True))
-            joined = self._joined(cached, known[place] if confirmed else {}, fetched)
-            postings = {spellings[place][term]: data for term, data in joined.items()}
-            snapshot.posted.append(ScopePostings(place, items, length, postings))
+            joined = self._joined(cached, known[scope_index] if confirmed else {}, fetched)
+            postings = {spellings[scope_index][term]: data for term, data in joined.items()}
+            snapshot.posted.append(ScopePostings(scope_index, items, length, postings))
         return snapshot
 
     async def forget_changed(self) -> None:
@@ -96,15 +110,14 @@ class SnapshotReader:
         kept = list({**items, **vectors})
         for start in range(0, len(kept), _AT_ONCE):
             some = kept[start : start + _AT_ONCE]
-            async with self._database.as_operator() as connection:
-                names = [scope.org for scope in some], [scope.id for scope in some]
-                found = await connection.fetch(_ALL_STATS, *names)
+            names = [scope.org for scope in some], [scope.id for scope in some]
+            found = await self._database.fetch_as_operator(_ALL_STATS, *names)
             all_stats = {scope_id.bytes: ScopeStats(*rest) for scope_id, *rest in found}
             for scope in some:
                 stats = all_stats.get(scope.id.bytes)
                 churn = stats.churn if stats else None
                 if items.get(scope, churn) != churn:
-                    item_cache.forget([scope])
+                    item_cache.forget(scope)
                 if vectors.get(scope, churn) != churn:
                     await vector_cache.prune(scope, stats)
 

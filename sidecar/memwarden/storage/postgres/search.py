@@ -7,9 +7,10 @@ while its scopes changed is run once more, in one transaction.
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
@@ -30,52 +31,47 @@ from memwarden.core.scopes import Scope, Tier
 from memwarden.core.stages import Stage, timed, timed_as
 from memwarden.storage import postings
 from memwarden.storage.matrix import EXACT_PASSAGES, Matrix, Query, with_margin
-from memwarden.storage.ports import IndexLeg, ModelChanged
+from memwarden.storage.ports import IndexLeg
 from memwarden.storage.postgres import write_params
-from memwarden.storage.postgres.database import PostgresDatabase, Queryable, snapshot_of
+from memwarden.storage.postgres.database import PostgresDatabase
 from memwarden.storage.postgres.scope_snapshot import ScopeSnapshot, SnapshotReader
 from memwarden.storage.postgres.vector_cache import halfvec_bytes, halves_of, with_next_slab
 from memwarden.storage.postgres.write_params import rls_claims
 from memwarden.storage.postings import Scored, by_tier
-from memwarden.storage.sql import ITEM_COLUMNS, item_of
+from memwarden.storage.sql.database import ModelChanged, Queryable, T
+from memwarden.storage.sql.rows import ITEM_COLUMNS, item_of
 
-T = TypeVar("T")
-
-# Turns scored sequence numbers into each tier's best items, loading only those that it lacks.
-
-PLACE, SEQ, SCORE, _VECTORS = range(len(ITEM_COLUMNS), len(ITEM_COLUMNS) + 4)
+SCOPE_INDEX, SEQ, SCORE, _VECTORS = range(len(ITEM_COLUMNS), len(ITEM_COLUMNS) + 4)
 _CONTENT, _FIELDS, _LINEAGE = map(ITEM_COLUMNS.index, ("content", "fields", "lineage"))
 _ARGUMENTS = "$1, $2, $3, $4, $5, $6, $7, $8, $9, $10"
 _BY_RANK = f"SELECT * FROM memwarden.items_by_rank({_ARGUMENTS})"
 _WITH_VECTORS = f"SELECT (item).*, embeddings FROM memwarden.embedded_by_rank({_ARGUMENTS}, $11)"
 _KEPT_ITEMS = EXACT_PASSAGES  # a larger scope's hits seldom recur
 _WHOLE_ITEMS, _WHOLE_TERMS = 128, 8192
+_NEAREST = "SELECT * FROM memwarden.nearest($1, $2, $3, $4, $5, $6, $7, $8, $9)"
+_LONG = 250_000  # postings or passages, whose scoring would hold up other calls
+_TERMS_AT_ONCE = 256
 
 _Run = Sequence[tuple[int, int, float]]
-"""Each is a scope's place in the probe, an item's sequence number there, and its score."""
+"""Each is a scope's index in the probe, an item's sequence number there, and its score."""
 _Loaded = dict[tuple[int, int], Item]
+_Ranked = tuple[list[Match], bool]
+"""The matches, and whether one of the best was gone when it came to be loaded."""
 
 
+@dataclass
 class ItemLoader:
-    def __init__(
-        self,
-        database: Queryable,
-        permit: Permit,
-        probe: Probe,
-        snapshot: ScopeSnapshot,
-        estimated: Collection[Tier] = (),
-    ) -> None:
-        """The `estimated` tiers give some more matches, each with its stored vectors."""
-        self._database, self._permit, self._probe, self._snapshot = (
-            database,
-            permit,
-            probe,
-            snapshot,
-        )
-        self._estimated = estimated
-        self.vectors: dict[str, bytes] = {}
-        self.missed = False
-        """One of the best was gone, or didn't pass the filter."""
+    """Turns scored sequence numbers into each tier's best items, loading those that it lacks."""
+
+    _database: Queryable
+    _permit: Permit
+    _probe: Probe
+    _snapshot: ScopeSnapshot
+    _estimated: Collection[Tier] = ()
+    """These tiers give some more matches, each with its stored vectors."""
+    vectors: dict[str, bytes] = field(default_factory=dict)
+    missed: bool = False
+    """One of the best was gone, or didn't pass the filter."""
 
     async def best(self, scored: Sequence[Scored]) -> list[Match]:
         """Each tier's best that are live and pass the filter."""
@@ -91,7 +87,9 @@ class ItemLoader:
             else:
                 found = await self._rows(list(runs.values()), [needs[tier] for tier in runs])
                 scopes = probe.scopes
-                loaded = {(r[PLACE], r[SEQ]): item_of(r, scopes[r[PLACE]]) for r in found}
+                loaded = {
+                    (r[SCOPE_INDEX], r[SEQ]): item_of(r, scopes[r[SCOPE_INDEX]]) for r in found
+                }
             for tier, run in runs.items():
                 best = [Match(item, score) for p, n, score in run if (item := loaded.get((p, n)))]
                 reached = run[: needs[tier]]
@@ -105,8 +103,8 @@ class ItemLoader:
         """Those that are live."""
         snapshot, scopes, now = self._snapshot, self._probe.scopes, self._permit.now
         held = {
-            place: {} if scopes[place].tier in self._estimated else cached.items
-            for place, cached in snapshot.cached_scopes.items()
+            scope_index: {} if scopes[scope_index].tier in self._estimated else cached.items
+            for scope_index, cached in snapshot.cached_scopes.items()
         }
         loaded, lacking = {}, []
         for slot in slots:
@@ -118,37 +116,45 @@ class ItemLoader:
             return loaded
         lacking += self._likely_later(lacking, scored)
         new: dict[int, dict[int, Item]] = {
-            place: {} for place, each in snapshot.all_stats.items() if each.items <= _KEPT_ITEMS
+            scope_index: {}
+            for scope_index, each in snapshot.all_stats.items()
+            if each.items <= _KEPT_ITEMS
         }
         characters = dict.fromkeys(new, 0)
         for row in await self._rows([lacking], [len(lacking)]):
-            place, seq = row[PLACE], row[SEQ]
-            item = loaded[place, seq] = item_of(row, scopes[place])
-            if place in new and seq not in snapshot.cached_scopes[place].items:
-                new[place][seq] = item
-                characters[place] += len(row[_CONTENT]) + 4 * len(row[_FIELDS] + row[_LINEAGE])
-        for place, items in new.items():
-            snapshot.item_cache.keep_items(snapshot.cached_scopes[place], items, characters[place])
+            scope_index, seq = row[SCOPE_INDEX], row[SEQ]
+            item = loaded[scope_index, seq] = item_of(row, scopes[scope_index])
+            if scope_index in new and seq not in snapshot.cached_scopes[scope_index].items:
+                new[scope_index][seq] = item
+                characters[scope_index] += len(row[_CONTENT]) + 4 * len(
+                    row[_FIELDS] + row[_LINEAGE]
+                )
+        for scope_index, items in new.items():
+            snapshot.item_cache.keep_items(
+                snapshot.cached_scopes[scope_index], items, characters[scope_index]
+            )
         return loaded
 
     def _likely_later(self, lacking: _Run, scored: Sequence[Scored]) -> _Run:
         """The rest of a tiny scope that is searched again, so that its next search needs none."""
         snapshot, asked = self._snapshot, {slot[:2] for slot in lacking}
         whole = {
-            each.place
+            each.scope_index
             for each in snapshot.posted
             if each.item_count <= _WHOLE_ITEMS
             and each.term_count <= _WHOLE_TERMS
-            and snapshot.item_cache.has_room(snapshot.cached_scopes[each.place], each.item_count)
+            and snapshot.item_cache.has_room(
+                snapshot.cached_scopes[each.scope_index], each.item_count
+            )
             and not self._estimated
         }
         return [
-            (part.place, seq, 0.0)
+            (part.scope_index, seq, 0.0)
             for part in scored
-            if part.place in whole
+            if part.scope_index in whole
             for seq in part.seqs.tolist()
-            if seq not in snapshot.cached_scopes[part.place].items
-            and (part.place, seq) not in asked
+            if seq not in snapshot.cached_scopes[part.scope_index].items
+            and (part.scope_index, seq) not in asked
         ]
 
     async def _rows(self, runs: Sequence[_Run], needs: Sequence[int]) -> list[Any]:
@@ -171,14 +177,6 @@ class ItemLoader:
         found = await self._database.fetch(_WITH_VECTORS, *arguments, embedded)
         self.vectors.update((row[0], row[_VECTORS]) for row in found if row[_VECTORS])
         return found
-
-
-_NEAREST = "SELECT * FROM memwarden.nearest($1, $2, $3, $4, $5, $6, $7, $8, $9)"
-_LONG = 250_000  # postings or passages, whose scoring would hold up other calls
-
-_TERMS_AT_ONCE = 256
-_Ranked = tuple[list[Match], bool]
-"""The matches, and whether one of the best was gone when it came to be loaded."""
 
 
 class PostgresSearch:
@@ -211,15 +209,14 @@ class PostgresSearch:
         self, permit: Permit, probe: Probe, snapshot: ScopeSnapshot, keywords: Keywords
     ) -> list[Match]:
         async def rank(source: Queryable, snapshot: ScopeSnapshot) -> _Ranked:
-            scored = await _scoring(
-                _posted(snapshot), lambda: postings.bm25(snapshot.posted, keywords)
-            )
+            score = partial(postings.bm25, snapshot.posted, keywords)
+            scored = await _scoring(_posted(snapshot), score)
             loader = ItemLoader(source, permit, probe, snapshot)
             return await loader.best(scored), loader.missed
 
         matches, missed = await rank(self._database, snapshot)
         if missed and await self._has_changed(permit, probe, snapshot):
-            async with snapshot_of(self._database) as transaction:
+            async with self._database.snapshot() as transaction:
                 snapshot = await self.snapshots.snapshot(permit, probe, keywords, transaction)
                 matches, _ = await rank(transaction, snapshot)
         return matches
@@ -255,7 +252,7 @@ class PostgresSearch:
         )
         if not (missed or pruned) or not await self._has_changed(permit, probe, snapshot):
             return matches
-        async with snapshot_of(self._database) as transaction:
+        async with self._database.snapshot() as transaction:
             later = await self.snapshots.snapshot(permit, probe, transaction=transaction)
             # With another cache, the numbers mean other items now.
             if later.vector_cache is snapshot.vector_cache:
@@ -278,9 +275,15 @@ class PostgresSearch:
     ) -> _Ranked:
         scored = await _scoring(
             sum(matrix.length for matrix in held.values()),
-            lambda: [part for place in held for part in held[place].scored(place, query, floor)],
+            lambda: [
+                part
+                for scope_index in held
+                for part in held[scope_index].scored(scope_index, query, floor)
+            ],
         )
-        estimated = {probe.scopes[place].tier for place in held if not held[place].exact}
+        estimated = {
+            probe.scopes[scope_index].tier for scope_index in held if not held[scope_index].exact
+        }
         loader = ItemLoader(source, permit, probe, snapshot, estimated)
         matches = await loader.best(scored)
         if not estimated:
@@ -309,8 +312,8 @@ class PostgresSearch:
         )
         best, taken = [], Counter[Tier]()
         # Among equal scores the later write is first.
-        for row in sorted(found, key=lambda row: (-row[SCORE], -row[SEQ], row[PLACE])):
-            scope = probe.scopes[row[PLACE]]
+        for row in sorted(found, key=lambda row: (-row[SCORE], -row[SEQ], row[SCOPE_INDEX])):
+            scope = probe.scopes[row[SCOPE_INDEX]]
             taken[scope.tier] += 1
             if taken[scope.tier] <= probe.depth:
                 best.append(Match(item_of(row, scope), max(-1.0, min(row[SCORE], 1.0))))
@@ -325,14 +328,14 @@ async def _caught_up(
 ) -> dict[int, Matrix]:
     """With the vectors that were written up to the snapshot."""
     matrices = {}
-    for place, stats in snapshot.all_stats.items():
-        scope, matrix = scopes[place], held.get(place, Matrix(exact=True))
+    for scope_index, stats in snapshot.all_stats.items():
+        scope, matrix = scopes[scope_index], held.get(scope_index, Matrix(exact=True))
         while matrix.clock < stats.clock:
             grown = await with_next_slab(
                 transaction, snapshot.caller, {scope: matrix}, snapshot.model or ""
             )
             matrix = grown[scope]
-        matrices[place] = matrix
+        matrices[scope_index] = matrix
     return matrices
 
 

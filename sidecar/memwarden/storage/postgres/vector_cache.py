@@ -16,7 +16,8 @@ import numpy as np
 from memwarden.core.errors import Refusal
 from memwarden.core.scopes import Scope
 from memwarden.storage.matrix import EXACT_PASSAGES, Halves, Matrices, Matrix
-from memwarden.storage.postgres.database import PostgresDatabase, Queryable
+from memwarden.storage.postgres.database import PostgresDatabase
+from memwarden.storage.sql.database import Queryable
 
 log = logging.getLogger(__name__)
 
@@ -54,43 +55,47 @@ class VectorCache:
         model: str,
         dimensions: int,
     ) -> dict[int, Matrix] | None:
-        """By place. None if a scope isn't at hand, though it may be for a later search."""
+        """By scope index. None if a scope isn't at hand, though it may be for a later search."""
         held, size, now = dict[int, Matrix](), 0, time.monotonic()
-        for place, stats in all_stats.items():
-            scope = scopes[place]
+        for scope_index, stats in all_stats.items():
+            scope = scopes[scope_index]
             matrix = self._matrices.get(scope)
             if matrix is None or not matrix.suits(stats.passages):
                 self._matrices.forget(scope)
                 matrix = Matrix.empty(stats.passages, stats.churn)
             else:
                 self._matrices.use(scope, matrix, now)
-            held[place] = matrix
+            held[scope_index] = matrix
             size += (needed := matrix.size_at(stats.passages, dimensions))
             if needed > self._matrices.budget:
                 self._matrices.forget(scope)
         if size > self._matrices.budget:
             return None  # they would push each other out, and be fetched for every search
         behind = {
-            place: max(all_stats[place].passages - matrix.length, 0)
-            for place, matrix in held.items()
-            if matrix.clock < all_stats[place].clock
+            scope_index: max(all_stats[scope_index].passages - matrix.length, 0)
+            for scope_index, matrix in held.items()
+            if matrix.clock < all_stats[scope_index].clock
         }
-        if far := [place for place, lacking in behind.items() if lacking > EXACT_PASSAGES]:
-            for place in far:
-                matrix, stats = held[place], all_stats[place]
+        if far := [
+            scope_index for scope_index, lacking in behind.items() if lacking > EXACT_PASSAGES
+        ]:
+            for scope_index in far:
+                matrix, stats = held[scope_index], all_stats[scope_index]
                 if self._may_load(matrix.size_at(stats.passages, dimensions) - matrix.size, now):
-                    params = self._load(caller, scopes[place], matrix, stats.clock, model)
-                    self._loading = asyncio.create_task(params)
+                    load = self._load(caller, scopes[scope_index], matrix, stats.clock, model)
+                    self._loading = asyncio.create_task(load)
             return None
         if behind:
             totals = zip(behind, accumulate(behind.values()), strict=True)
             first = {scopes[p]: held[p] for p, total in totals if total <= _MOST_AWAITED}
-            grown = await self._grown(caller, first, model)
-            for place in behind:
-                held[place] = grown.get(scopes[place], held[place])
+            grown = await with_next_slab(self._database, caller, first, model)
+            for scope_index in behind:
+                held[scope_index] = grown.get(scopes[scope_index], held[scope_index])
             for scope, matrix in grown.items():
                 self._matrices.use(scope, matrix, now)
-            if any(held[place].clock < all_stats[place].clock for place in behind):
+            if any(
+                held[scope_index].clock < all_stats[scope_index].clock for scope_index in behind
+            ):
                 return None
         return held
 
@@ -104,8 +109,7 @@ class VectorCache:
         if stats is None or matrix.exact:
             self._matrices.forget(scope)
             return
-        async with self._database.as_operator() as connection:
-            live = await connection.fetchval(_LIVE, scope.org, scope.id)
+        [(live,)] = await self._database.fetch_as_operator(_LIVE, scope.org, scope.id)
         if matrix := self._matrices.get(scope):
             self._matrices.update(scope, matrix.keeping(live, stats.clock, stats.churn))
             self.prunings += 1
@@ -127,18 +131,14 @@ class VectorCache:
     ) -> None:
         try:
             while matrix.clock < clock:
-                grown = (await self._grown(caller, {scope: matrix}, model)).get(scope)
+                found = await with_next_slab(self._database, caller, {scope: matrix}, model)
+                grown = found.get(scope)
                 if grown is None or grown.clock <= matrix.clock:
                     return
                 matrix = grown
             self._matrices.use(scope, matrix, time.monotonic())
         except Refusal:
             log.warning("a large scope's vectors couldn't be loaded; that will be tried again")
-
-    async def _grown(
-        self, caller: str, matrices: Mapping[Scope, Matrix], model: str
-    ) -> dict[Scope, Matrix]:
-        return await with_next_slab(self._database, caller, matrices, model)
 
 
 async def with_next_slab(
@@ -148,8 +148,8 @@ async def with_next_slab(
     scopes, clocks = list(matrices), [matrix.clock for matrix in matrices.values()]
     found = await source.fetch(_SINCE, caller, [scope.id for scope in scopes], model, clocks, _SLAB)
     return {
-        scopes[place]: matrices[scopes[place]].extended(clock, seqs, halves_of(data))
-        for place, clock, seqs, data in found
+        scopes[scope_index]: matrices[scopes[scope_index]].extended(clock, seqs, halves_of(data))
+        for scope_index, clock, seqs, data in found
     }
 
 

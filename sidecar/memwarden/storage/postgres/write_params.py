@@ -1,4 +1,4 @@
-"""A commit as the arguments of the SQL function `write`."""
+"""Commits, filters and callers as the arguments of the SQL functions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,13 +16,13 @@ from memwarden.core.records import Change, IndexEntry, Permit, RequestReceipt, T
 from memwarden.core.scopes import Scope
 from memwarden.core.values import Fields, Json, instant_of, rfc3339
 from memwarden.storage import postings
-from memwarden.storage.sql import item_row, scope_row
+from memwarden.storage.sql.rows import item_row, scope_row
 
-# Filters as SQL/JSON paths over an item's `facets` column.
-#
-# The column holds everything that a condition can name under "values", and under "instants" the
-# same tree with only the timestamps, as numbers. Operands travel as variables, never as path text.
+WRITE = "SELECT memwarden.write($1, $2, $3, $4, $5, $6, $7, $8, $9)"
+APPEND_AUDIT = "SELECT memwarden.append_audit($1)"
+_ADD_PACK_AND_WRITE = WRITE.replace("$1", "memwarden.shelve($1, $10, $11, $12, $13)")
 
+_ROWS_PER_TIMEOUT = 20_000
 _SYMBOLS = {
     Operator.NE: "!=",
     Operator.LT: "<",
@@ -33,6 +33,7 @@ _SYMBOLS = {
 
 
 def facets_of(item: Item) -> Fields:
+    """All that a condition can name, and the same tree with only its timestamps, as numbers."""
     values = subjects(item)
     instants = _instants(values)
     for name in TIME_ATTRIBUTES:  # only ever compared as instants
@@ -50,7 +51,7 @@ def _instants(value: Json) -> Json:
 
 
 def compiled(wanted: Filter) -> tuple[str | None, str | None]:
-    """A path that is true where the filter holds, and its variables."""
+    """A SQL/JSON path over `facets`, and its variables. Operands never travel as path text."""
     if not wanted:
         return None, None
     variables: dict[str, Json] = {}
@@ -74,21 +75,14 @@ def _test(condition: Condition, variables: dict[str, Json]) -> str:
     return f"({' || '.join(choices) or '1 == 0'})"
 
 
-WRITE = "SELECT memwarden.write($1, $2, $3, $4, $5, $6, $7, $8, $9)"
-APPEND_AUDIT = "SELECT memwarden.append_audit($1)"
-_ADD_PACK_AND_WRITE = WRITE.replace("$1", "memwarden.shelve($1, $10, $11, $12, $13)")
-
-_ROWS_PER_TIMEOUT = 20_000
-
-
-def as_json(value: object) -> str:
+def _json(value: object) -> str:
     return orjson.dumps(value).decode()
 
 
 def rls_claims(permit: Permit) -> str:
     """What row-level security works out the caller's reach from."""
     caller = permit.principal
-    return as_json(
+    return _json(
         {
             "org": caller.org,
             "user": caller.user,
@@ -140,7 +134,7 @@ class WriteParams:
         ]
         return (
             self._model and str(self._model),
-            as_json(parts),
+            _json(parts),
             self.vectors,
             audit_json(self._commit.audit),
             self._commit.receipt and _receipt(org, self._commit.receipt),
@@ -158,7 +152,7 @@ class WriteParams:
             after |= {"epoch": head.epoch, "packs": head.packs, "size": head.size}
             after["sealed"] = head.encrypted
         before = (pack.before.epoch, pack.before.packs) if pack.before else (None, None)
-        return (_ADD_PACK_AND_WRITE, *arguments, *before, as_json(after), pack.data)
+        return (_ADD_PACK_AND_WRITE, *arguments, *before, _json(after), pack.data)
 
     def in_given_order(self, versions: Sequence[int]) -> list[int]:
         return [version for _, version in sorted(zip(self._order, versions, strict=True))]
@@ -167,10 +161,7 @@ class WriteParams:
 def _change(change: Change, index: IndexEntry | None, watched: bool) -> Mapping[str, Any]:
     row: dict[str, Any] = {"id": change.item.id}
     if not change.remove:
-        row = item_row(change.item) | {
-            "facets": facets_of(change.item),
-            "watched": watched,
-        }
+        row = item_row(change.item) | {"facets": facets_of(change.item), "watched": watched}
     if index:
         row |= {
             "terms": " ".join(_lexeme(term, count) for term, count in index.terms.items()),
@@ -188,27 +179,13 @@ def _lexeme(term: str, frequency: int) -> str:
 
 
 def audit_json(records: Sequence[AuditRecord]) -> str:
-    return as_json(
-        [
-            {
-                "org": r.org,
-                "time": rfc3339(r.time),
-                "id": r.id,
-                "details": r.details,
-                "seal": r.seal,
-            }
-            for r in records
-        ]
-    )
+    rows = [
+        {"org": r.org, "time": rfc3339(r.time), "id": r.id, "details": r.details, "seal": r.seal}
+        for r in records
+    ]
+    return _json(rows)
 
 
 def _receipt(org: str, receipt: RequestReceipt) -> str:
-    return as_json(
-        {
-            "org": org,
-            "id": receipt.id,
-            "digest": receipt.digest,
-            "outcomes": receipt.outcomes,
-            "expire_time": receipt.expire_time,
-        }
-    )
+    row = {"org": org, "id": receipt.id, "digest": receipt.digest, "outcomes": receipt.outcomes}
+    return _json(row | {"expire_time": receipt.expire_time})

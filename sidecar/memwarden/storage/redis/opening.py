@@ -11,7 +11,7 @@ from memwarden.core.records import AuditSink
 from memwarden.storage.ports import OpenBackend
 from memwarden.storage.redis.records import RedisRecords, RedisWriter
 from memwarden.storage.redis.server import FAILURES, RedisServer, ScriptEffect
-from memwarden.storage.redis.upkeep import RedisEraser, RedisInventory, RedisSweeper
+from memwarden.storage.redis.upkeep import RedisUpkeep
 
 log = logging.getLogger(__name__)
 
@@ -46,21 +46,20 @@ async def open_redis(
     try:
         try:
             async with asyncio.timeout(timeout):
-                fault = await _unfitness(server)
+                problem = await _problem(server)
         except FAILURES as error:
-            fault = _explained(error)
-        if fault:
-            raise SetupError(f"can't use {server.name}: {fault}")
+            problem = _explained(error)
+        if problem:
+            raise SetupError(f"can't use {server.name}: {problem}")
     except BaseException:
         await server.close()
         raise
     writer = RedisWriter(server, audit)
-    records, eraser = RedisRecords(server, writer), RedisEraser(server, writer)
-    sweeper, inventory = RedisSweeper(server, writer), RedisInventory(server, eraser)
-    return OpenBackend(server.name, records, eraser, sweeper, server.close, inventory=inventory)
+    records, upkeep = RedisRecords(server, writer), RedisUpkeep(server, writer)
+    return OpenBackend(server.name, records, upkeep, upkeep, server.close, inventory=upkeep)
 
 
-async def _unfitness(server: RedisServer) -> str | None:
+async def _problem(server: RedisServer) -> str | None:
     info = await server.client.info()
     major = str(info.get("redis_version")).partition(".")[0]
     if not major.isdecimal() or int(major) < _OLDEST_VERSION:

@@ -1,4 +1,4 @@
-"""The record store's port on Redis."""
+"""The record store on Redis. Its indexes name candidates, and the items themselves decide."""
 
 import asyncio
 import heapq
@@ -35,7 +35,7 @@ from memwarden.core.records import (
     WriteConflict,
 )
 from memwarden.core.scopes import Scope
-from memwarden.core.stages import Stage, timed, timed_as
+from memwarden.core.stages import Stage, timed_as
 from memwarden.core.values import Micros
 from memwarden.storage import postings
 from memwarden.storage.postings import Ranked, Scored, by_tier
@@ -48,7 +48,6 @@ from memwarden.storage.redis.server import (
     position,
     scope_entry,
     scope_of,
-    shelves,
     tag,
 )
 from memwarden.storage.sweeping import MADE_BY, Deletion, DeletionCause, audit_records
@@ -56,10 +55,17 @@ from memwarden.storage.sweeping import MADE_BY, Deletion, DeletionCause, audit_r
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# Commits, whose audit records go to another database and so can't share their transaction.
+_MOST_AT_ONCE = 256
+"""Items in one answer. Redis serves nobody else while it gathers them."""
+
+_POSTING = np.dtype([("seq", ">f8"), ("frequency", "u1"), ("length", ">u2")])
+_POSTINGS_WORTH_A_THREAD = 20_000
+_LOW_BITS = 2**39 - 1
 
 
 class RedisWriter:
+    """Audit records go to another database, and so can't share a commit's transaction."""
+
     def __init__(self, server: RedisServer, audit: AuditSink) -> None:
         self._server = server
         self._audit = audit
@@ -82,15 +88,16 @@ class RedisWriter:
         outlines = [_outline(*each) for each in work.changes]
         if work.audit:
             # Asked first, so that only a lost race leaves the record of a write that wasn't made.
-            _heed(await self._server.run(effect, "rehearse", changes=outlines, **request), scopes)
+            _checked(
+                await self._server.run(effect, "rehearse", changes=outlines, **request), scopes
+            )
             await self._audit.append_audit(work.audit)
             request["write"] = _attribution(work.audit[-1])
         changes = [
-            outline | _substance(*each)
-            for outline, each in zip(outlines, work.changes, strict=True)
+            outline | _payload(*each) for outline, each in zip(outlines, work.changes, strict=True)
         ]
         answer = await self._server.run(effect, "commit", changes=changes, **request)
-        versions, unaudited = _heed(answer, scopes)
+        versions, unaudited = _checked(answer, scopes)
         try:
             await self.audit_deletions(unaudited)
         except Unavailable:
@@ -121,7 +128,7 @@ def _attribution(record: AuditRecord) -> str:
     return orjson.dumps([record.id, details]).decode()
 
 
-def _heed(answer: Sequence[Any], scopes: Mapping[str, Scope]) -> Sequence[Any]:
+def _checked(answer: Sequence[Any], scopes: Mapping[str, Scope]) -> Sequence[Any]:
     verdict, *rest = answer
     if verdict == b"conflict":
         raise WriteConflict
@@ -154,7 +161,7 @@ def _outline(change: Change, index: IndexEntry | None) -> dict[str, object]:
     }
 
 
-def _substance(change: Change, index: IndexEntry | None) -> dict[str, object]:
+def _payload(change: Change, index: IndexEntry | None) -> dict[str, object]:
     if change.remove:
         return {}
     return {
@@ -178,16 +185,6 @@ def _receipt(receipt: RequestReceipt) -> dict[str, object]:
     }
 
 
-# Queries that take several steps. Indexes name candidates, and the items themselves decide.
-
-MOST_AT_ONCE = 256
-"""Items in one answer. Redis serves nobody else while it gathers them."""
-
-_POSTING = np.dtype([("seq", ">f8"), ("frequency", "u1"), ("length", ">u2")])
-_POSTINGS_WORTH_A_THREAD = 20_000
-_LOW_BITS = 2**39 - 1
-
-
 async def items(
     server: RedisServer,
     by: Literal["id", "key", "fingerprint", "seq"],
@@ -195,91 +192,14 @@ async def items(
 ) -> list[Item | None]:
     """One answer for each that was asked for. Expired items are among them."""
     found: list[Item | None] = []
-    for start in range(0, len(asked), MOST_AT_ONCE):
-        part = asked[start : start + MOST_AT_ONCE]
+    for start in range(0, len(asked), _MOST_AT_ONCE):
+        part = asked[start : start + _MOST_AT_ONCE]
         answers = await server.read("items", by=by, asked=[(s.id.hex, name) for s, name in part])
         found += (
             answer and item_of(answer, scope)
             for answer, (scope, _) in zip(answers, part, strict=True)
         )
     return found
-
-
-async def page(server: RedisServer, now: Micros, span: Span, limit: int) -> list[Item]:
-    prefix = "" if span.session_id is None else tag(span.session_id)
-    low, high = f"({prefix}", f"({prefix}g"  # positions start with a hex digit
-    start, stop = (low, high) if span.oldest_first else (high, low)
-    if span.after:
-        start = f"({prefix}{position(*span.after)}"
-    found: list[Item] = []
-    step = min(limit, MOST_AT_ONCE)
-    while len(found) < limit:
-        by_scope = await server.read(
-            "positions",
-            scopes=[scope.id.hex for scope in span.scopes],
-            index="sessions" if prefix else "order",
-            oldest_first=span.oldest_first,
-            start=start,
-            stop=stop,
-            limit=step,
-        )
-        placed = (zip(entries, repeat(place)) for place, entries in enumerate(by_scope))
-        merged = heapq.merge(*placed, reverse=not span.oldest_first)
-        first = [(entry.decode(), span.scopes[place]) for entry, place in islice(merged, step)]
-        asked = [(scope, entry.partition(":")[2]) for entry, scope in first]
-        found += (
-            item
-            for item, (entry, _) in zip(await items(server, "id", asked), first, strict=True)
-            if item
-            and item.live_at(now)
-            and entry == prefix + position(*item.position)
-            and span.session_id in (None, item.session_id)
-            and span.filter.holds(item)
-        )
-        if len(first) < step:
-            break
-        start, step = f"({first[-1][0]}", min(step * 4, MOST_AT_ONCE)
-    return found[:limit]
-
-
-async def by_keyword(
-    server: RedisServer, now: Micros, probe: Probe, keywords: Keywords
-) -> list[Match]:
-    """An item that is replaced after its postings were read has a new seq. So if one of the best is
-    gone, they're read again, in one step with the items that were written meanwhile."""
-
-    async def ranking(answers: Sequence[Any], loader: _Loader) -> list[Match]:
-        def score() -> tuple[NDArray[np.int64], list[Scored]]:
-            seqs, scopes = _packed(answers, keywords, by_rank=True)
-            return seqs, postings.bm25(scopes, keywords)
-
-        seqs, scored = await _scoring(answers, score)
-        return await loader.best(scored, lambda rank: int(seqs[rank]))
-
-    loader = _Loader(server, now, probe)
-    answers = await _postings(server, probe.scopes, keywords)
-    matches = await ranking(answers, loader)
-    if not loader.missed:
-        return matches
-    answers = await _postings(server, probe.scopes, keywords, [each[3] for each in answers])
-    for scope, (*_, later) in zip(probe.scopes, answers, strict=True):
-        loader.loaded |= {int(seq): each and item_of(each, scope) for seq, each in later}
-    return await ranking(answers, loader)
-
-
-async def sample(
-    server: RedisServer, now: Micros, scopes: Sequence[Scope], counts: Keywords
-) -> Sample:
-    answers = await _postings(server, scopes, counts)
-
-    def draw() -> tuple[NDArray[np.int64], postings.Drawing]:
-        seqs, packed = _packed(answers, counts, by_rank=False)
-        return seqs, postings.Drawing(packed, postings.pick(packed, counts.weights.items()))
-
-    seqs, drawing = await _scoring(answers, draw)
-    loader = _Loader(server, now, Probe(scopes, drawing.size))
-    matches = await loader.best(drawing.scored, lambda low: int(seqs[seqs & _LOW_BITS == low][0]))
-    return drawing.sample(matches)
 
 
 class _Loader:
@@ -298,10 +218,9 @@ class _Loader:
         probe, matches = self._probe, list[Match]()
         step = probe.depth
         while len(matches) < probe.depth and (taken := tier.take(step)):
-            for start in range(0, len(taken), MOST_AT_ONCE):
-                part = [
-                    (p, seq_of(n), score) for p, n, score in taken[start : start + MOST_AT_ONCE]
-                ]
+            for start in range(0, len(taken), _MOST_AT_ONCE):
+                batch = taken[start : start + _MOST_AT_ONCE]
+                part = [(p, seq_of(n), score) for p, n, score in batch]
                 lacking = {seq: probe.scopes[p] for p, seq, _ in part if seq not in self.loaded}
                 named = [(scope, str(seq)) for seq, scope in lacking.items()]
                 found = await items(self._server, "seq", named)
@@ -349,13 +268,13 @@ def _packed(
     short = ranks if by_rank else seqs[ranks] & _LOW_BITS
     packed = (short << 24 | held["frequency"].astype(np.int64) << 16 | held["length"]).astype(">i8")
     scopes, start = [], 0
-    for place, (item_count, term_count, lists, *_) in enumerate(answers):
+    for scope_index, (item_count, term_count, lists, *_) in enumerate(answers):
         by_term = {}
         for term, data in zip(keywords.weights, lists, strict=False):  # none if it's empty
             if count := len(data) // _POSTING.itemsize:
                 by_term[term] = packed[start : start + count].tobytes()
                 start += count
-        scopes.append(postings.ScopePostings(place, item_count, term_count, by_term))
+        scopes.append(postings.ScopePostings(scope_index, item_count, term_count, by_term))
     return seqs, scopes
 
 
@@ -367,7 +286,7 @@ class RedisRecords:
     @timed_as(Stage.LOOKUP)
     async def get(self, permit: Permit, ids: Sequence[str]) -> list[Item]:
         answers = await self._server.read(
-            "placed_items", shelves=_shelves(permit), ids=list(dict.fromkeys(ids))
+            "items_by_id", partitions=_partitions(permit), ids=list(dict.fromkeys(ids))
         )
         found = (item_of(answer, scope_of(where)) for where, answer in answers)
         return [item for item in found if item.live_at(permit.now)]
@@ -384,20 +303,92 @@ class RedisRecords:
 
     @timed_as(Stage.LOOKUP)
     async def page(self, permit: Permit, span: Span, limit: int) -> list[Item]:
-        return await page(self._server, permit.now, span, limit)
+        prefix = "" if span.session_id is None else tag(span.session_id)
+        low, high = f"({prefix}", f"({prefix}g"  # positions start with a hex digit
+        start, stop = (low, high) if span.oldest_first else (high, low)
+        if span.after:
+            start = f"({prefix}{position(*span.after)}"
+        found: list[Item] = []
+        step = min(limit, _MOST_AT_ONCE)
+        while len(found) < limit:
+            by_scope = await self._server.read(
+                "positions",
+                scopes=[scope.id.hex for scope in span.scopes],
+                index="sessions" if prefix else "order",
+                oldest_first=span.oldest_first,
+                start=start,
+                stop=stop,
+                limit=step,
+            )
+            indexed = (
+                zip(entries, repeat(scope_index)) for scope_index, entries in enumerate(by_scope)
+            )
+            merged = heapq.merge(*indexed, reverse=not span.oldest_first)
+            first = [
+                (entry.decode(), span.scopes[scope_index])
+                for entry, scope_index in islice(merged, step)
+            ]
+            asked = [(scope, entry.partition(":")[2]) for entry, scope in first]
+            found += (
+                item
+                for item, (entry, _) in zip(
+                    await items(self._server, "id", asked), first, strict=True
+                )
+                if item
+                and item.live_at(permit.now)
+                and entry == prefix + position(*item.position)
+                and span.session_id in (None, item.session_id)
+                and span.filter.holds(item)
+            )
+            if len(first) < step:
+                break
+            start, step = f"({first[-1][0]}", min(step * 4, _MOST_AT_ONCE)
+        return found[:limit]
 
     async def search(
         self, permit: Permit, probe: Probe, keywords: Keywords | None, embedding: Embedding | None
     ) -> Matches:
         if embedding:
             raise Incapable("a Memory on Redis has no vectors; search it by keyword")
-        with timed(Stage.KEYWORD):
-            found = await by_keyword(self._server, permit.now, probe, keywords) if keywords else []
-        return Matches([], found)
+        return Matches([], await self._by_keyword(permit, probe, keywords) if keywords else [])
+
+    @timed_as(Stage.KEYWORD)
+    async def _by_keyword(self, permit: Permit, probe: Probe, keywords: Keywords) -> list[Match]:
+        """An item that is replaced after its postings were read has a new seq. So if one of the
+        best is gone, they're read again, in one step with the items that were written meanwhile."""
+
+        async def ranking(answers: Sequence[Any]) -> list[Match]:
+            def score() -> tuple[NDArray[np.int64], list[Scored]]:
+                seqs, scopes = _packed(answers, keywords, by_rank=True)
+                return seqs, postings.bm25(scopes, keywords)
+
+            seqs, scored = await _scoring(answers, score)
+            return await loader.best(scored, lambda rank: int(seqs[rank]))
+
+        loader = _Loader(self._server, permit.now, probe)
+        answers = await _postings(self._server, probe.scopes, keywords)
+        matches = await ranking(answers)
+        if not loader.missed:
+            return matches
+        answers = await _postings(
+            self._server, probe.scopes, keywords, [each[3] for each in answers]
+        )
+        for scope, (*_, later) in zip(probe.scopes, answers, strict=True):
+            loader.loaded |= {int(seq): each and item_of(each, scope) for seq, each in later}
+        return await ranking(answers)
 
     @timed_as(Stage.KEYWORD)
     async def sample(self, permit: Permit, scopes: Sequence[Scope], counts: Keywords) -> Sample:
-        return await sample(self._server, permit.now, scopes, counts)
+        answers = await _postings(self._server, scopes, counts)
+
+        def draw() -> tuple[NDArray[np.int64], postings.Drawing]:
+            seqs, packed = _packed(answers, counts, by_rank=False)
+            return seqs, postings.Drawing(packed, postings.pick(packed, counts.weights.items()))
+
+        seqs, drawing = await _scoring(answers, draw)
+        loader = _Loader(self._server, permit.now, Probe(scopes, drawing.size))
+        matches = await loader.best(drawing.scored, lambda n: int(seqs[seqs & _LOW_BITS == n][0]))
+        return drawing.sample(matches)
 
     @timed_as(Stage.LOOKUP)
     async def receipt(self, permit: Permit, receipt_id: str) -> RequestReceipt | None:
@@ -414,7 +405,8 @@ class RedisRecords:
 
     @timed_as(Stage.LOOKUP)
     async def count(self, permit: Permit) -> int:
-        return int(await self._server.read("count", now=str(permit.now), shelves=_shelves(permit)))
+        now, partitions = str(permit.now), _partitions(permit)
+        return int(await self._server.read("count", now=now, partitions=partitions))
 
     async def clock(self, permit: Permit, scope: Scope) -> int:
         return int(await self._server.read("clock", scope=scope.id.hex))
@@ -437,5 +429,6 @@ class RedisRecords:
         return [item for item in found if item and item.live_at(permit.now)]
 
 
-def _shelves(permit: Permit) -> list[str]:
-    return shelves(permit.memory.id, permit.principal.org)
+def _partitions(permit: Permit) -> list[str]:
+    """Where a caller finds the Memory's items: in its org's, and in the system tier's."""
+    return [tag(permit.memory.id, org) for org in dict.fromkeys((permit.principal.org, ""))]

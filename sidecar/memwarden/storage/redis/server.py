@@ -1,11 +1,15 @@
-"""Connections to one Redis, the scripts that run there, and what failures mean to a caller."""
+"""Connections to one Redis, its scripts, and items and scopes as those take and give them.
+
+lua/keyspace.lua says where they go. Instants and versions travel as strings, and "none" as false,
+since that is what Lua keeps intact.
+"""
 
 import asyncio
 import contextlib
 import hashlib
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from enum import Enum
 from importlib.resources import files
 from typing import Any
@@ -25,21 +29,21 @@ from memwarden.core.values import Micros
 
 log = logging.getLogger(__name__)
 
-# Items and scopes as the scripts take and give them. lua/keyspace.lua says where they go.
-#
-# Instants and versions travel as strings, and "none" as false, since that is what Lua keeps intact.
+FAILURES = (exceptions.RedisError, OSError)
 
+_CLOSE_SECONDS = 2.0
+_SOURCES = ("keyspace", "reads", "writes", "commit", "sweep")
+# Any other option of the client's could turn on retries, or change how answers are decoded.
+_LOGIN_OPTIONS = ("db", "username", "password")
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_check_hostname")
+# The server's slow log keeps this much of each argument.
+_SLOW_LOG_PADDING = b" " * 128
 _TAG_LENGTH = 32
 _LAST_DEADLINE = 2**46 - 1  # in the year 4199; Redis refuses a later one for a field
 
 
 def tag(*parts: str) -> str:
     return hashlib.sha256(orjson.dumps(parts)).hexdigest()[:_TAG_LENGTH]
-
-
-def shelves(memory: str, org: str) -> list[str]:
-    """Where an org's callers find a Memory's items: their own, and the system tier's."""
-    return [tag(memory, each) for each in dict.fromkeys((org, ""))]
 
 
 def position(create_time: Micros, item_id: str) -> str:
@@ -104,17 +108,6 @@ def item_of(answer: Sequence[Any], scope: Scope) -> Item:
     return Item(scope=scope, version=int(answer[0]), **parts)
 
 
-FAILURES = (exceptions.RedisError, OSError)
-
-_CLOSE_SECONDS = 2.0
-_SOURCES = ("keyspace", "reads", "writes", "commit", "sweep")
-# Any other option of the client's could turn on retries, or change how answers are decoded.
-_LOGIN_OPTIONS = ("db", "username", "password")
-_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_check_hostname")
-# The server's slow log keeps this much of each argument.
-_SLOW_LOG_PADDING = b" " * 128
-
-
 class ScriptEffect(Enum):
     """What a script may do. A full server refuses one that GROWS at its start, never halfway."""
 
@@ -159,7 +152,7 @@ def describe(url: str) -> str:
 class RedisServer:
     def __init__(self, url: str, timeout: float, pool_size: int) -> None:
         self.name = describe(url)
-        self.timeout = timeout
+        self._timeout = timeout
         self._turns = FairSemaphore(pool_size)
         self._pool = BlockingConnectionPool.from_url(
             url,
@@ -168,7 +161,7 @@ class RedisServer:
             retry=Retry(NoBackoff(), 0),
             # Under RESP3 the client lets a server send it on to another host.
             protocol=2,
-            # One limit, in `run`, covers waiting, connecting and answering.
+            # One limit, in `attempt`, covers waiting, connecting and answering.
             timeout=None,
             socket_timeout=None,
             socket_connect_timeout=None,
@@ -191,9 +184,15 @@ class RedisServer:
         return await self.run(ScriptEffect.READS, operation, **request)
 
     async def run(self, effect: ScriptEffect, operation: str, **request: object) -> Any:
+        async with self.attempt(operation):
+            return await self.evaluate(effect, operation, **request)
+
+    @contextlib.asynccontextmanager
+    async def attempt(self, operation: str) -> AsyncIterator[None]:
+        """Limits the block's time, and turns its failures into Unavailable."""
         try:
-            async with asyncio.timeout(self.timeout):
-                return await self.evaluate(effect, operation, **request)
+            async with asyncio.timeout(self._timeout):
+                yield
         except FAILURES as error:
             # The server's own message can quote a value.
             log.error("%s failed: %s (%s)", self.name, type(error).__name__, operation)

@@ -1,26 +1,20 @@
 """Work across Memories: sweeping, erasing and counting."""
 
-import asyncio
-import contextlib
-import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
+from typing import Any
 
-from redis.asyncio.client import Pipeline
-
-from memwarden.core.erasure import Eraser, ErasurePermit
-from memwarden.core.errors import Unavailable
+from memwarden.core.erasure import ErasurePermit
 from memwarden.core.items import Item
 from memwarden.core.records import REMOVALS_KEPT, Transaction
 from memwarden.core.scopes import Scope, Tier
 from memwarden.core.values import SECOND, Micros
 from memwarden.storage import sweeping
-from memwarden.storage.inventory import Holding
+from memwarden.storage.inventory import ItemCounts
 from memwarden.storage.redis import records
 from memwarden.storage.redis.records import RedisWriter
 from memwarden.storage.redis.server import (
-    FAILURES,
     RedisServer,
     ScriptEffect,
     scope_entry,
@@ -28,28 +22,23 @@ from memwarden.storage.redis.server import (
     tag,
 )
 
-log = logging.getLogger(__name__)
-
-# Work across Memories: sweeping and erasing.
-
 _STEP = 500
 _AUDIT_WITHIN = 30 * SECOND
 
 
-class RedisSweeper:
+class RedisUpkeep:
+    """A Sweeper, an Eraser and an Inventory. The keys are described in lua/keyspace.lua."""
+
     def __init__(self, server: RedisServer, writer: RedisWriter) -> None:
         self._server = server
         self._writer = writer
+        self._run = partial(server.run, ScriptEffect.SHRINKS, removals_kept=REMOVALS_KEPT)
 
     async def sweep(self, now: Micros, limit: int) -> int:
-        run = partial(
-            self._server.run, ScriptEffect.SHRINKS, now=str(now), removals_kept=REMOVALS_KEPT
-        )
+        run = partial(self._run, now=str(now))
 
         async def expire(scope: Scope, ids: Sequence[str]) -> int:
-            count, unaudited = await run("expire", scope=scope_entry(scope), ids=ids)
-            await self._writer.audit_deletions(unaudited)
-            return int(count)
+            return await self._expire(scope, ids=ids, now=str(now))
 
         expired: list[sweeping.Expired] = []
         listed: Counter[str] = Counter()
@@ -84,12 +73,6 @@ class RedisSweeper:
         kept: bytes = await self._server.run(ScriptEffect.SHRINKS, "claim", name=name, value=value)
         return kept.decode()
 
-
-class RedisEraser:
-    def __init__(self, server: RedisServer, writer: RedisWriter) -> None:
-        self._server = server
-        self._writer = writer
-
     async def orgs(self) -> list[str]:
         found: set[str] = set()
         cursor = None
@@ -104,10 +87,9 @@ class RedisEraser:
         self, erasure_permit: ErasurePermit, batch: int
     ) -> AsyncIterator[list[Item]]:
         subject = erasure_permit.subject
+        run = None if subject.authored else subject.execution_id
         for org in dict.fromkeys((subject.org, "") if subject.authored else (subject.org,)):
-            async for scope in self._scopes(
-                org, None if subject.authored else subject.execution_id
-            ):
+            async for scope in self._scopes(org, run):
                 owned = subject.owns(scope)
                 if not owned and not subject.may_have_written_in(scope):
                     continue
@@ -130,23 +112,23 @@ class RedisEraser:
         async for scope in self._scopes(subject.org, subject.execution_id):
             swept = _STEP if subject.owns(scope) else 0
             while swept == _STEP:
-                swept, unaudited = await self._server.run(
-                    ScriptEffect.SHRINKS,
-                    "expire",
-                    scope=scope_entry(scope),
-                    limit=_STEP,
-                    removals_kept=REMOVALS_KEPT,
-                )
-                await self._writer.audit_deletions(unaudited)
+                swept = await self._expire(scope, limit=_STEP)
 
-    async def _scopes(self, org: str, run: str | None) -> AsyncIterator[Scope]:
+    async def _expire(self, scope: Scope, **which: object) -> int:
+        count, unaudited = await self._run("expire", scope=scope_entry(scope), **which)
+        await self._writer.audit_deletions(unaudited)
+        return int(count)
+
+    def _scopes(self, org: str, run: str | None) -> AsyncIterator[Scope]:
+        return (scope async for page in self._scope_pages(org, run) for scope in page)
+
+    async def _scope_pages(self, org: str, run: str | None) -> AsyncIterator[list[Scope]]:
         prefix = "" if run is None else tag(run)
         start, stop = f"({prefix}", f"({prefix}g"  # a hex digit or "[" comes next
         while listings := await self._server.read(
             "listings", org=tag(org), start=start, stop=stop, limit=_STEP
         ):
-            for listing in listings:
-                yield scope_of(listing)
+            yield [scope_of(listing) for listing in listings]
             start = f"({listings[-1].decode()}"
 
     async def _items(self, scope: Scope) -> AsyncIterator[Item]:
@@ -163,39 +145,33 @@ class RedisEraser:
                 if item:
                     yield item
 
-
-# What a Redis holds, in names and numbers. The keys are described in lua/keyspace.lua.
-
-
-class RedisInventory:
-    def __init__(self, server: RedisServer, eraser: Eraser) -> None:
-        self._server = server
-        self._eraser = eraser
-
     async def database_id(self) -> str:
         return tag(self._server.name)
 
     async def memories(self) -> frozenset[str]:
-        async with self._pipeline() as pipeline:
-            pipeline.hgetall("memwarden:holdings")
-            [counts] = await pipeline.execute()
+        async with self._server.attempt("inventory"):
+            counts: Any = await self._server.client.hgetall("memwarden:holdings")
         return frozenset(name.decode().partition(":")[2] for name, n in counts.items() if int(n))
 
-    async def holdings(self, memory: str, org: str | None, *, thorough: bool) -> list[Holding]:
+    async def item_counts(
+        self, memory: str, org: str | None, *, thorough: bool
+    ) -> list[ItemCounts]:
         """Nothing is kept by tier, so even the counts take a scan of the org's scopes."""
         if not thorough:
             return []
-        orgs = await self._eraser.orgs() if org is None else dict.fromkeys((org, ""))
-        return [each for name in orgs for each in await self._holdings(memory, name)]
+        orgs = await self.orgs() if org is None else dict.fromkeys((org, ""))
+        return [each for name in orgs for each in await self._item_counts(memory, name)]
 
     async def has_audit_records(self) -> bool:
         return False  # they go to the home database
 
-    async def _holdings(self, memory: str, org: str) -> list[Holding]:
+    async def _item_counts(self, memory: str, org: str) -> list[ItemCounts]:
         counts: Counter[Tier] = Counter()
         unwatched: Counter[Tier] = Counter()
-        async for scopes in self._scopes(memory, org):
-            async with self._pipeline() as pipeline:
+        server = self._server
+        async for page in self._scope_pages(org, None):
+            scopes = [scope for scope in page if scope.memory == memory]
+            async with server.attempt("inventory"), server.client.pipeline(False) as pipeline:
                 for scope in scopes:
                     pipeline.hmget(f"memwarden:scope:{scope.id.hex}", ["items", "watched"])
                 found = await pipeline.execute()
@@ -203,23 +179,5 @@ class RedisInventory:
                 counts[scope.tier] += int(items or 0)
                 unwatched[scope.tier] += 0 if watched == b"1" else int(items or 0)
         return [
-            Holding(memory, org, tier, n, n, unwatched[tier]) for tier, n in counts.items() if n
+            ItemCounts(memory, org, tier, n, n, unwatched[tier]) for tier, n in counts.items() if n
         ]
-
-    async def _scopes(self, memory: str, org: str) -> AsyncIterator[list[Scope]]:
-        start = "-"
-        while listings := await self._server.read(
-            "listings", org=tag(org), start=start, stop="+", limit=_STEP
-        ):
-            yield [scope for scope in map(scope_of, listings) if scope.memory == memory]
-            start = f"({listings[-1].decode()}"
-
-    @contextlib.asynccontextmanager
-    async def _pipeline(self) -> AsyncIterator[Pipeline]:
-        server = self._server
-        try:
-            async with asyncio.timeout(server.timeout), server.client.pipeline(False) as pipeline:
-                yield pipeline
-        except FAILURES as error:
-            log.error("%s failed: %s (inventory)", server.name, type(error).__name__)
-            raise Unavailable("the store can't answer", reason="STORE_UNAVAILABLE") from None

@@ -4,30 +4,86 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
+from uuid import UUID
 
+import orjson
+
+from memwarden.core import values
 from memwarden.core.errors import SetupError, Unavailable
 from memwarden.core.fairness import FairThreads
-from memwarden.storage import sql
+from memwarden.storage.sql.database import Dialect, Session, T, behind, pending
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 _READERS = 4
 _PATIENCE = 6  # timeouts, for a job's wait in the queue and its work together
 _CHECKPOINT_MILLISECONDS = 50
-APPLICATION_ID = 0x6D656D77
+_APPLICATION_ID = 0x6D656D77
+_POSTGRES_ONLY = re.compile(r"memwarden\.|::\w+|FOR UPDATE SKIP LOCKED")
+_ANY = re.compile(r"= ANY \((\$\d+)\)")
+
+
+@lru_cache(256)
+def translated(sql: str) -> str:
+    """From PostgreSQL's dialect, for SQL that both stores share."""
+    return _ANY.sub(r"IN (SELECT value FROM json_each(\1))", _POSTGRES_ONLY.sub("", sql))
+
+
+def _bound(arguments: Sequence[object]) -> dict[str, object]:
+    """SQLite takes $1 for a parameter whose name is 1."""
+    return {str(number): _stored(value) for number, value in enumerate(arguments, 1)}
+
+
+def _stored(value: object) -> object:
+    if isinstance(value, UUID):
+        return value.bytes
+    if isinstance(value, timedelta):
+        return value // timedelta(microseconds=1)
+    return orjson.dumps(value).decode() if isinstance(value, list) else value
+
+
+class _Session:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    async def fetch(self, sql: str, *arguments: object) -> list[Any]:
+        return self._db.execute(translated(sql), _bound(arguments)).fetchall()
+
+    async def executemany(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._db.executemany(translated(sql), map(_bound, rows))
+
+
+def run_shared(db: sqlite3.Connection, work: Callable[[Session], Awaitable[T]]) -> T:
+    """Runs it in this thread. Its session never suspends, so it needs no event loop."""
+    try:
+        next(work(_Session(db)).__await__())
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    raise RuntimeError("a transaction awaited something other than its session")
+
+
+def applied_migrations(db: sqlite3.Connection) -> int:
+    [(application,)] = db.execute("PRAGMA application_id")
+    if application != _APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchall():
+        raise sqlite3.DatabaseError("it belongs to another program")
+    return int(db.execute("PRAGMA user_version").fetchall()[0][0])
 
 
 class SqliteDatabase:
+    dialect: Dialect = "sqlite"
+
     def __init__(self, path: Path, timeout: float) -> None:
         self.path = path
         self._timeout = timeout
@@ -55,6 +111,24 @@ class SqliteDatabase:
 
     async def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         return await self._submit(self._writer, lambda: self._transact("BEGIN IMMEDIATE", work))
+
+    async def fetch(self, sql: str, *arguments: object) -> list[Any]:
+        writes = not sql.lstrip().startswith("SELECT")
+        return await self.transact(lambda session: session.fetch(sql, *arguments), writes=writes)
+
+    fetch_as_operator = fetch_by_index = scan = fetch
+
+    async def transact(
+        self,
+        work: Callable[[Session], Awaitable[T]],
+        *,
+        writes: bool = True,
+        by_index: bool = False,
+    ) -> T:
+        return await (self.write if writes else self.read)(lambda db: run_shared(db, work))
+
+    async def era(self) -> str:
+        return ""  # a file is restored only while no sidecar has it open
 
     async def empty_log(self, tries: int = 1) -> bool:
         """The write-ahead log keeps old pages, and so deleted text, until it's emptied.
@@ -146,6 +220,7 @@ class SqliteDatabase:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
             connection.execute("PRAGMA temp_store = MEMORY")
+            connection.create_function("now", 0, values.now)
             self._local.connection = connection
         return connection
 
@@ -177,18 +252,13 @@ class SqliteDatabase:
         return applied
 
     def _migrate(self, connection: sqlite3.Connection, migrate: bool) -> list[str]:
-        [(application,)] = connection.execute("PRAGMA application_id")
-        [(tables,)] = connection.execute("SELECT count(*) FROM sqlite_master")
-        if tables and application != APPLICATION_ID:
-            raise sqlite3.DatabaseError("it belongs to another program")
-        [(applied,)] = connection.execute("PRAGMA user_version")
-        pending = sql.pending(MIGRATIONS, applied, str(self.path))
-        if pending and not migrate:
-            raise sql.behind(str(self.path))
-        for migration in pending:
+        migrations = pending(MIGRATIONS, applied_migrations(connection), str(self.path))
+        if migrations and not migrate:
+            raise behind(str(self.path))
+        for migration in migrations:
             # Statement by statement, since `executescript` would commit first.
             for statement in migration.sql.split(";\n"):
                 connection.execute(statement)
             connection.execute(f"PRAGMA user_version = {migration.number}")
-            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        return [migration.name for migration in pending]
+            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        return [migration.name for migration in migrations]

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from memwarden.audit.chain import AuditSigner
 from memwarden.storage.matrix import DEFAULT_BUDGET
-from memwarden.storage.ports import OpenStore, SigningEraser
-from memwarden.storage.sqlite.audit import SqliteAudit
+from memwarden.storage.ports import OpenStore
+from memwarden.storage.sql.audit import SqlAudit
+from memwarden.storage.sql.home import Registry, SqlErasureJobs, SqlRootKeys
 from memwarden.storage.sqlite.database import SqliteDatabase
-from memwarden.storage.sqlite.diagnostics import SqliteInventory
-from memwarden.storage.sqlite.home import SqliteGitPacks, SqliteKeysAndJobs, SqliteRegistry
+from memwarden.storage.sqlite.git_packs import SqliteGitPacks
 from memwarden.storage.sqlite.outbox import SqliteOutbox
 from memwarden.storage.sqlite.records import SqliteRecords
 from memwarden.storage.sqlite.upkeep import SqliteEraser, SqliteUpkeep
@@ -31,20 +31,19 @@ async def open_sqlite(
     signer = signer or AuditSigner()
     records = SqliteRecords(database, signer, vector_cache)
     upkeep = SqliteUpkeep(database, records)
-    keys_and_jobs = SqliteKeysAndJobs(database)
     return OpenStore(
         name=str(path),
         records=records,
-        eraser=SigningEraser(SqliteEraser(database, records.vectors), signer),
+        eraser=SqliteEraser(database, signer, records.vectors),
         upkeep=upkeep,
         close=database.close,
         audit=records,
-        trail=SqliteAudit(database),
+        trail=SqlAudit(database),
         signer=signer,
-        root_keys=keys_and_jobs,
-        erasure_jobs=keys_and_jobs,
-        registry=SqliteRegistry(database),
-        inventory=SqliteInventory(database, upkeep),
+        root_keys=SqlRootKeys(database),
+        erasure_jobs=SqlErasureJobs(database),
+        registry=Registry(database),
+        inventory=upkeep,
         packs=SqliteGitPacks(database),
         outbox=SqliteOutbox(database),
         migrated=migrated,

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,28 +11,20 @@ from memwarden.core.records import Match, Permit, Probe, WriteConflict
 from memwarden.core.values import Micros
 from memwarden.storage.matrix import Query
 from memwarden.storage.outbox import (
+    OUTBOX_COLUMNS,
     Feed,
     FeedStage,
+    Outbox,
     OutboxEntry,
     OutboxLease,
     OutboxResult,
     OutboxStep,
 )
-from memwarden.storage.ports import ModelChanged, ModelState
 from memwarden.storage.postings import Scored
-from memwarden.storage.sql import (
-    FEED_COLUMNS,
-    OUTBOX_COLUMNS,
-    feed_of,
-    feed_values,
-    feeds_query,
-    is_stray,
-    outbox_entry_of,
-    owed_query,
-)
-from memwarden.storage.sqlite import reads, writes
+from memwarden.storage.sql.database import ModelChanged, ModelState, Session
+from memwarden.storage.sql.upkeep import model_state
 from memwarden.storage.sqlite.database import SqliteDatabase
-from memwarden.storage.sqlite.reads import STORED
+from memwarden.storage.sqlite.search import STORED, best, check_settled
 
 _OF_FEED = "FROM outbox WHERE feed = ? AND passages > 0"
 _ONE = "scope = ? AND seq = ? AND feed = ?"
@@ -43,7 +36,6 @@ WHERE s.id >= :scope AND s.memory = :memory AND v.seq > iif(s.id = :scope, :seq,
 ORDER BY s.id, v.seq LIMIT :room"""
 _WAITING = """
 SELECT count(*) FROM outbox INDEXED BY outbox_filling WHERE feed = ? AND since = 0 AND NOT gone"""
-_OWED = owed_query("outbox INDEXED BY outbox_owed", ":feed", ":org")
 _ADVANCE = "UPDATE feeds SET past_scope = ?, past_seq = ?, filled = filled + ? WHERE id = ?"
 _START_OVER = f"""
 INSERT {_ENTER} SELECT :org, :scope, :seq, id, :passages,
@@ -53,36 +45,9 @@ ON CONFLICT (scope, seq, feed) DO UPDATE
 SET gone = excluded.gone, step = 0, lease = NULL, due = iif(lease <> :lease, due, :now)"""
 
 
-class SqliteOutbox:
-    def __init__(self, database: SqliteDatabase) -> None:
-        self._database = database
-
-    async def feeds(self) -> list[Feed]:
-        found = await self._database.read(lambda db: db.execute(feeds_query()).fetchall())
-        return [feed_of(row) for row in found]
-
-    async def begin(self, feed: Feed, *, anew: bool) -> None:
-        def begin(db: sqlite3.Connection) -> None:
-            _check_settled(db, feed.model)
-            values = feed_values(feed)
-            sql = (
-                "SELECT 1 FROM feeds WHERE (memory, kind, secret) = (?, ?, ?) "
-                "AND stage <> 'retired' AND NOT (? AND stage = 'filled')"
-            )
-            if not db.execute(sql, (*values[:3], anew)).fetchall():
-                sql = f"INSERT INTO feeds ({FEED_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-                db.execute(sql, (feed.id.bytes, *values))
-
-        await self._database.write(begin)
-
-    async def restage(self, feed: Feed, stage: FeedStage) -> None:
-        sql = (
-            "UPDATE feeds SET stage = ?, generation = generation + ?, filled = 0, "
-            "past_scope = x'', past_seq = 0 WHERE id = ? AND stage = ? AND generation = ?"
-        )
-        which = feed.id.bytes, feed.stage.value, feed.generation
-        values = stage.value, stage is FeedStage.NEW, *which
-        await self._database.write(lambda db: db.execute(sql, values).rowcount)
+@dataclass(eq=False)
+class SqliteOutbox(Outbox):
+    _database: SqliteDatabase
 
     async def fill(self, feed: Feed, now: Micros, most: int) -> bool:
         name = feed.id.bytes
@@ -95,7 +60,7 @@ class SqliteOutbox:
                 return False
             asked = {"memory": feed.memory, "scope": past[0], "seq": past[1], "room": room}
             if older := db.execute(_OLDER, asked).fetchall():
-                entries = [(*place, name, passages, now) for *place, passages in older]
+                entries = [(*item, name, passages, now) for *item, passages in older]
                 db.executemany(
                     f"INSERT OR IGNORE {_ENTER} VALUES (?, ?, ?, ?, ?, 0, 0, ?)", entries
                 )
@@ -119,7 +84,7 @@ class SqliteOutbox:
             for row in db.execute(f"{sql} LIMIT ?", (feed.id.bytes, gone, now, points)).fetchall():
                 _, scope, seq, passages, _, step, *_ = row
                 vectors = _vectors(db, scope, seq, passages) if step == OutboxStep.SEND else None
-                taken.append(outbox_entry_of(row, vectors))
+                taken.append(OutboxEntry.from_row(row, vectors))
                 leased = lease.id.bytes, lease.until, scope, seq, feed.id.bytes
                 db.execute(f"UPDATE outbox SET lease = ?, due = ? WHERE {_ONE}", leased)
                 if (room := room - passages) <= 0:
@@ -142,16 +107,6 @@ class SqliteOutbox:
 
         return await self._database.write(settle)
 
-    async def owed(self, feed: Feed, org: str) -> list[Micros]:
-        asked = {"feed": feed.id.bytes, "org": org}
-        ends = await self._database.read(lambda db: db.execute(_OWED, asked).fetchone())
-        return [each for each in ends if each is not None]
-
-    async def is_held(self, feed: Feed, now: Micros) -> bool:
-        sql = f"SELECT 1 {_OF_FEED} AND gone IN (0, 1) AND due > ? AND lease IS NOT NULL LIMIT 1"
-        values = feed.id.bytes, now
-        return bool(await self._database.read(lambda db: db.execute(sql, values).fetchall()))
-
     async def drop(self, feed: Feed) -> None:
         def drop(db: sqlite3.Connection) -> None:
             db.execute(f"DELETE {_OF_FEED}", [feed.id.bytes])
@@ -170,34 +125,38 @@ class SqliteOutbox:
         floor: float,
     ) -> list[Match]:
         def search(db: sqlite3.Connection) -> list[Match]:
-            _check_settled(db, str(model))
+            check_settled(db, model)
             if _stage(db, feed) != FeedStage.FILLED:
                 raise WriteConflict
             query, scored = Query(vector), []
-            for place, scope in enumerate(probe.scopes):
+            for scope_index, scope in enumerate(probe.scopes):
                 sql = "SELECT seq FROM outbox WHERE scope = ? AND feed = ? AND NOT gone"
                 seqs = {seq for (seq,) in db.execute(sql, (scope.id.bytes, feed.id.bytes))}
-                seqs.update(seq for at, seq in offered if at == place)
+                seqs.update(seq for at, seq in offered if at == scope_index)
                 scores = {
                     seq: query.cosines(np.frombuffer(data, STORED).reshape(-1, len(vector))).max()
                     for seq in seqs
                     for (data,) in db.execute(_EMBEDDINGS, (scope.id.bytes, seq))
                 }
                 if near := {seq: score for seq, score in scores.items() if score >= floor}:
-                    scored.append(Scored(place, np.array([*near]), np.array([*near.values()])))
-            return reads.best(db, permit.now, probe, scored)
+                    scored.append(
+                        Scored(scope_index, np.array([*near]), np.array([*near.values()]))
+                    )
+            return best(db, permit.now, probe, scored)
 
         return await self._database.read(search)
+
+    async def _before_begin(self, session: Session, model: str) -> None:
+        if await model_state(session) != ModelState(model):
+            raise ModelChanged
+
+    async def _outwait_readers(self) -> None:
+        """Writes take turns, so each sees the feeds as they are."""
 
 
 def _vectors(db: sqlite3.Connection, scope: bytes, seq: int, passages: int) -> Vectors | None:
     row = db.execute(_EMBEDDINGS, (scope, seq)).fetchone()
     return np.frombuffer(row[0], STORED).reshape(passages, -1).astype(np.float32) if row else None
-
-
-def _check_settled(db: sqlite3.Connection, model: str) -> None:
-    if writes.model_state(db) != ModelState(model):
-        raise ModelChanged
 
 
 def _stage(db: sqlite3.Connection, feed: Feed) -> FeedStage | None:
@@ -208,7 +167,7 @@ def _stage(db: sqlite3.Connection, feed: Feed) -> FeedStage | None:
 def _settled(db: sqlite3.Connection, feed: Feed, lease: OutboxLease, turn: OutboxResult) -> bool:
     entry, ours = turn.entry, f"{_ONE} AND lease = ? AND gone = ?"
     which = entry.scope.bytes, entry.seq, feed.id.bytes, lease.id.bytes, entry.gone
-    if is_stray(entry):
+    if entry.is_stray:
         return False
     if turn.step is None:
         return bool(db.execute(f"DELETE FROM outbox WHERE {ours}", which).rowcount)

@@ -3,11 +3,9 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 import orjson
 
-from memwarden.audit.chain import AuditSigner
 from memwarden.core.decision import AuditRecord
 from memwarden.core.embedding import EmbeddingModel, Vectors
 from memwarden.core.items import Item
@@ -16,7 +14,6 @@ from memwarden.core.records import (
     Change,
     Full,
     IndexEntry,
-    Permit,
     RequestReceipt,
     Transaction,
     WriteConflict,
@@ -24,11 +21,11 @@ from memwarden.core.records import (
 from memwarden.core.scopes import Scope
 from memwarden.core.values import Micros, rfc3339
 from memwarden.storage import postings
-from memwarden.storage.ports import ModelChanged, ModelState
-from memwarden.storage.sql import ITEM_COLUMNS, SCOPE_COLUMNS, item_row, scope_row
-from memwarden.storage.sqlite.home import add_pack
-from memwarden.storage.sqlite.reads import STORED
-from memwarden.storage.sweeping import Deletion, DeletionCause, audit_records
+from memwarden.storage.sql.database import ModelChanged
+from memwarden.storage.sql.rows import ITEM_COLUMNS, SCOPE_COLUMNS, item_row, scope_row
+from memwarden.storage.sqlite.git_packs import add_pack
+from memwarden.storage.sqlite.search import STORED, model_state
+from memwarden.storage.sweeping import Deletion, DeletionCause
 
 _INDEX_COLUMNS = ("scope", "seq", "terms", "term_count", "passage_count", "model")
 _OWN_COLUMNS = (*ITEM_COLUMNS, "watched")
@@ -55,84 +52,67 @@ SET gone = :gone, since = :now, step = 0, attempts = 0, due = iif(lease IS NULL,
 _BLOCK = "scope = ? AND term = ? AND last = ?"
 
 
-def model_state(connection: sqlite3.Connection) -> ModelState:
-    settings = dict(
-        connection.execute("SELECT * FROM settings WHERE name IN ('model', 'moving_from')")
-    )
-    return ModelState(settings.get("model", ""), settings.get("moving_from", ""))
-
-
-def check_model(connection: sqlite3.Connection, model: EmbeddingModel) -> None:
-    if model_state(connection).model != str(model):
+def check_model(db: sqlite3.Connection, model: EmbeddingModel) -> None:
+    if model_state(db).model != str(model):
         raise ModelChanged
 
 
-def audited_commit(
-    connection: sqlite3.Connection, permit: Permit, work: Transaction, signer: AuditSigner
-) -> tuple[list[int], Sequence[AuditRecord]]:
-    """The new versions, and the records that it stored: the commit's own, then its deletions'."""
-    versions, deleted = commit(connection, permit.now, replace(work, audit=()), permit.memory)
-    records = [*work.audit, *audit_records(deleted, permit.now, work.audit)]
-    append_audit(connection, signer.sealed(records))
-    return versions, records
-
-
 def commit(
-    connection: sqlite3.Connection, now: Micros, work: Transaction, memory: Memory | None
+    db: sqlite3.Connection, now: Micros, work: Transaction, memory: Memory | None
 ) -> tuple[list[int], list[Deletion]]:
-    """The new versions, and what was deleted to make room. Removing needs no Memory."""
+    """The new versions, and what was deleted to make room. Removing needs no Memory.
+
+    Its caller appends the audit records, in the same transaction.
+    """
     for model in {index.model for _, index in work.changes if index and index.model}:
-        check_model(connection, model)
+        check_model(db, model)
     if work.pack:
-        add_pack(connection, work.pack)
+        add_pack(db, work.pack)
     if work.receipt:
-        _keep_receipt(connection, now, work.receipt)
+        _keep_receipt(db, now, work.receipt)
     for change, _ in work.changes:
         sql = "SELECT 1 FROM scopes WHERE id = ? AND card_clock > ?"
-        if (
-            change.since is not None
-            and connection.execute(sql, (change.item.scope.id.bytes, change.since)).fetchall()
-        ):
+        asked = change.item.scope.id.bytes, change.since
+        if change.since is not None and db.execute(sql, asked).fetchall():
             raise WriteConflict
     watched = memory is not None and memory.type.is_watched
     deleted: list[Deletion] = []
-    versions = [_apply(connection, now, *each, watched, deleted) for each in work.changes]
+    versions = [_apply(db, now, *each, watched, deleted) for each in work.changes]
     for scope in {change.item.scope for change, _ in work.changes if change.writes_card}:
-        connection.execute("UPDATE scopes SET card_clock = clock WHERE id = ?", [scope.id.bytes])
+        db.execute("UPDATE scopes SET card_clock = clock WHERE id = ?", [scope.id.bytes])
     if memory and memory.max_items is not None:
         added = Counter(change.item.scope for change, _ in work.changes if change.expected == 0)
         for scope, count in added.items():
-            deleted += _keep_within(connection, now, scope, memory, count)
-    append_audit(connection, work.audit)
+            deleted += _keep_within(db, now, scope, memory, count)
     return versions, deleted
 
 
 def _keep_within(
-    connection: sqlite3.Connection, now: Micros, scope: Scope, memory: Memory, added: int
+    db: sqlite3.Connection, now: Micros, scope: Scope, memory: Memory, added: int
 ) -> list[Deletion]:
     """Makes room for the `added` items: expired items go first, and then the oldest."""
-    place = scope.id.bytes
+    scope_id = scope.id.bytes
     sql = "SELECT max(item_count - ?, 0) FROM scopes WHERE id = ?"
-    [(excess,)] = connection.execute(sql, (memory.max_items, place))
+    [(excess,)] = db.execute(sql, (memory.max_items, scope_id))
     if memory.type.evicts:
         excess = min(excess, added)
     sql = "SELECT seq FROM items WHERE expire_time <= ? AND +scope = ? LIMIT ?"
     deleted = [
-        Deletion(DeletionCause.EXPIRE, scope, forget(connection, place, seq, now))
-        for (seq,) in connection.execute(sql, (now, place, excess)).fetchall()
+        Deletion(DeletionCause.EXPIRE, scope, forget(db, scope_id, seq, now))
+        for (seq,) in db.execute(sql, (now, scope_id, excess)).fetchall()
     ]
     excess -= len(deleted)
     if excess and not memory.type.evicts:
         raise Full(scope, max(added - excess, 0))
     sql = "SELECT seq FROM items WHERE scope = ? ORDER BY create_time, id LIMIT ?"
     return deleted + [
-        Deletion(DeletionCause.EVICT, scope, forget(connection, place, seq, now))
-        for (seq,) in connection.execute(sql, (place, excess)).fetchall()
+        Deletion(DeletionCause.EVICT, scope, forget(db, scope_id, seq, now))
+        for (seq,) in db.execute(sql, (scope_id, excess)).fetchall()
     ]
 
 
-def append_audit(connection: sqlite3.Connection, records: Sequence[AuditRecord]) -> None:
-    connection.executemany(
+def append_audit(db: sqlite3.Connection, records: Sequence[AuditRecord]) -> None:
+    db.executemany(
         "INSERT INTO audit (org, time, id, details, seal) VALUES (?, ?, ?, ?, ?) "
         "ON CONFLICT DO NOTHING",
         [(r.org, rfc3339(r.time), r.id, orjson.dumps(r.details).decode(), r.seal) for r in records],
@@ -140,92 +120,84 @@ def append_audit(connection: sqlite3.Connection, records: Sequence[AuditRecord])
 
 
 def forget(
-    connection: sqlite3.Connection, scope: bytes, seq: int, now: Micros, *, replaced: bool = False
+    db: sqlite3.Connection, scope: bytes, seq: int, now: Micros, *, replaced: bool = False
 ) -> str:
     """Removes an item with its postings and vectors, and returns its id.
 
     One that is `replaced` is about to be rewritten.
     """
-    place = (scope, seq)
-    [(item_id, watched, terms, term_count, passage_count)] = connection.execute(
+    which = (scope, seq)
+    [(item_id, watched, terms, term_count, passage_count)] = db.execute(
         "SELECT id, watched, terms, term_count, passage_count FROM items "
         "WHERE scope = ? AND seq = ?",
-        place,
+        which,
     )
     if watched and not replaced:
-        connection.execute("UPDATE scopes SET clock = clock + 1 WHERE id = ?", [scope])
+        db.execute("UPDATE scopes SET clock = clock + 1 WHERE id = ?", [scope])
         sql = "INSERT INTO removals SELECT id, clock, ?, ? FROM scopes WHERE id = ?"
-        connection.execute(sql, (item_id, now, scope))
-    _enqueue(connection, scope, seq, passage_count, now, gone=True)
-    connection.execute("DELETE FROM items WHERE scope = ? AND seq = ?", place)
-    connection.execute("DELETE FROM vectors WHERE scope = ? AND seq = ?", place)
-    connection.execute(_COUNT, (-1, -term_count, -passage_count, scope))
+        db.execute(sql, (item_id, now, scope))
+    _enqueue(db, scope, seq, passage_count, now, gone=True)
+    db.execute("DELETE FROM items WHERE scope = ? AND seq = ?", which)
+    db.execute("DELETE FROM vectors WHERE scope = ? AND seq = ?", which)
+    db.execute(_COUNT, (-1, -term_count, -passage_count, scope))
     for term in orjson.loads(terms):
-        [(last, entries)] = connection.execute(
+        [(last, entries)] = db.execute(
             "SELECT last, entries FROM postings WHERE scope = ? AND term = ? AND last >= ? "
             "ORDER BY last LIMIT 1",
             (scope, term, seq),
         )
         if left := postings.without(entries, seq):
             sql = f"UPDATE postings SET entries = ? WHERE {_BLOCK}"
-            connection.execute(sql, (left, scope, term, last))
+            db.execute(sql, (left, scope, term, last))
         else:
-            connection.execute(f"DELETE FROM postings WHERE {_BLOCK}", (scope, term, last))
+            db.execute(f"DELETE FROM postings WHERE {_BLOCK}", (scope, term, last))
     return str(item_id)
 
 
-def drop_if_empty(connection: sqlite3.Connection, scope: bytes) -> None:
-    if connection.execute("SELECT 1 FROM removals WHERE scope = ? LIMIT 1", [scope]).fetchall():
+def drop_if_empty(db: sqlite3.Connection, scope: bytes) -> None:
+    if db.execute("SELECT 1 FROM removals WHERE scope = ? LIMIT 1", [scope]).fetchall():
         return
-    connection.execute(
+    db.execute(
         "INSERT INTO orgs SELECT org, clock FROM scopes WHERE id = ? AND item_count = 0 "
         "ON CONFLICT (org) DO UPDATE SET clock_floor = max(clock_floor, excluded.clock_floor)",
         [scope],
     )
-    connection.execute("DELETE FROM scopes WHERE id = ? AND item_count = 0", [scope])
+    db.execute("DELETE FROM scopes WHERE id = ? AND item_count = 0", [scope])
 
 
-def add_vectors(
-    connection: sqlite3.Connection, scope: bytes, seq: int, vectors: Vectors | None
-) -> int:
+def add_vectors(db: sqlite3.Connection, scope: bytes, seq: int, vectors: Vectors | None) -> int:
     """Returns how many passages that was."""
     if vectors is None:
         return 0
     row = (scope, seq, len(vectors), vectors.astype(STORED).tobytes())
-    connection.execute("INSERT INTO vectors VALUES (?, ?, ?, ?)", row)
+    db.execute("INSERT INTO vectors VALUES (?, ?, ?, ?)", row)
     return len(vectors)
 
 
 def _enqueue(
-    connection: sqlite3.Connection,
-    scope: bytes,
-    seq: int,
-    passages: int,
-    now: Micros,
-    *,
-    gone: bool,
+    db: sqlite3.Connection, scope: bytes, seq: int, passages: int, now: Micros, *, gone: bool
 ) -> None:
     if passages:
         entry = {"scope": scope, "seq": seq, "passages": passages, "gone": gone, "now": now}
-        connection.execute(_ENQUEUE, entry)
+        db.execute(_ENQUEUE, entry)
 
 
-def _keep_receipt(connection: sqlite3.Connection, now: Micros, receipt: RequestReceipt) -> None:
-    connection.execute("DELETE FROM receipts WHERE id = ? AND expire_time <= ?", (receipt.id, now))
+def _keep_receipt(db: sqlite3.Connection, now: Micros, receipt: RequestReceipt) -> None:
+    db.execute("DELETE FROM receipts WHERE id = ? AND expire_time <= ?", (receipt.id, now))
     row = (receipt.id, receipt.digest, orjson.dumps(receipt.outcomes).decode(), receipt.expire_time)
     sql = "INSERT INTO receipts VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
-    if not connection.execute(sql, row).rowcount:
+    if not db.execute(sql, row).rowcount:
         raise WriteConflict
 
 
-def _tick(connection: sqlite3.Connection, scope: Scope) -> int:
-    connection.execute(_TICK, {"id": scope.id.bytes, **scope_row(scope)})
-    [(clock,)] = connection.execute("SELECT clock FROM scopes WHERE id = ?", [scope.id.bytes])
+def _tick(db: sqlite3.Connection, scope: Scope) -> int:
+    db.execute(_TICK, {"id": scope.id.bytes, **scope_row(scope)})
+    [(clock,)] = db.execute("SELECT clock FROM scopes WHERE id = ?", [scope.id.bytes])
     return int(clock)
 
 
 def _apply(
-    connection: sqlite3.Connection,
+    db: sqlite3.Connection,
     now: Micros,
     change: Change,
     index: IndexEntry | None,
@@ -233,55 +205,53 @@ def _apply(
     deleted: list[Deletion],
 ) -> int:
     item, scope = change.item, change.item.scope.id.bytes
-    version = _tick(connection, item.scope)
+    version = _tick(db, item.scope)
     if change.expected != 0:
         sql = "SELECT seq, version FROM items WHERE id = ? AND scope = ?"
-        old = connection.execute(sql, (item.id, scope)).fetchone()
+        old = db.execute(sql, (item.id, scope)).fetchone()
         if old is None or change.expected not in (None, old[1]):
             raise WriteConflict
         if change.remove or index:
-            forget(connection, scope, old[0], now, replaced=not change.remove)
+            forget(db, scope, old[0], now, replaced=not change.remove)
     if change.remove:
         return version
     fields = orjson.dumps(item.fields).decode()
     row = item_row(item) | {"fields": fields, "version": version, "watched": watched}
     if index is None:
-        connection.execute(_UPDATE, row)
+        db.execute(_UPDATE, row)
         return version
-    _make_room(connection, now, item, deleted)
+    _make_room(db, now, item, deleted)
     length = postings.length_of(index.terms)
-    passages = add_vectors(connection, scope, version, index.vectors)
-    _enqueue(connection, scope, version, passages, now, gone=False)
+    passages = add_vectors(db, scope, version, index.vectors)
+    _enqueue(db, scope, version, passages, now, gone=False)
     terms, model = orjson.dumps(dict(index.terms)).decode(), index.model and str(index.model)
     indexed = (scope, version, terms, length, passages, model)
-    connection.execute(_INSERT, row | dict(zip(_INDEX_COLUMNS, indexed, strict=True)))
-    connection.execute(_COUNT, (1, length, passages, scope))
+    db.execute(_INSERT, row | dict(zip(_INDEX_COLUMNS, indexed, strict=True)))
+    db.execute(_COUNT, (1, length, passages, scope))
     for term, frequency in index.terms.items():
-        _post(connection, scope, term, version, postings.pack(version, frequency, length))
+        _post(db, scope, term, version, postings.pack(version, frequency, length))
     return version
 
 
-def _make_room(
-    connection: sqlite3.Connection, now: Micros, item: Item, deleted: list[Deletion]
-) -> None:
+def _make_room(db: sqlite3.Connection, now: Micros, item: Item, deleted: list[Deletion]) -> None:
     """Frees the item's key and fingerprint of expired holders. A live one is a conflict."""
     for column, name in (("key", item.key), ("fingerprint", item.fingerprint)):
         held = f"scope = ? AND {column} = ? AND {column} <> ''"
         sql = f"SELECT seq, expire_time FROM items WHERE {held}"
-        for seq, expiry in connection.execute(sql, (item.scope.id.bytes, name)).fetchall():
+        for seq, expiry in db.execute(sql, (item.scope.id.bytes, name)).fetchall():
             if expiry is None or expiry > now:
                 raise WriteConflict
-            item_id = forget(connection, item.scope.id.bytes, seq, now)
+            item_id = forget(db, item.scope.id.bytes, seq, now)
             deleted.append(Deletion(DeletionCause.EXPIRE, item.scope, item_id))
 
 
-def _post(connection: sqlite3.Connection, scope: bytes, term: str, seq: int, entry: bytes) -> None:
+def _post(db: sqlite3.Connection, scope: bytes, term: str, seq: int, entry: bytes) -> None:
     block = (scope, term, postings.OPEN)
-    held = connection.execute(f"SELECT entries FROM postings WHERE {_BLOCK}", block).fetchone()
+    held = db.execute(f"SELECT entries FROM postings WHERE {_BLOCK}", block).fetchone()
     if held is None:
-        connection.execute("INSERT INTO postings VALUES (?, ?, ?, ?)", (*block, entry))
+        db.execute("INSERT INTO postings VALUES (?, ?, ?, ?)", (*block, entry))
         return
     entries = held[0] + entry
     last = seq if len(entries) >= postings.BLOCK_BYTES else postings.OPEN
     sql = f"UPDATE postings SET entries = ?, last = ? WHERE {_BLOCK}"
-    connection.execute(sql, (entries, last, *block))
+    db.execute(sql, (entries, last, *block))

@@ -18,10 +18,10 @@ function operations.items()
   return found
 end
 
-function operations.placed_items()
+function operations.items_by_id()
   local found = {}
   for _, id in ipairs(request.ids) do
-    for _, shelf in ipairs(request.shelves) do
+    for _, shelf in ipairs(request.partitions) do
       local place = call('HGET', shelf_key(shelf, 'places'), id)
       local item = place and item_in(scope_of(place), id)
       if item then
@@ -79,7 +79,7 @@ end
 
 function operations.count()
   local count = 0
-  for _, shelf in ipairs(request.shelves) do
+  for _, shelf in ipairs(request.partitions) do
     count = count + call('ZCOUNT', shelf_key(shelf, 'expiry'), '(' .. digits(now), '+inf')
   end
   return count
