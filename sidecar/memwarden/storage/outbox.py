@@ -186,7 +186,7 @@ class Outbox(ABC):
 
     @abstractmethod
     async def settle(
-        self, feed: Feed, now: Micros, lease: OutboxLease, turns: Sequence[OutboxResult]
+        self, feed: Feed, now: Micros, lease: OutboxLease, results: Sequence[OutboxResult]
     ) -> list[OutboxEntry]:
         """Starts over each one that has changed, or changed hands, since it was taken.
 

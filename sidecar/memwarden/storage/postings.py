@@ -53,7 +53,7 @@ class Ranked:
         return len(self._scores) - self._taken
 
     def take(self, count: int) -> list[tuple[int, int, float]]:
-        """The next (scope_index, seq, score) triples. Among equal scores the later write is first."""
+        """The next (scope index, seq, score) triples. Of equal scores the later write is first."""
         scores = self._scores
         start, end = self._taken, min(self._taken + count, len(scores))
         if start == end:

@@ -92,14 +92,14 @@ class PostgresOutbox(Outbox):
         return entries
 
     async def settle(
-        self, feed: Feed, now: Micros, lease: OutboxLease, turns: Sequence[OutboxResult]
+        self, feed: Feed, now: Micros, lease: OutboxLease, results: Sequence[OutboxResult]
     ) -> list[OutboxEntry]:
-        sound = [turn for turn in turns if not turn.entry.is_stray]
+        sound = [result for result in results if not result.entry.is_stray]
         values = [(t.entry.org, t.entry.scope, t.entry.seq, t.entry.gone, *t[1:]) for t in sound]
         columns, fetch = zip(*values, strict=True), self._database.fetch_by_index
         found = await fetch(_SETTLE, feed.id, lease.id, *columns) if sound else []
         settled, orphans = {id(sound[n]) for (n,) in found}, []
-        for entry in (turn.entry for turn in turns if id(turn) not in settled):
+        for entry in (result.entry for result in results if id(result) not in settled):
             about = entry.org, entry.scope, entry.seq, entry.passages, entry.since
             async with self._database.as_operator(by_index=True) as connection:
                 await connection.execute(_SHARED)

@@ -1,6 +1,6 @@
 """A bounded set of connections, in which no caller waits for a broken one to be put right.
 
-asyncpg's own pool costs as much as a query for each turn, and has a caller whose statement timed
+asyncpg's own pool costs as much as a query for each use, and has a caller whose statement timed
 out wait again for the cancellation.
 """
 
@@ -29,7 +29,7 @@ class Pool:
     ) -> None:
         self._connect = connect
         self._timeout = timeout
-        self._turns = FairSemaphore(size)
+        self._slots = FairSemaphore(size)
         self._idle: deque[tuple[float, Connection]] = deque()
         self._taken: dict[Connection, str] = {}
         """With the org in whose share each counts."""
@@ -40,17 +40,17 @@ class Pool:
     async def take(self) -> Connection:
         """It has to come back by `give` or `mend`. The timeout covers waiting and connecting."""
         org = current_org()
-        has_turn = self._turns.try_acquire(org)
-        if not (has_turn and (connection := self._take_idle())):
+        has_slot = self._slots.try_acquire(org)
+        if not (has_slot and (connection := self._take_idle())):
             async with asyncio.timeout(self._timeout):
-                if not has_turn:
-                    await self._turns.acquire(org)
+                if not has_slot:
+                    await self._slots.acquire(org)
                 try:
                     if self._closed:
                         raise asyncpg.InterfaceError("the pool is closed")
                     connection = self._take_idle() or await self._connect()
                 except BaseException:
-                    self._turns.release(org)
+                    self._slots.release(org)
                     raise
         self._taken[connection] = org
         return connection
@@ -61,7 +61,7 @@ class Pool:
         self._idle.append((now, connection))
         while self._idle and (self._closed or self._idle[0][0] < now - _IDLE_SECONDS):
             self._idle.popleft()[1].terminate()
-        self._turns.release(org)
+        self._slots.release(org)
         if self._closed and not self._taken:
             self._all_back.set()
 

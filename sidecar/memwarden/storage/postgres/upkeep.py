@@ -75,8 +75,8 @@ async def _build_missing(database: PostgresDatabase, vector_schema: str, thresho
     """An HNSW index for each large scope, with no lock on writes. False if another is at it."""
     if not await database.fetch_as_operator(_LARGE, threshold):
         return True
-    turn = _turn_through_pooler if database.pooled else _turn
-    async with database.as_owner() as owner, turn(database, owner) as is_ours:
+    lock = _pooled_build_lock if database.pooled else _build_lock
+    async with database.as_owner() as owner, lock(database, owner) as is_ours:
         if not is_ours:
             return False
         async with database.owning(owner):
@@ -102,7 +102,7 @@ async def _drop_indexes(owner: Connection) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _turn(database: PostgresDatabase, owner: Connection) -> AsyncIterator[bool]:
+async def _build_lock(database: PostgresDatabase, owner: Connection) -> AsyncIterator[bool]:
     """The lock lasts as long as the session, which the server ends if the sidecar is lost."""
     await owner.execute(
         f"SET idle_session_timeout = '{database.timeout:f}s'; SET statement_timeout = 0; "
@@ -113,9 +113,7 @@ async def _turn(database: PostgresDatabase, owner: Connection) -> AsyncIterator[
 
 
 @contextlib.asynccontextmanager
-async def _turn_through_pooler(
-    database: PostgresDatabase, owner: Connection
-) -> AsyncIterator[bool]:
+async def _pooled_build_lock(database: PostgresDatabase, owner: Connection) -> AsyncIterator[bool]:
     """A concurrent build can't be in a transaction, so a second connection holds the lock."""
 
     async def keep_alive() -> None:

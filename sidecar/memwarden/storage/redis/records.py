@@ -5,6 +5,7 @@ import heapq
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice, repeat
+from operator import itemgetter
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -320,20 +321,14 @@ class RedisRecords:
                 stop=stop,
                 limit=step,
             )
-            indexed = (
-                zip(entries, repeat(scope_index)) for scope_index, entries in enumerate(by_scope)
-            )
-            merged = heapq.merge(*indexed, reverse=not span.oldest_first)
-            first = [
-                (entry.decode(), span.scopes[scope_index])
-                for entry, scope_index in islice(merged, step)
-            ]
+            listed = (zip(e, repeat(s)) for e, s in zip(by_scope, span.scopes, strict=True))
+            merged = heapq.merge(*listed, key=itemgetter(0), reverse=not span.oldest_first)
+            first = [(entry.decode(), scope) for entry, scope in islice(merged, step)]
             asked = [(scope, entry.partition(":")[2]) for entry, scope in first]
+            loaded = await items(self._server, "id", asked)
             found += (
                 item
-                for item, (entry, _) in zip(
-                    await items(self._server, "id", asked), first, strict=True
-                )
+                for item, (entry, _) in zip(loaded, first, strict=True)
                 if item
                 and item.live_at(permit.now)
                 and entry == prefix + position(*item.position)
@@ -370,9 +365,8 @@ class RedisRecords:
         matches = await ranking(answers)
         if not loader.missed:
             return matches
-        answers = await _postings(
-            self._server, probe.scopes, keywords, [each[3] for each in answers]
-        )
+        clocks = [each[3] for each in answers]
+        answers = await _postings(self._server, probe.scopes, keywords, clocks)
         for scope, (*_, later) in zip(probe.scopes, answers, strict=True):
             loader.loaded |= {int(seq): each and item_of(each, scope) for seq, each in later}
         return await ranking(answers)

@@ -153,7 +153,7 @@ class RedisServer:
     def __init__(self, url: str, timeout: float, pool_size: int) -> None:
         self.name = describe(url)
         self._timeout = timeout
-        self._turns = FairSemaphore(pool_size)
+        self._slots = FairSemaphore(pool_size)
         self._pool = BlockingConnectionPool.from_url(
             url,
             max_connections=pool_size,
@@ -205,8 +205,8 @@ class RedisServer:
     async def evaluate(self, effect: ScriptEffect, operation: str, **request: object) -> Any:
         """With the client's own errors, and no time limit."""
         payload = _SLOW_LOG_PADDING + orjson.dumps(request)
-        await self._turns.acquire(org := current_org())
+        await self._slots.acquire(org := current_org())
         try:
             return await self._scripts[effect](args=[operation, payload])
         finally:
-            self._turns.release(org)
+            self._slots.release(org)

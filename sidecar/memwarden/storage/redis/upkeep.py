@@ -14,13 +14,7 @@ from memwarden.storage import sweeping
 from memwarden.storage.inventory import ItemCounts
 from memwarden.storage.redis import records
 from memwarden.storage.redis.records import RedisWriter
-from memwarden.storage.redis.server import (
-    RedisServer,
-    ScriptEffect,
-    scope_entry,
-    scope_of,
-    tag,
-)
+from memwarden.storage.redis.server import RedisServer, ScriptEffect, scope_entry, scope_of, tag
 
 _STEP = 500
 _AUDIT_WITHIN = 30 * SECOND

@@ -61,9 +61,8 @@ class SqliteOutbox(Outbox):
             asked = {"memory": feed.memory, "scope": past[0], "seq": past[1], "room": room}
             if older := db.execute(_OLDER, asked).fetchall():
                 entries = [(*item, name, passages, now) for *item, passages in older]
-                db.executemany(
-                    f"INSERT OR IGNORE {_ENTER} VALUES (?, ?, ?, ?, ?, 0, 0, ?)", entries
-                )
+                sql = f"INSERT OR IGNORE {_ENTER} VALUES (?, ?, ?, ?, ?, 0, 0, ?)"
+                db.executemany(sql, entries)
                 db.execute(_ADVANCE, (*older[-1][1:3], len(older), name))
             # Newer items have entries of their own, so steady writes don't put the end off.
             is_done = len(older) < room and not db.execute(_WAITING, [name]).fetchone()[0]
@@ -94,13 +93,12 @@ class SqliteOutbox(Outbox):
         return await self._database.write(take)
 
     async def settle(
-        self, feed: Feed, now: Micros, lease: OutboxLease, turns: Sequence[OutboxResult]
+        self, feed: Feed, now: Micros, lease: OutboxLease, results: Sequence[OutboxResult]
     ) -> list[OutboxEntry]:
         def settle(db: sqlite3.Connection) -> list[OutboxEntry]:
-            changed = [turn.entry for turn in turns if not _settled(db, feed, lease, turn)]
-            if orphans := [
-                each for each in changed if not _started_over(db, feed, lease, each, now)
-            ]:
+            changed = [result.entry for result in results if not _settled(db, feed, lease, result)]
+            orphans = [each for each in changed if not _started_over(db, feed, lease, each, now)]
+            if orphans:
                 sql = "UPDATE outbox SET lease = NULL WHERE feed = ? AND lease = ? AND passages > 0"
                 db.execute(sql, (feed.id.bytes, lease.id.bytes))
             return orphans
@@ -164,15 +162,15 @@ def _stage(db: sqlite3.Connection, feed: Feed) -> FeedStage | None:
     return FeedStage(row[0]) if row else None
 
 
-def _settled(db: sqlite3.Connection, feed: Feed, lease: OutboxLease, turn: OutboxResult) -> bool:
-    entry, ours = turn.entry, f"{_ONE} AND lease = ? AND gone = ?"
+def _settled(db: sqlite3.Connection, feed: Feed, lease: OutboxLease, result: OutboxResult) -> bool:
+    entry, ours = result.entry, f"{_ONE} AND lease = ? AND gone = ?"
     which = entry.scope.bytes, entry.seq, feed.id.bytes, lease.id.bytes, entry.gone
     if entry.is_stray:
         return False
-    if turn.step is None:
+    if result.step is None:
         return bool(db.execute(f"DELETE FROM outbox WHERE {ours}", which).rowcount)
     sql = f"UPDATE outbox SET step = ?, attempts = ?, due = ?, lease = NULL WHERE {ours}"
-    return bool(db.execute(sql, (int(turn.step), turn.attempts, turn.due, *which)).rowcount)
+    return bool(db.execute(sql, (int(result.step), result.attempts, result.due, *which)).rowcount)
 
 
 def _started_over(
