@@ -3,17 +3,17 @@
 import asyncio
 import logging
 import re
-import traceback
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from urllib.parse import unquote
 
 from aiohttp import web
 from dulwich.protocol import pkt_line
 
-from memwarden.core.errors import Internal, Invalid, NotFound, Refusal, Stale
+from memwarden.core.errors import Invalid, NotFound, Refusal, Stale
 from memwarden.core.fairness import Slots
 from memwarden.core.principal import Context, Principal, Verifier
 from memwarden.core.scopes import Tier
@@ -22,6 +22,7 @@ from memwarden.knowledge.push import RefUpdate
 from memwarden.knowledge.repository import BRANCH
 from memwarden.knowledge.tree import Knowledge, RepositoryName
 from memwarden.server import http
+from memwarden.server.observing import as_refusal
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ _HAVE = re.compile(rb"have ([0-9a-f]{40})")
 _UPDATE = re.compile(rb"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\x00- \x7f]{1,1024})(?:\x00([ -~]*))?")
 
 PATH = "/git"
+_refusal = partial(as_refusal, call="a git request", log=log)
 _REQUESTS_AT_ONCE = 32
 _PACKS_AT_ONCE = 2  # each can take a whole repository's memory, and a thread
 _SECONDS = 300
@@ -292,15 +294,6 @@ def _routed(request: web.BaseRequest, caller: Principal) -> _GitRequest:
         raise Invalid("request", "isn't one of git's smart HTTP")
     owner = unquote(route["owner"] or "", errors="surrogateescape")
     return _GitRequest(caller, RepositoryName(Tier(route["tier"]), owner), service)
-
-
-def _refusal(error: Exception) -> Refusal:
-    if isinstance(error, Refusal):
-        return error
-    # The exception's own text can quote a file, so only its type and traceback are logged.
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    log.error("a git request failed with %s\n%s", type(error).__name__, frames)
-    return Internal("the sidecar failed; its log says where")
 
 
 def _plain(refusal: Refusal) -> web.Response:
