@@ -14,6 +14,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 # Hundreds of tests start the command, which would compile every module each time.
 unexport PYTHONDONTWRITEBYTECODE
 export GRPC_VERBOSITY ?= ERROR
+export ORT_DISABLE_TELEMETRY := 1
 export REGAL_DISABLE_VERSION_CHECK := 1
 
 .PHONY: help demo test test-system lint stubs policies schemas reference bench tools system-tools clean
