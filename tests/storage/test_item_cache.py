@@ -11,6 +11,7 @@ import pytest
 from memwarden.core.filters import Condition, Operator
 from memwarden.core.proof import GateProof
 from memwarden.core.records import Change
+from memwarden.core.scopes import Scope, Tier
 from memwarden.storage.postgres import item_cache, search
 from memwarden.storage.postgres.opening import open_postgres
 from tests.support.postgres import Postgres
@@ -99,6 +100,17 @@ async def test_it_keeps_within_its_budget(sidecars, monkeypatch):
     assert len(await reader.by_keyword(["a"])) == 40
     assert len(await reader.by_keyword(["a"], 3)) == 9
     assert 0 < len(kept(reader)) < 10
+
+
+def test_the_scope_that_was_searched_longest_ago_goes_first_also_after_a_sweep(monkeypatch):
+    monkeypatch.setattr(item_cache, "_BUDGET", 2 * item_cache._SCOPE_BYTES)
+    cache = item_cache.ItemCache()
+    first, second, third = (Scope("m", org, Tier.ORG) for org in "abc")
+    for scope in (first, second, first):
+        cache.of(scope, 0)
+    cache.churns()
+    cache.of(third, 0)
+    assert cache.churns().keys() == {first, third}
 
 
 async def test_kept_postings_score_as_fresh_ones_do(sidecars, postgres):
