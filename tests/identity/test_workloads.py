@@ -246,8 +246,8 @@ async def test_a_watch_outlives_its_token_only_if_the_file_has_another(site, clu
     served = await site.start(workloads=cluster.workloads(), memories=board)
     file, skew = cluster.token_file(exp=time.time() + 600), 0
     monkeypatch.setattr(dispatch, "time", SimpleNamespace(time=lambda: time.time() + skew))
-    opened, open_stream = [], Watching.open
-    monkeypatch.setattr(Watching, "open", lambda *given: opened.append(1) or open_stream(*given))
+    opened, open_stream = [], Watching.send
+    monkeypatch.setattr(Watching, "send", lambda *given: opened.append(1) or open_stream(*given))
     async with AsyncClient(served.address, workload_token_file=file) as client:
         await client.store("first", key="a")
         events = client.watch()

@@ -92,3 +92,26 @@ async def test_the_core_can_hand_over_a_flood_of_events_in_a_few_rounds():
         with pytest.raises(BlockingIOError):
             ours.recv(1)
     assert "add_reader" not in vars(loop)
+
+
+async def test_an_event_of_a_closed_loop_does_not_strand_those_behind_it():
+    loop, answered = asyncio.get_running_loop(), asyncio.Event()
+    closed = asyncio.new_event_loop()
+    closed.close()
+    events = [closed, closed, loop]
+
+    def handle():
+        while events:
+            events.pop(0).call_soon_threadsafe(answered.set)
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.setblocking(False)
+        theirs.send(b"111")
+        with intake._hearing_every_event(loop):
+            loop.add_reader(ours, handle)
+        try:
+            await asyncio.wait_for(answered.wait(), 30)
+        finally:
+            loop.remove_reader(ours)
+    assert events == []

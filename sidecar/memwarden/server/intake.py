@@ -48,7 +48,10 @@ def _hearing_every_event(loop: Any) -> Iterator[None]:
         def drain() -> None:
             with contextlib.suppress(BlockingIOError):
                 wakeups.recv(4096)
-            handle(*arguments)
+            # An event of a loop that has closed raises, and those behind it have no byte left.
+            while True:
+                with contextlib.suppress(RuntimeError):
+                    return handle(*arguments)
 
         add_reader(wakeups, drain)
 
