@@ -30,6 +30,7 @@ class Indexed:
         tuning = {"search_limit": LIMIT, "index_timeout": timeout}
         return {
             "memories": [manifest("default", **spec), manifest("plain")],
+            "background_interval": "200ms",
             "memory": self.endpoint.settings(model) | tuning,
         }
 

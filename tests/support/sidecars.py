@@ -9,6 +9,7 @@ import subprocess
 import textwrap
 
 import asyncpg
+import cachetools
 import grpc
 import yaml
 
@@ -17,6 +18,7 @@ from memwarden.app import assembly
 from memwarden.app.sidecar import running
 from memwarden.cli.main import allow_guardian_imports
 from memwarden.config.config import load_config
+from memwarden.config.sections import CardsConfig
 from memwarden.core import values
 from memwarden.core.principal import Principal
 from memwarden.identity.dev_key import mint
@@ -76,6 +78,10 @@ class AdvancingClock(Clock):
 
 
 assembly.Clock = AdvancingClock
+# Stemming the built-in words would be half of each sidecar's start.
+CardsConfig.build_vocabulary = cachetools.cached({}, key=CardsConfig.model_dump_json)(
+    CardsConfig.build_vocabulary
+)
 
 
 class Site:
@@ -111,7 +117,7 @@ class Site:
             "listen": "127.0.0.1:0",
             "state_dir": "state",
             "shutdown_grace": "0s",
-            "background_interval": "200ms",
+            "background_interval": "500ms",
             **settings,
         }
         settings["memory"] = {"embedding_model": model or "none", **settings.get("memory", {})}
