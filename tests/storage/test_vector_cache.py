@@ -122,9 +122,7 @@ async def test_a_sweep_takes_deleted_vectors_out_of_memory(driver):
 
 async def test_a_large_scope_that_does_not_fit_pushes_out_only_idle_ones(postgres, monkeypatch):
     budget = LARGE * 60
-    store = await open_postgres(
-        postgres.create_migrated_database(), vectors=True, vector_cache=budget
-    )
+    store = await open_postgres(postgres.create_database(), vectors=True, vector_cache=budget)
     await store.upkeep.claim_model(MODEL)
     rng = np.random.default_rng(5)
     first, second = Driver(store, "first"), Driver(store, "second")
@@ -175,9 +173,7 @@ async def test_no_vector_outlives_a_restore_of_the_file(driver, tmp_path):
 async def test_many_small_scopes_are_fetched_a_few_at_a_time_and_only_if_all_fit(
     postgres, monkeypatch, budget, fetches
 ):
-    store = await open_postgres(
-        postgres.create_migrated_database(), vectors=True, vector_cache=budget
-    )
+    store = await open_postgres(postgres.create_database(), vectors=True, vector_cache=budget)
     await store.upkeep.claim_model(MODEL)
     driver, rng, held = Driver(store), np.random.default_rng(6), {}
     for scope in driver.scopes:

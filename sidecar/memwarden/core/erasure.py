@@ -165,7 +165,7 @@ class Eraser(Protocol):
         """
 
     async def remove(self, erasure_permit: ErasurePermit, now: Micros, commit: Transaction) -> None:
-        """As RecordStore.commit, for changes that all remove. Raises Conflict."""
+        """As RecordStore.commit, for changes that all remove. Raises WriteConflict."""
 
     async def scrub(self, erasure_permit: ErasurePermit) -> None:
         """Clears what removal leaves behind: empty scopes, caches, and text in free space."""
@@ -174,10 +174,10 @@ class Eraser(Protocol):
 class ErasureJobs(Protocol):
     """Erasures that haven't finished, kept in the home database so that any sidecar goes on."""
 
-    async def note(self, org: str, erasure_id: str, job: Fields, due: Micros) -> None:
+    async def save(self, org: str, erasure_id: str, job: Fields, due: Micros) -> None:
         """Adds or replaces one. Nobody else takes it up before `due`."""
 
     async def take_due(self, now: Micros, due: Micros) -> tuple[str, str, Fields] | None:
         """The org, id and job of one that is due, which is now due at `due`."""
 
-    async def strike(self, org: str, erasure_id: str) -> None: ...
+    async def remove(self, org: str, erasure_id: str) -> None: ...

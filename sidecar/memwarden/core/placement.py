@@ -79,7 +79,7 @@ class Placement(Protocol):
     def status(self, memory: Memory) -> MemoryStatus: ...
 
     async def refresh(self) -> None:
-        """Learns which Memories and backends other sidecars have used. Call it before `places`."""
+        """Learns which Memories and backends other sidecars have used. Call it first."""
 
     def governing(self, place: ErasureTarget, memory_id: str) -> Memory:
         """The Memory whose policies judge its items in that store, also if its manifest is gone.
@@ -87,7 +87,7 @@ class Placement(Protocol):
         Raises PolicyMissing, or Incapable while a broken manifest may be that Memory's.
         """
 
-    def places(self, org: str, memory: str | None) -> Sequence[ErasureTarget]:
+    def erasure_targets(self, org: str, memory: str | None) -> Sequence[ErasureTarget]:
         """Every store that may hold items of that org, in that Memory if one is named."""
 
     def undeclared(self) -> Sequence[Declared]:

@@ -141,7 +141,7 @@ class ErasureRun:
         await self._save()
         await self.placement.refresh()
         tallies = []
-        for target in self.placement.places(subject.org, subject.memory):
+        for target in self.placement.erasure_targets(subject.org, subject.memory):
             name = target.name
             tallies.append(
                 tally := job.tallies.get(name) or StoreTally(name, job.erased.get(name, 0))
@@ -162,7 +162,7 @@ class ErasureRun:
             builder.notes["stores"] = [asdict(tally) for tally in tallies]
             await self._erasing.record(builder)
         if finished:
-            await self.erasure_jobs.strike(subject.org, job.id)
+            await self.erasure_jobs.remove(subject.org, job.id)
         return Erased(tallies, builder.decision())
 
     async def _indexes(self) -> list[StoreTally]:
@@ -181,7 +181,7 @@ class ErasureRun:
 
     async def _save(self) -> None:
         job, self._saved_at = self.job, self.gate.clock()
-        await self.erasure_jobs.note(job.subject.org, job.id, asdict(job), self._saved_at + LEASE)
+        await self.erasure_jobs.save(job.subject.org, job.id, asdict(job), self._saved_at + LEASE)
 
     async def _clear(self, progress: _StoreProgress) -> None:
         job, tally = self.job, progress.tally

@@ -167,13 +167,19 @@ class Sharing:
         if chosen:
             into, resolution = await self._chosen(writing, item, chosen)
         else:
-            home = await self.cards.home(writing, item, may_replace)
-            if home.into is None:
+            match = await self.cards.match(writing, item, may_replace)
+            if match.into is None:
                 item = replace(item, key="") if await self._holder(writing, item) else item
                 return MergePlan(
-                    MergeAction.CREATED, [source], [source], item, None, home.resolution, home.since
+                    MergeAction.CREATED,
+                    [source],
+                    [source],
+                    item,
+                    None,
+                    match.resolution,
+                    match.since,
                 )
-            into, resolution = home.into, home.resolution
+            into, resolution = match.into, match.resolution
         together = await self.cards.merged(into, item)
         product = replace(renewed(together, into, _lasting(writing.call, item)), fingerprint="")
         return MergePlan(MergeAction.MERGED, [source], [source], product, into, resolution)

@@ -144,7 +144,7 @@ class Cards:
         """What the cards of the same scenario are looked up by."""
         return self._indexer.query_terms(_telling(card_of(item) or Card())[:_QUERY_CHARACTERS])
 
-    async def home(
+    async def match(
         self,
         writing: GatedWrite,
         item: Item,

@@ -166,7 +166,7 @@ class DraftJudge:
         """Merges it into the card of the same scenario, if any. A new one takes the fingerprint."""
         writing, new = self._writing, gated.item
         overlaid, alone = partial(self._overlaid, new), partial(self._alone, new, paths.prefix)
-        match = await self._cards.home(writing, new, self._may_replace, overlaid, alone)
+        match = await self._cards.match(writing, new, self._may_replace, overlaid, alone)
         if into := match.into:
             together = await self._cards.merged(into, new)
             await writing.reshape(gated, renewed(together, into, new), paths.prefix)

@@ -123,7 +123,7 @@ class Rewriter:
     indexer: Indexer
 
     async def commit(self, call: Call, changes: Sequence[Change], record: AuditRecord) -> None:
-        """They are all of one scope. Raises Conflict."""
+        """They are all of one scope. Raises WriteConflict."""
         kept = [change.item for change in changes if not change.remove]
         indexes = iter(await self.indexer.index(call.memory, kept))
         indexed = [(change, None if change.remove else next(indexes)) for change in changes]

@@ -196,7 +196,7 @@ class ScratchPlacement:
     def governing(self, place: ErasureTarget, memory_id: str) -> Memory:
         return self.memory
 
-    def places(self, org: str, memory: str | None) -> Sequence[ErasureTarget]:
+    def erasure_targets(self, org: str, memory: str | None) -> Sequence[ErasureTarget]:
         return [ErasureTarget("home", self.store)]
 
     def undeclared(self) -> Sequence[Declared]:
@@ -217,11 +217,11 @@ class ScratchPlacement:
     async def opened(self, items: Sequence[Item]) -> list[Item]:
         return list(items)
 
-    async def note(self, org: str, erasure_id: str, job: Fields, due: Micros) -> None:
+    async def save(self, org: str, erasure_id: str, job: Fields, due: Micros) -> None:
         pass
 
     async def take_due(self, now: Micros, due: Micros) -> None:
         return None
 
-    async def strike(self, org: str, erasure_id: str) -> None:
+    async def remove(self, org: str, erasure_id: str) -> None:
         pass

@@ -200,7 +200,7 @@ class Backends:
     async def stranded(self, org: str, memory_id: str) -> Sequence[Stranded]:
         return await self.history.stranded(org, memory_id)
 
-    def places(self, org: str, memory: str | None) -> Sequence[ErasureTarget]:
+    def erasure_targets(self, org: str, memory: str | None) -> Sequence[ErasureTarget]:
         def concerns(each: Memory) -> bool:
             return memory in (None, each.id) and (each.orgs is None or org in each.orgs)
 

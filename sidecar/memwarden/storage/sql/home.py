@@ -67,7 +67,7 @@ class SqlErasureJobs:
     def __init__(self, database: SqlDatabase) -> None:
         self._database = database
 
-    async def note(self, org: str, erasure_id: str, job: Fields, due: Micros) -> None:
+    async def save(self, org: str, erasure_id: str, job: Fields, due: Micros) -> None:
         text = orjson.dumps(job).decode()
         await self._database.fetch_as_operator(_SAVE_JOB, org, erasure_id, text, due)
 
@@ -75,7 +75,7 @@ class SqlErasureJobs:
         taken = await self._database.fetch_as_operator(_TAKE_JOB, now, due)
         return next(((org, name, orjson.loads(job)) for org, name, job in taken), None)
 
-    async def strike(self, org: str, erasure_id: str) -> None:
+    async def remove(self, org: str, erasure_id: str) -> None:
         sql = "DELETE FROM memwarden.erasures WHERE org = $1 AND id = $2"
         await self._database.fetch_as_operator(sql, org, erasure_id)
 
