@@ -214,3 +214,12 @@ def test_explain_shows_each_step_and_obeys_no_control_character(run):
 )
 def test_explain_refuses_a_call_that_it_would_have_to_guess_at(run, words, said):
     assert said in failure(run(f"explain {words} --always baseline"), 2)
+
+
+@pytest.mark.parametrize("operation", ["delete_file", "revert", "purge", "write_files", "push"])
+def test_explain_places_an_existing_file_by_the_options(run, operation):
+    rules = 'deny contains "held" if [input.existing.key, input.existing.tier] == ["x.md", "org"]'
+    words = f"explain {operation} --policies p --always a --org acme --user u --role org-admin"
+    place = "--key x.md --tier org --existing text --json"
+    told = json.loads(run(f"{words} {place}", files={"p/a.rego": policy("a", rules)}).stdout)
+    assert (told["verdict"], told["reasons"][0]["message"]) == ("deny", "held")

@@ -81,6 +81,11 @@ def test_get_and_delete_go_by_id_or_by_key(client, sidecar):
     }
 
 
+def test_no_tiers_or_owners_narrow_nothing(client, sidecar):
+    client.search("q", tiers=None, owners=None)
+    assert sent(sidecar) == {"query": "q"}
+
+
 def test_a_lone_tier_or_owner_is_not_split_into_letters(client, sidecar):
     client.search("q", tiers="team", owners="sre", mode="keyword", limit=3, min_similarity=0)
     assert sent(sidecar) == {

@@ -334,3 +334,10 @@ def test_any_value_at_any_key_loads_or_is_a_worded_mistake(key, value):
 )  # fmt: skip
 def test_only_loopback_and_unix_addresses_are_local(address, local):
     assert is_local(address) is local
+
+
+def test_background_tasks_cannot_be_slowed_until_their_leases_lapse(tmp_path):
+    environ = {"XDG_STATE_HOME": str(tmp_path)}
+    assert load_config(None, {}, environ | {"MEMWARDEN_BACKGROUND_INTERVAL": "5s"})
+    with pytest.raises(SetupError, match="at most 5s"):
+        load_config(None, {}, environ | {"MEMWARDEN_BACKGROUND_INTERVAL": "5m"})

@@ -95,7 +95,7 @@ def _servicers(cases: UseCases, dry_runner: DryRunner) -> list[object]:
         cases.memorize,
     )
     return [
-        MemoryService(gate, cases.store, cases.batch, cases.update, cases.delete, *reads),
+        MemoryService(gate, cases.store_item, cases.batch, cases.update, cases.delete, *reads),
         ErasureService(gate, cases.erase),
         LearningService(gate, *learning),
         KnowledgeService(cases.knowledge),

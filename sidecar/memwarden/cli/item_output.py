@@ -124,7 +124,7 @@ def items(listed: Sequence[Item]) -> None:
 
 def explain(error: Exception) -> str:
     if isinstance(error, Denied):
-        reasons = (f"{each.source} ({each.code}): {each.message}" for each in error.reasons)
+        reasons = (f"{e.source} ({e.code}){e.message and ': '}{e.message}" for e in error.reasons)
         return f"denied by {'; '.join(reasons)} [decision {error.decision_id}]"
     if isinstance(error, Unauthenticated) and error.reason == "NO_WORKLOAD":
         return f"{error}; see MEMWARDEN_CERT_FILE and MEMWARDEN_WORKLOAD_TOKEN_FILE"

@@ -127,7 +127,8 @@ def narrowing(
 
 
 def scopes(tiers: model.Tier | Iterable[model.Tier], owners: str | Iterable[str]) -> dict[str, Any]:
-    return {"tiers": [tier(each) for each in one_or_many(tiers)], "owners": one_or_many(owners)}
+    named = [tier(each) for each in one_or_many(() if tiers is None else tiers)]
+    return {"tiers": named, "owners": one_or_many(() if owners is None else owners)}
 
 
 def target(id: str | None, key: str | None) -> dict[str, str | None]:

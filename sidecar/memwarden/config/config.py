@@ -256,7 +256,8 @@ class Config(ConfigSection):
     """How often expired items are hard-deleted. They are hidden from the moment they expire."""
     background_interval: Seconds = 1.0
     """The pace of background tasks, such as reloading files, linking audit records and feeding
-    indexes. Each runs at a fixed multiple of it. The manual's delays are for the default."""
+    indexes. Each runs at a fixed multiple of it. The manual's delays are for the default.
+    At most 5s."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least severe lines that are logged."""
     log_format: Literal["text", "json"] = "text"
@@ -314,6 +315,9 @@ class Config(ConfigSection):
     def _check(self) -> Self:
         if self.database and self.database_secret:
             raise WrongKey("is another way to give database; keep one", "database_secret")
+        if self.background_interval > 5:
+            problem = "is at most 5s, or leases would lapse and deletes would reach an index late"
+            raise WrongKey(problem, "background_interval")
         if self.mesh.listen and not self.workloads.rules:
             raise WrongKey("needs workloads.rules, or every call is refused", "mesh", "listen")
         names = [guardian.name for guardian in self.guardians]

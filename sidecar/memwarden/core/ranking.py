@@ -151,7 +151,7 @@ def _ranks(scores: Mapping[str, float]) -> dict[str, int]:
 _SHARE = 0.25
 
 
-def lifted(hits: Sequence[Hit]) -> Sequence[Hit]:
+def boosted_by_neighbors(hits: Sequence[Hit]) -> Sequence[Hit]:
     """Each gains a share of the better of the hits before and after it in its scope and session.
 
     Only hits count as neighbours, so nothing is fetched, and a dropped item leaves no trace.

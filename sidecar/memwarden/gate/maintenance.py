@@ -34,7 +34,7 @@ class ErasureGate:
     async def admit_request(self, builder: DecisionBuilder) -> None:
         """For one Memory, before any of its items is looked at."""
         asked = for_write(builder.call, None, None)
-        await self._steps.rego.enforce(builder.call, builder, asked, EvaluationTarget.REQUEST, ())
+        await self._steps.rego.enforce(builder.call, builder, asked, EvaluationTarget.VERDICT, ())
 
     async def admit(self, builder: DecisionBuilder, item: Item) -> Change | list[Reason]:
         """Its removal; or who keeps it, without their messages, which can quote it.
@@ -44,7 +44,7 @@ class ErasureGate:
         call, rego = builder.call, self._steps.rego
         seen = (await self._steps.editor.stored(call, item)).item
         asked = for_write(call, seen, seen)
-        said = await rego.consult(call, builder, asked, EvaluationTarget.REQUEST, ())
+        said = await rego.consult(call, builder, asked, EvaluationTarget.VERDICT, ())
         if said.denials:
             builder.note("retained", item.id)
             return [Reason(each.source, each.code) for each in await rego.reasons(call, said)]
@@ -122,7 +122,7 @@ class ScanGate:
         async def denials(policies: tuple[PolicyRef, ...], existing: Item | None) -> list[Reason]:
             asking = replace(call, policies=policies)
             asked = for_write(asking, seen if remedy.remove else remedy.item, existing)
-            rego, subject = self._steps.rego, EvaluationTarget.REQUEST
+            rego, subject = self._steps.rego, EvaluationTarget.VERDICT
             return list(
                 (await rego.consult(asking, DecisionBuilder(asking), asked, subject, ())).denials
             )

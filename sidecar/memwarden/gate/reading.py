@@ -23,7 +23,7 @@ _SLICE_BYTES = 4 * MIB
 _TURN = 16  # items scanned before other calls get a turn
 _NOTHING_IN_REACH = Reason("memwarden", "out_of_reach", "no tier asked for is within reach")
 
-Revision = tuple[str, int]
+ItemVersion = tuple[str, int]
 """An item's id and version."""
 
 
@@ -41,8 +41,8 @@ class GatedRead:
         self._steps = steps
         self._builder = builder
         self._redact = effects.redact
-        self._sifted: dict[Revision, GatedItem | None] = {}
-        self._reviewed: set[Revision] = set()
+        self._sifted: dict[ItemVersion, GatedItem | None] = {}
+        self._reviewed: set[ItemVersion] = set()
         self._evaluated = self._guardians_asked = False
         self.call = call
         self.request = request
@@ -63,7 +63,7 @@ class GatedRead:
             await steps.pii.refuse_in_names(call, "", request.key, {})
         request = await _cleaned(steps, builder, request, frozenset())
         asked = for_read(call, request)
-        effects = await steps.rego.enforce(call, builder, asked, EvaluationTarget.REQUEST, ())
+        effects = await steps.rego.enforce(call, builder, asked, EvaluationTarget.VERDICT, ())
         if effects.redact:
             request = await _cleaned(steps, builder, request, frozenset(effects.redact))
         if request.query and not call.memory.encrypted:  # the hash's key is in the database
@@ -88,8 +88,8 @@ class GatedRead:
 
     async def sift(self, items: Sequence[Item]) -> list[GatedItem]:
         """Those that the policies don't drop, in order. Each version is judged only once."""
-        revisions, sifted = [(item.id, item.version) for item in items], self._sifted
-        fresh = {at: item for at, item in zip(revisions, items, strict=True) if at not in sifted}
+        versions, sifted = [(item.id, item.version) for item in items], self._sifted
+        fresh = {at: item for at, item in zip(versions, items, strict=True) if at not in sifted}
         if fresh or not self._evaluated:
             self._evaluated = True
             gated = []
@@ -102,13 +102,13 @@ class GatedRead:
                     await give_way()
             for part in _slices(gated):
                 await self._judge(part)
-        return [each for revision in revisions if (each := sifted[revision])]
+        return [each for version in versions if (each := sifted[version])]
 
     async def review(self, gated: list[GatedItem]) -> list[GatedItem]:
         """Those that the guardians let through, and of which the filter still holds."""
         return [each for each in await self._reviewed_once(gated) if self.matches(each)]
 
-    async def shown(self, items: Sequence[Item]) -> dict[Revision, GatedItem]:
+    async def shown(self, items: Sequence[Item]) -> dict[ItemVersion, GatedItem]:
         """Those that the policies and the guardians let through, whatever the filter says."""
         # Guardians tell entries apart by their ids, so they get one version of an item at a time.
         rounds, seen = dict[int, list[GatedItem]](), Counter[str]()
@@ -116,7 +116,7 @@ class GatedRead:
             seen[each.item.id] += 1
             rounds.setdefault(seen[each.item.id], []).append(each)
         return {
-            revision_of(each.original): each
+            version_of(each.original): each
             for some in rounds.values() or [[]]
             for part in _slices(some)
             for each in await self._reviewed_once(part)
@@ -124,15 +124,15 @@ class GatedRead:
 
     async def _reviewed_once(self, gated: list[GatedItem]) -> list[GatedItem]:
         """`sift` no longer passes a version that fails here."""
-        fresh = [each for each in gated if revision_of(each.original) not in self._reviewed]
+        fresh = [each for each in gated if version_of(each.original) not in self._reviewed]
         if fresh or not self._guardians_asked:
             self._guardians_asked = True
-            kept = {revision_of(each.original) for each in await self._guarded(fresh)}
-            for revision in (revision_of(each.original) for each in fresh):
-                self._reviewed.add(revision)
-                if revision not in kept:
-                    self._sifted[revision] = None
-        return [each for each in gated if self._sifted[revision_of(each.original)]]
+            kept = {version_of(each.original) for each in await self._guarded(fresh)}
+            for version in (version_of(each.original) for each in fresh):
+                self._reviewed.add(version)
+                if version not in kept:
+                    self._sifted[version] = None
+        return [each for each in gated if self._sifted[version_of(each.original)]]
 
     async def _guarded(self, gated: list[GatedItem]) -> list[GatedItem]:
         call, steps, builder = self.call, self._steps, self._builder
@@ -142,7 +142,7 @@ class GatedRead:
             for part in _slices(gated):
                 asked = for_read(call, self.request, [each.item for each in part])
                 effects = await steps.rego.enforce(
-                    call, builder, asked, EvaluationTarget.REQUEST, ()
+                    call, builder, asked, EvaluationTarget.VERDICT, ()
                 )
                 for each in part:
                     await steps.editor.redact(call, each, effects.redact)
@@ -179,7 +179,7 @@ class GatedRead:
         for index, each in enumerate(gated):
             if index in effects.drops:
                 self._builder.note_drop(each.item, effects.drops[index])
-                self._sifted[revision_of(each.original)] = None
+                self._sifted[version_of(each.original)] = None
                 continue
             if (patch := effects.patches.get(index)) or redact:
                 await editor.apply(call, each, patch, redact)
@@ -188,7 +188,7 @@ class GatedRead:
             # A field may have been masked or changed before its copy was kept in step.
             if is_from_langgraph(each.item) and not (patch and patch.content is not None):
                 each.item = without_stale_copies(each.item)
-            self._sifted[revision_of(each.original)] = each
+            self._sifted[version_of(each.original)] = each
 
 
 async def _cleaned(
@@ -203,7 +203,7 @@ async def _cleaned(
     return replace(request, query=query, filter=conditions) if redactions else request
 
 
-def revision_of(item: Item) -> Revision:
+def version_of(item: Item) -> ItemVersion:
     return (item.id, item.version)
 
 

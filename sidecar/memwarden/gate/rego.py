@@ -26,7 +26,7 @@ class Nonsense(Exception):
 class EvaluationTarget(Enum):
     """What an evaluation is about, which decides the rules that count."""
 
-    REQUEST = "a read's request, a delete, or something already patched"
+    VERDICT = "a read's request, a delete, or something already patched: nothing is edited"
     ITEM = "a write's item"
     RESULTS = "a read's results"
 
@@ -81,7 +81,7 @@ class Effects:
             if not isinstance(entity, str) or entity not in entities:
                 raise Nonsense("`redact` names no entity that the PII guardian knows")
             self.redact.setdefault(entity, source)
-        if subject is EvaluationTarget.REQUEST or count == 0:
+        if subject is EvaluationTarget.VERDICT or count == 0:
             return
         if subject is EvaluationTarget.RESULTS:
             for index in answer.drop:

@@ -83,13 +83,13 @@ class GatedWrite:
         """Judges a screened item that would take the place of `existing`."""
         self._check_reach(builder, gated.item.scope, existing)
         if existing:
-            self._succeed(gated, existing)
+            self._inherit_authorship(gated, existing)
         item = await self._admitted(builder, gated, existing, path, prefix)
         if existing:
             await self._check_may_replace(builder, existing, item)
         return Change(item, existing.version if existing else 0, GateProof.GATE)
 
-    def _succeed(self, gated: GatedItem, existing: Item) -> None:
+    def _inherit_authorship(self, gated: GatedItem, existing: Item) -> None:
         if self.is_edit(gated.item):
             editor = Author.of(self.call.principal)
             gated.item = succeeding(existing, gated.item, editor)
@@ -131,7 +131,7 @@ class GatedWrite:
         builder.notes["sources"] = [source.id for source in sources]
         gated.item = made_from(gated.item, sources)
         if replaced:
-            self._succeed(gated, replaced)
+            self._inherit_authorship(gated, replaced)
         moves = sorted(
             ((_operation(call, source.scope, target), source) for source in sources),
             key=lambda move: (move[0] != "promote", move[0] != "publish"),
@@ -153,7 +153,7 @@ class GatedWrite:
         """The `deny` rules' view of an admitted item, as another operation that it amounts to."""
         call = replace(self.call, operation=operation)
         asked = for_write(call, item, await self._as_seen(existing))
-        await self._steps.rego.enforce(call, builder, asked, EvaluationTarget.REQUEST, ())
+        await self._steps.rego.enforce(call, builder, asked, EvaluationTarget.VERDICT, ())
 
     async def _admitted(
         self,
@@ -197,7 +197,7 @@ class GatedWrite:
         await steps.chain.review(call, builder, Hook.STORE, [gated])
         if gated.rewritten:
             asked = for_write(call, gated.item, existing)
-            effects = await steps.rego.enforce(call, builder, asked, EvaluationTarget.REQUEST, ())
+            effects = await steps.rego.enforce(call, builder, asked, EvaluationTarget.VERDICT, ())
             await steps.editor.redact(call, gated, effects.redact)
 
     async def admit_removal(
@@ -208,13 +208,13 @@ class GatedWrite:
         self._check_reach(builder, existing.scope, existing)
         call, seen = replace(self.call, operation=operation), await self._as_seen(existing)
         asked = for_write(call, seen, seen)
-        await self._steps.rego.enforce(call, builder, asked, EvaluationTarget.REQUEST, ())
+        await self._steps.rego.enforce(call, builder, asked, EvaluationTarget.VERDICT, ())
         return Change(existing, existing.version, GateProof.GATE, remove=True)
 
     async def admit_request(self, builder: DecisionBuilder, existing: Item | None = None) -> None:
         """For a call that has no item to judge, or none yet."""
         asked = for_write(self.call, None, existing and await self._as_seen(existing))
-        await self._steps.rego.enforce(self.call, builder, asked, EvaluationTarget.REQUEST, ())
+        await self._steps.rego.enforce(self.call, builder, asked, EvaluationTarget.VERDICT, ())
 
     async def is_dropped(self, builder: DecisionBuilder, item: Item) -> bool:
         """Whether policy hides the item from this caller's reads, and so from its writes."""

@@ -11,7 +11,7 @@ from memwarden.core.scopes import Scope, Tier
 from memwarden.gate.call import Call
 from memwarden.gate.edits import GatedItem
 from memwarden.gate.policy_input import ReadRequest
-from memwarden.gate.reading import GatedRead, Revision, revision_of
+from memwarden.gate.reading import GatedRead, ItemVersion, version_of
 from memwarden.knowledge.files import (
     Mount,
     client_mount_of,
@@ -91,7 +91,7 @@ class _Sections(Candidates):
         """A file was written after the index gave one of its sections."""
         self.earlier = earlier
 
-    async def _visible(self, sections: Sequence[Item]) -> dict[Revision, GatedItem]:
+    async def _visible(self, sections: Sequence[Item]) -> dict[ItemVersion, GatedItem]:
         items = {each.id: each for each in sections if path_of(each)}
         paths = {n: self.mounts[i.scope].prefix + path_of(i) for n, i in items.items()}
         reach = self.reading.call.reach
@@ -109,7 +109,7 @@ class _Sections(Candidates):
         self.outdated |= not moved.keys() <= locations.keys()
         self.locations |= locations
         self.earlier = tree
-        return {revision_of(items[name]): GatedItem(items[name], items[name]) for name in locations}
+        return {version_of(items[name]): GatedItem(items[name], items[name]) for name in locations}
 
 
 def _shows(file: Resolved | None, section: Item) -> bool:

@@ -19,7 +19,7 @@ from memwarden.core.items import Item
 from memwarden.core.records import Holder, Keywords, Sample
 from memwarden.core.scopes import Scope
 from memwarden.gate.edits import GatedItem
-from memwarden.gate.reading import GatedRead, Revision, revision_of
+from memwarden.gate.reading import GatedRead, ItemVersion, version_of
 from memwarden.memory.indexer import Indexer
 
 _EMBEDDED_CHARACTERS = 2000
@@ -32,45 +32,45 @@ class Candidates(ABC):
         self.reading = reading
         self.scopes = scopes
         self._indexer = indexer
-        self._judged: dict[Revision, GatedItem | None] = {}
-        self._vectors: dict[Revision, Vectors | None] = {}
+        self._judged: dict[ItemVersion, GatedItem | None] = {}
+        self._vectors: dict[ItemVersion, Vectors | None] = {}
         self._asked = False
-        self.masked: dict[Revision, Counter[str]] = {}
+        self.masked: dict[ItemVersion, Counter[str]] = {}
         """Each with the stored terms that still show. Only those find it in every case."""
 
     @abstractmethod
-    async def _visible(self, items: Sequence[Item]) -> Mapping[Revision, GatedItem]:
+    async def _visible(self, items: Sequence[Item]) -> Mapping[ItemVersion, GatedItem]:
         """Those that the caller may see, whatever the filter says."""
 
     async def judge(self, items: Sequence[Item]) -> Mapping[str, Collection[str]]:
         """By id, those that aren't shown whole, each with the terms that still show of it."""
-        fresh = {at: item for item in items if (at := revision_of(item)) not in self._judged}
+        fresh = {at: item for item in items if (at := version_of(item)) not in self._judged}
         if fresh or not self._asked:
             self._asked = True
             shown = await self._visible(list(fresh.values()))
-            for revision in fresh:
-                each = self._judged[revision] = shown.get(revision)
+            for version in fresh:
+                each = self._judged[version] = shown.get(version)
                 if each and each.original.content not in each.item.content:
                     stored, left = await self._indexer.terms_of([each.original, each.item])
-                    self.masked[revision] = stored & left
+                    self.masked[version] = stored & left
         return {
             item.id: self.masked.get(at, ())
             for item in items
-            if not self._judged[at := revision_of(item)] or at in self.masked
+            if not self._judged[at := version_of(item)] or at in self.masked
         }
 
     def gated(self, item: Item) -> GatedItem | None:
-        return self._judged[revision_of(item)]
+        return self._judged[version_of(item)]
 
     async def similarities(self, masked: Sequence[Item], query: Vectors) -> list[float | None]:
         """Of what shows of them, since their stored vectors stand for the masked text too."""
-        fresh = [each for each in masked if revision_of(each) not in self._vectors]
+        fresh = [each for each in masked if version_of(each) not in self._vectors]
         starts = [replace(each, content=each.content[:_EMBEDDED_CHARACTERS]) for each in fresh]
         made = await self._indexer.vectors(starts)
-        self._vectors.update(zip(map(revision_of, fresh), made, strict=True))
+        self._vectors.update(zip(map(version_of, fresh), made, strict=True))
         return [
             None if rows is None else float(np.clip((rows * query).sum(axis=1).max(), -1, 1))
-            for rows in (self._vectors[revision_of(each)] for each in masked)
+            for rows in (self._vectors[version_of(each)] for each in masked)
         ]
 
 

@@ -14,7 +14,7 @@ from memwarden.memory.changes import Delete, Update
 from memwarden.memory.reads import Get, Listing
 from memwarden.memory.search import Search
 from memwarden.memory.status import GetStatus
-from memwarden.memory.store import Store
+from memwarden.memory.store import StoreItem
 from memwarden.memory.watch import Watch
 from memwarden.server import messages
 from memwarden.v1 import memory_pb2 as pb
@@ -23,7 +23,7 @@ from memwarden.v1 import memory_pb2 as pb
 @dataclass(frozen=True, slots=True)
 class MemoryService:
     gate: Gate
-    store: Store
+    store_item: StoreItem
     batch: StoreBatch
     update: Update
     delete: Delete
@@ -42,7 +42,7 @@ class MemoryService:
         call = self._call(caller, request, "store")
         draft = requests.draft(request.draft, "draft.", self.gate.limits)
         reply = pb.MemoryStoreResponse()
-        responses.written(await self.store.run(call, draft, request.request_id), reply)
+        responses.written(await self.store_item.run(call, draft, request.request_id), reply)
         return reply
 
     async def BatchMemoryStore(

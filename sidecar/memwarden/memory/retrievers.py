@@ -29,7 +29,7 @@ from memwarden.core.records import (
 from memwarden.core.scopes import Tier
 from memwarden.core.validation import Limits
 from memwarden.gate.policy_input import ReadRequest
-from memwarden.gate.reading import Revision, revision_of
+from memwarden.gate.reading import ItemVersion, version_of
 from memwarden.memory.candidates import Candidates, TermStatistics
 from memwarden.memory.cards import sized
 from memwarden.memory.indexer import Indexer
@@ -108,7 +108,8 @@ class Retrievers:
         # Only its words can find a masked item, so they are looked up in every mode.
         if self._by_words or reading.can_hide:
             self._terms = await self._indexer.terms_of_query(self._query)
-        # Were it known where the refills end, hidden decoys could set a visible item right there.
+        # The depth at which it gives up is secret. Otherwise a caller could fill the ranking up to
+        # it, and learn from what falls off whether a hidden item matches.
         refill = _LEAST_REFILL + reading.secret_number() % REFILL
         counts, depth = TermStatistics(self._terms, candidates, refill), wanted
         if self._terms and candidates.scopes and reading.can_hide:
@@ -166,7 +167,7 @@ class Retrievers:
             for item, score in leg:
                 if not (each := candidates.gated(item)) or not self._reading.matches(each):
                     continue
-                if (left := candidates.masked.get(revision_of(item))) is None:
+                if (left := candidates.masked.get(version_of(item))) is None:
                     kept.append(Match(each.item, score))
                 elif kept is keyword and (least := self._least_score(left)):
                     kept.append(Match(each.item, least))
@@ -182,7 +183,7 @@ class Retrievers:
         return self._statistics.least_score(self._terms, terms) if self._statistics else 0.0
 
     async def _masked_by_vector(self, found: Sequence[Match]) -> list[Match]:
-        masked = [item for item, _ in found if revision_of(item) in self._candidates.masked]
+        masked = [item for item, _ in found if version_of(item) in self._candidates.masked]
         if not (masked and self._embedding and (vector := await self._embedding)):
             return []
         scores = await self._candidates.similarities(masked, vector.values)
@@ -216,14 +217,14 @@ def _in_one_version(
     return vector, keyword, len(vector) + len(keyword) == len(both)
 
 
-def _best_of(leg: Sequence[Match], masked: Container[Revision], wanted: int) -> list[Match]:
+def _best_of(leg: Sequence[Match], masked: Container[ItemVersion], wanted: int) -> list[Match]:
     """Each tier's best `wanted`, with each text once.
 
     Among equal scores the store's order holds, as it does where the store cuts a tier off.
     """
 
     def place(match: Match) -> tuple[float, int]:
-        return -match.score, match.item.version if revision_of(match.item) in masked else 0
+        return -match.score, match.item.version if version_of(match.item) in masked else 0
 
     texts: dict[Tier, set[Hashable]] = {}
     best = []
@@ -238,18 +239,14 @@ def _best_of(leg: Sequence[Match], masked: Container[Revision], wanted: int) -> 
 def _falls_short(
     leg: Sequence[Match],
     best: Sequence[Match],
-    masked: Container[Revision],
+    masked: Container[ItemVersion],
     depth: int,
     wanted: int,
 ) -> bool:
-    """Whether a tier that may have more matches gave too few that none of those could beat."""
+    """Whether some tier has more matches to fetch, and too few kept ones that are sure to stay."""
     lowest = {item.scope.tier: score for item, score in leg}
     sure = _per_tier(
-        [
-            m
-            for m in best
-            if revision_of(m.item) not in masked or m.score > lowest[m.item.scope.tier]
-        ]
+        [m for m in best if version_of(m.item) not in masked or m.score > lowest[m.item.scope.tier]]
     )
     return any(count >= depth and sure[tier] < wanted for tier, count in _per_tier(leg).items())
 

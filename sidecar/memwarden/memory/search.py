@@ -7,14 +7,14 @@ from memwarden.cards.merge import absorbed_by
 from memwarden.core.decision import Decision
 from memwarden.core.fairness import give_way_if_heavy
 from memwarden.core.items import Item
-from memwarden.core.ranking import Hit, Ranking, Reranker, lifted, reranked
+from memwarden.core.ranking import Hit, Ranking, Reranker, boosted_by_neighbors, reranked
 from memwarden.core.scopes import BREADTH, Tier
 from memwarden.core.stages import Stage, timed
 from memwarden.gate.call import Call
 from memwarden.gate.edits import GatedItem
 from memwarden.gate.gate import Gate
 from memwarden.gate.policy_input import ReadRequest
-from memwarden.gate.reading import Revision
+from memwarden.gate.reading import ItemVersion
 from memwarden.memory.candidates import Candidates
 from memwarden.memory.indexer import Indexer
 from memwarden.memory.replies import fitting
@@ -60,12 +60,15 @@ class Search:
             candidates = _Items(reading, reading.scopes(), self.indexer)
             retrievers = Retrievers(candidates, self.indexer, options)
             ranking = replace(self.ranking, explains=True) if options.explain else self.ranking
-            hits, query = lifted(await retrievers.ranked(ranking, limit)), reading.request.query
+            hits, query = (
+                boosted_by_neighbors(await retrievers.ranked(ranking, limit)),
+                reading.request.query,
+            )
             # A query of nothing but PII has no terms, and its placeholder is like everyone else's.
             if self.rerank and await self.indexer.terms_of_query(query):
                 hits = await self.rerank.reordered(query, hits, self.ranking)
             ranked = [each for hit in hits if (each := candidates.gated(hit.item))]
-            shown = _without_leftovers(ranked, limit)[:limit]
+            shown = _without_merged_sources(ranked, limit)[:limit]
             await give_way_if_heavy()
             count, by_id = fitting(shown), {hit.item.id: hit for hit in hits}
             return Hits(
@@ -77,7 +80,7 @@ class Search:
 
 
 class _Items(Candidates):
-    async def _visible(self, items: Sequence[Item]) -> dict[Revision, GatedItem]:
+    async def _visible(self, items: Sequence[Item]) -> dict[ItemVersion, GatedItem]:
         """Those that the gate lets through, and that no narrower, trusted item's key hides."""
         slots = {
             (scope, item.key): None
@@ -95,13 +98,13 @@ class _Items(Candidates):
                 breadth = BREADTH[item.scope.tier]
                 narrowest[item.key] = min(breadth, narrowest.get(item.key, breadth))
         return {
-            revision: each
-            for revision, each in shown.items()
+            version: each
+            for version, each in shown.items()
             if BREADTH[each.item.scope.tier] <= narrowest.get(each.item.key, len(Tier))
         }
 
 
-def _without_leftovers(ranked: list[GatedItem], limit: int) -> list[GatedItem]:
+def _without_merged_sources(ranked: list[GatedItem], limit: int) -> list[GatedItem]:
     """Without the sources of the cards among the first `limit`.
 
     A card that is masked or untrusted stands for none.

@@ -1,5 +1,6 @@
 """Stores one draft."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from uuid import uuid4
@@ -38,7 +39,7 @@ _PATHS = DraftPaths()
 
 
 @dataclass(frozen=True, slots=True)
-class Store:
+class StoreItem:
     gate: Gate
     indexer: Indexer
     retries: WriteRetries
@@ -55,28 +56,20 @@ class Store:
     async def _attempt(
         self, draft: Draft, scope: Scope, retry: Retry | None, writing: GatedWrite
     ) -> Stored:
-        """The usual draft is new, so a repeat or a retry is looked for only when it fails."""
+        """A used request id makes the commit conflict, so it's looked up only after a failure."""
         judge = DraftJudge(writing, self.cards, self.gate.keys)
         async with self.gate.deciding(writing.call) as builder:
             gated = await judge.screen(draft, scope, str(uuid4()), _PATHS.prefix)
             digest = retry.digest([(draft, gated.item)], await writing.secret()) if retry else ""
-            receipt = partial(_receipt, retry, digest, writing.call.now)
             try:
                 await judge.look_up_keys([gated.item])
                 outcome = await judge.admit(builder, draft, gated, _PATHS)
-                # One that names its source often isn't new, and then needn't be embedded.
-                if draft.import_id and (repeat := await _repeat(writing, judge, builder, outcome)):
-                    return await _commit(writing, builder, repeat, None, receipt(repeat))
-                try:
-                    index = await self._index(writing, outcome)
-                    return await _commit(writing, builder, outcome, index, receipt(outcome))
-                except WriteConflict:
-                    if not (repeat := await _repeat(writing, judge, builder, outcome)):
-                        raise
-                return await _commit(writing, builder, repeat, None, receipt(repeat))
+                receipt = partial(_receipt, retry, digest, writing.call.now)
+                return await self._save(writing, judge, builder, draft, outcome, receipt)
             except (WriteConflict, Exhausted, *DRAFT_REFUSALS):
                 if not (earlier := await _earlier(writing, retry)):
                     raise
+        # The request was carried out before. It's answered again, under a decision of its own.
         async with self.gate.deciding(writing.call) as builder:
             [item_id] = map(str, outcomes_of(earlier, digest))
             gated = await judge.screen(draft, scope, item_id, _PATHS.prefix)
@@ -85,6 +78,27 @@ class Store:
             found = await store.get(writing.permit, [item_id])
             outcome = await judge.already_stored(builder, item_id, next(iter(found), None), _PATHS)
             return await _commit(writing, builder, outcome, None, None)
+
+    async def _save(
+        self,
+        writing: GatedWrite,
+        judge: DraftJudge,
+        builder: DecisionBuilder,
+        draft: Draft,
+        outcome: DraftOutcome,
+        receipt: Callable[[DraftOutcome], RequestReceipt | None],
+    ) -> Stored:
+        """A repeat makes the commit conflict too. Only an import is likely enough to be one that
+        it's looked up first, which spares the embedding."""
+        repeat = await _repeat(writing, judge, builder, outcome) if draft.import_id else None
+        if not repeat:
+            try:
+                index = await self._index(writing, outcome)
+                return await _commit(writing, builder, outcome, index, receipt(outcome))
+            except WriteConflict:
+                if not (repeat := await _repeat(writing, judge, builder, outcome)):
+                    raise
+        return await _commit(writing, builder, repeat, None, receipt(repeat))
 
     async def _index(self, writing: GatedWrite, outcome: DraftOutcome) -> IndexEntry | None:
         if outcome.change is None:

@@ -29,7 +29,12 @@ from memwarden.knowledge.tree import Knowledge
 from memwarden.knowledge.versions import stored_item
 from memwarden.learning.memorize.memorize import Memorizing
 from memwarden.memory.indexer import Indexer
-from memwarden.policy.hypothetical import DEFAULT_PATH, HypotheticalCall, HypotheticalItem
+from memwarden.policy.hypothetical import (
+    DEFAULT_PATH,
+    FILE_WRITES,
+    HypotheticalCall,
+    HypotheticalItem,
+)
 from memwarden.policy.operations import Operations
 from memwarden.policy.scratch import MatchAll, ScratchPlacement, ScratchStore
 from memwarden.policy.status import check_oversees
@@ -157,7 +162,7 @@ def _described(asked: HypotheticalCall) -> dict[str, HypotheticalItem]:
         return {"existing.": _edited(existing, draft) if draft else existing}
     if not existing:
         return {f"results[{index}].": each for index, each in enumerate(asked.results)}
-    if draft and operation in ("store", "write_files", "push", "revert"):
+    if draft and operation in ("store", *FILE_WRITES):
         tier, owner = existing.tier or draft.tier, existing.owner or draft.owner
         existing = replace(existing, key=existing.key or draft.key, tier=tier, owner=owner)
     if draft and operation in ("tidy", "revert"):

@@ -85,7 +85,7 @@ class Operations:
     # Items.
 
     async def store(self) -> None:
-        await self.cases.store.run(self.call, replace(self._draft, import_id=""))
+        await self.cases.store_item.run(self.call, replace(self._draft, import_id=""))
 
     async def update(self) -> None:
         draft = self._draft

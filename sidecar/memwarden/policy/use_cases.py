@@ -24,7 +24,7 @@ from memwarden.memory.reads import Get, Listing
 from memwarden.memory.retries import WriteRetries
 from memwarden.memory.search import Rerank, Search
 from memwarden.memory.status import GetStatus
-from memwarden.memory.store import Store
+from memwarden.memory.store import StoreItem
 from memwarden.memory.watch import Watch
 
 
@@ -48,7 +48,7 @@ class UseCases:
         cards = self.cards = Cards(indexer, vocabulary, gate.limits)
         merger = ItemMerger(gate, indexer)
         self.gate = gate
-        self.store = Store(gate, indexer, retries, cards)
+        self.store_item = StoreItem(gate, indexer, retries, cards)
         self.batch = StoreBatch(gate, indexer, retries, cards)
         self.update = Update(gate, indexer, retries, cards)
         self.delete = Delete(gate, retries)

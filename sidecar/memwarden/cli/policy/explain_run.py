@@ -27,7 +27,7 @@ from memwarden.config.documents import (
 from memwarden.core import values
 from memwarden.core.decision import Hook
 from memwarden.core.errors import Invalid, NotFound, Refusal, SetupError
-from memwarden.policy.hypothetical import WRITES
+from memwarden.policy.hypothetical import FILE_WRITES, WRITES
 from memwarden.policy.workbench.scenarios import StoredSpec, unknown_operation
 from memwarden.v1 import memory_pb2
 from memwarden.v1 import policy_pb2 as pb
@@ -67,10 +67,18 @@ def add_draft(
     ttl: str | None,
     origin: Any,
 ) -> None:
-    if content or fields or key or tier or owner or ttl or origin:
-        given: dict[str, Any] = {"key": key, "tier": tier, "owner": owner, "origin": origin}
-        given |= {"fields": item_input.fields(fields or []), "ttl": item_input.ttl(ttl)}
-        request.draft.CopyFrom(requests.draft(Draft(content, **given)))
+    if not (content or fields or key or tier or owner or ttl or origin):
+        return
+    given: dict[str, Any] = {"key": key, "tier": tier, "owner": owner, "origin": origin}
+    given |= {"fields": item_input.fields(fields or []), "ttl": item_input.ttl(ttl)}
+    draft, existing = requests.draft(Draft(content, **given)), request.existing
+    if request.operation in FILE_WRITES and request.HasField("existing") and not content:
+        # With no text there is no new version, so the options say where the stored file is.
+        existing.key, existing.owner = existing.key or draft.key, existing.owner or draft.owner
+        existing.tier = existing.tier or draft.tier
+        existing.origin = existing.origin or draft.origin
+    else:
+        request.draft.CopyFrom(draft)
 
 
 def add_read(

@@ -76,7 +76,7 @@ class _Screening:
         try:
             await GatedWrite(self._steps, self._storing).admit(aside, gated, None, (), "")
             asked = for_write(self._call, gated.item, None)
-            await self._steps.rego.enforce(self._call, aside, asked, EvaluationTarget.REQUEST, ())
+            await self._steps.rego.enforce(self._call, aside, asked, EvaluationTarget.VERDICT, ())
         except Forbidden:
             builder.reasons += aside.reasons
             _withhold(builder, "the gate denies the transcript as an item")
