@@ -1,6 +1,7 @@
 """Pseudonyms and encryption."""
 
 import contextlib
+import json
 import random
 import re
 
@@ -10,7 +11,7 @@ from memwarden import Draft, FailedPrecondition, Field
 from tests.support.processes import run
 from tests.support.sidecars import Site, eventually, manifest
 
-SEALED = {"encryption": "required"}
+ENCRYPTED = {"encryption": "required"}
 PSEUDONYMS = [manifest("default", privacy={"piiHandling": "pseudonymize"})]
 ADMIN = {"user": "u", "teams": ["t"], "roles": ["org-admin"]}
 OLD, NEW = "0123456789abcdef" * 2, "fedcba9876543210" * 2
@@ -78,7 +79,7 @@ async def test_a_dump_of_an_encrypted_memory_holds_no_stored_word(placed):
 
 
 async def test_recall_with_encryption_equals_recall_without(site, endpoint):
-    memories = [manifest("plain"), manifest("sealed", privacy=SEALED)]
+    memories = [manifest("plain"), manifest("sealed", privacy=ENCRYPTED)]
     caller = (await site.start(memories=memories, memory=endpoint.settings())).caller(**ADMIN)
     rng, words = random.Random(4), [f"word{n}" for n in range(80)]
     drafts = [
@@ -114,7 +115,7 @@ async def test_recall_with_encryption_equals_recall_without(site, endpoint):
 
 
 async def test_the_master_key_rotates_without_rewriting_an_item(site):
-    memories = [manifest("default", privacy=SEALED), manifest("open")]
+    memories = [manifest("default", privacy=ENCRYPTED), manifest("open")]
     site.environ["MEMWARDEN_SECRET_MASTER_KEY"] = OLD
     before = await site.start(memories=memories)
     item = (await before.caller(user="u").store("secret plan")).item
@@ -148,7 +149,7 @@ async def test_the_master_key_rotates_without_rewriting_an_item(site):
 
 
 async def test_the_development_master_key_is_made_once_and_must_not_be_lost(sqlite_site):
-    memories = [manifest("default", privacy=SEALED)]
+    memories = [manifest("default", privacy=ENCRYPTED)]
     await (await sqlite_site.start(memories=memories)).caller(user="u").store("kept")
     caller = (await sqlite_site.start(memories=memories)).caller(user="u")
     assert (await caller.list()).items[0].content == "kept"
@@ -161,7 +162,7 @@ async def test_the_development_master_key_is_made_once_and_must_not_be_lost(sqli
 
 
 async def test_a_sealed_text_opens_only_in_its_own_item(site):
-    caller = (await site.start(memories=[manifest("default", privacy=SEALED)])).caller(user="u")
+    caller = (await site.start(memories=[manifest("default", privacy=ENCRYPTED)])).caller(user="u")
     one, other = [each.item.id for each in (await caller.store_batch(["one", "two"])).stored]
     await site.query(f"UPDATE items SET content = (SELECT content FROM items WHERE id = '{one}')")
     with pytest.raises(FailedPrecondition, match="decrypted"):
@@ -181,10 +182,27 @@ async def test_switching_encryption_over_stored_items_is_refused(placed, was_enc
             await attempt
 
 
+async def test_a_sidecar_with_another_manifest_never_answers_with_ciphertext(site):
+    served = []
+    for name, privacy in (("plain", {}), ("encrypted", ENCRYPTED)):
+        (site.folder / f"{name}.json").write_text(json.dumps(manifest("default", privacy=privacy)))
+        served.append(await site.start(paths={"memories": [f"{name}.json"]}))
+    unaware, aware = (each.caller(user="u") for each in served)
+    item = (await aware.store("the plan")).item
+    for call in (
+        unaware.list,
+        lambda: unaware.get(item.id),
+        lambda: unaware.update(item.id, fields={"a": 1}),
+    ):
+        with pytest.raises(FailedPrecondition) as raised:
+            await call()
+        assert raised.value.reason == "UNDECRYPTABLE"
+
+
 async def test_reembed_opens_encrypted_items_in_every_database(postgres_site, postgres, endpoint):
     site, elsewhere = postgres_site, {"type": "pgvector", "connectionSecretRef": {"name": "db"}}
     site.environ["MEMWARDEN_SECRET_DB"] = postgres.create_database()
-    memories = [manifest("default", privacy=SEALED, backend=elsewhere)]
+    memories = [manifest("default", privacy=ENCRYPTED, backend=elsewhere)]
     old = await site.start(memories=memories, memory=endpoint.settings("model-a"))
     await old.caller(user="u").store("plain words")
     await old.stop()
@@ -210,7 +228,7 @@ async def test_a_backend_refuses_the_keys_of_another_home(tmp_path, postgres, re
             stack.push_async_callback((site := Site(tmp_path / name)).close)
             site.environ = {"MEMWARDEN_SECRET_DB": url, "MEMWARDEN_SECRET_MASTER_KEY": OLD}
             served = await site.start(
-                memories=[manifest("default", privacy=SEALED, backend=backend)]
+                memories=[manifest("default", privacy=ENCRYPTED, backend=backend)]
             )
             callers.append(served.caller(user="u"))
         await callers[0].store("mine", key="lock", if_version=0)
@@ -219,7 +237,7 @@ async def test_a_backend_refuses_the_keys_of_another_home(tmp_path, postgres, re
 
 
 async def test_a_sidecar_with_another_master_key_cannot_lock_the_rest_out(sqlite_site):
-    memories, sidecars = [manifest("default", privacy=SEALED)], []
+    memories, sidecars = [manifest("default", privacy=ENCRYPTED)], []
     for key in (OLD, NEW):
         sqlite_site.environ = {"MEMWARDEN_SECRET_MASTER_KEY": key}
         sidecars.append(await sqlite_site.start(memories=memories))
