@@ -1,7 +1,5 @@
 """Taking files out for good: a path by a purge, and a repository by an erasure."""
 
-import asyncio
-
 import pytest
 
 from memwarden.knowledge.git.library import GitRepositories
@@ -33,10 +31,9 @@ def counts(receipt):
     return [sum(getattr(s, name) for s in receipt.stores) for name in ("erased", "retained")]
 
 
-async def forgotten(word):
+async def forgotten(word, *served):
     async def gone():
-        await asyncio.sleep(0.3)  # looking takes a while
-        return word not in cached()
+        return word not in cached(*served)
 
     await eventually(gone)
 
@@ -58,10 +55,10 @@ async def test_a_purged_path_leaves_history_search_the_tables_and_every_cache(si
     await files.write({f"{word}/a.md": f"{word} 2", f"{word}/b.md": f"{word} 3"})
     await files.delete(f"{word}/b.md")
     assert await other.found(word) == [f"{word}/a.md"]
-    assert word.encode() in cached()
+    assert word.encode() in cached(second)
 
     assert (await files.purge(word)).changed_paths == [f"{word}/a.md", f"{word}/b.md"]
-    await forgotten(word.encode())  # though nobody asks the second sidecar
+    await forgotten(word.encode(), first, second)  # though nobody asks the second sidecar
     await first.sweep()
     assert word.encode() not in await everything(site)
     assert [list(each.paths) for each in await other.log()] == [["kept.md"]] * 2
@@ -119,7 +116,7 @@ async def test_an_erased_clients_files_are_nowhere(site, endpoint, encryption):
     assert word.encode() not in await everything(site)
     for table in ("repositories", "packs", "scopes", "items"):
         assert await site.count(table) == len(spared)
-    await forgotten(word.encode())
+    await forgotten(word.encode(), first, second)
     assert await Files(second, COPY).paths() == []
     for number, place in enumerate(spared):
         found = await Files(second, *place).found(f"emu{number}", mode="MODE_KEYWORD")

@@ -1,7 +1,6 @@
 """Changes to knowledge files through the bare stubs, and what they leave in the database."""
 
 import contextlib
-import gc
 import subprocess
 import zlib
 
@@ -9,7 +8,6 @@ import grpc
 import pytest
 from google.protobuf import message_factory
 
-from memwarden.knowledge.git.library import GitRepositories
 from memwarden.v1 import knowledge_pb2, knowledge_pb2_grpc, memory_pb2
 from tests.support.sidecars import manifest
 
@@ -111,9 +109,8 @@ async def everything(site):
     return site.dump() + b"\n".join([*parts, *map(inflated, parts)]).lower()
 
 
-def cached():
-    """The objects in the caches of all the sidecars in this process."""
-    libraries = [each for each in gc.get_objects() if type(each) is GitRepositories]
-    repositories = [each for library in libraries for each in library._cache.values()]
+def cached(*served):
+    """The objects in those sidecars' caches."""
+    repositories = [each for one in served for each in one.sidecar.repositories._cache.values()]
     objects = (inflated(entry) for each in repositories for entry in each.entries.values())
     return b"\n".join(objects).lower()

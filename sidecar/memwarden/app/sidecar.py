@@ -20,6 +20,7 @@ from memwarden.core.background_tasks import attempt, repeat, start
 from memwarden.erasure.grpc import ErasureService
 from memwarden.gate.audit_log import AuditLog
 from memwarden.identity.setup import build_verifier
+from memwarden.knowledge.git.library import GitRepositories
 from memwarden.knowledge.grpc import KnowledgeService
 from memwarden.learning.grpc import LearningService
 from memwarden.learning.memorize.memorize import Memorizing
@@ -167,6 +168,7 @@ class Sidecar:
     rules: LiveRules
     audit: AuditLog
     trail: Trail
+    repositories: GitRepositories
     aos_url: str | None
     git_url: str | None
     observability: Observability
@@ -231,5 +233,14 @@ async def running(
             git = await for_git.enter_async_context(git_listener(config, cases.knowledge, limited))
         audit = parts.gate.steps.audit
         yield Sidecar(
-            addresses, parts.home, parts.backends, parts.rules, audit, parts.trail, aos, git, seen
+            addresses,
+            parts.home,
+            parts.backends,
+            parts.rules,
+            audit,
+            parts.trail,
+            parts.library,
+            aos,
+            git,
+            seen,
         )
