@@ -72,8 +72,8 @@ def is_memory_tool(name: str) -> bool:
 
 
 def proves_success(calls: Sequence[ToolCall]) -> bool:
-    """Saving or finding a memory says nothing of whether it's right."""
-    return any(each.succeeded and _is_outside(each) for each in calls)
+    """The last outside call succeeded. Saving or finding a memory says nothing of a fix."""
+    return next((bool(each.succeeded) for each in reversed(calls) if _is_outside(each)), False)
 
 
 def path_of(calls: Sequence[ToolCall]) -> Card:

@@ -193,7 +193,8 @@ def to_calls(field: str, calls: Iterable[ToolCall]) -> list[pb.ToolCall]:
             tool=each.tool,
             input=each.input,
             output=each.output,
-            succeeded=flag("succeeded", each.succeeded),
+            succeeded=each.succeeded is not None and flag("succeeded", each.succeeded),
+            outcome_unknown=each.succeeded is None,
         )
         for each in each_of(ToolCall, field, calls)
     ]
@@ -208,5 +209,6 @@ def from_card(card: pb.Card) -> Card:
         anchors={anchor.name: tuple(values) for anchor, values in card.anchors.ListFields()},
         status=_STATUSES.get(card.status, NEWER),
         unverified_steps=tuple(step.text for step in card.steps if not step.verified),
+        failed_runs=card.failed_runs,
         **lists,
     )

@@ -21,7 +21,7 @@ EventKind: TypeAlias = Literal["put", "delete"]
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    """The efficient path that worked. What a draft's card leaves out is distilled from its text."""
+    """What is certain of a fix. Its item's `content` has the author's whole text."""
 
     title: str = ""
     steps: Sequence[str] = ()
@@ -36,21 +36,24 @@ class Card:
     anchors: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Such as `{"environment": ["staging"]}`. Each that is left out is extracted from the text."""
     status: Status = "draft"
-    """Set by the sidecar, as is `unverified_steps`. Neither is sent."""
+    """Set by the sidecar, as are the next two. None of them is sent."""
     unverified_steps: Sequence[str] = ()
     """Those of `steps` that aren't known to have worked: in a draft, all of them."""
+    failed_runs: int = 0
+    """How many runs were reported as failed."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """Evidence of a run. A successful call of an outside tool makes its card verified."""
+    """Evidence of a run. It verifies those of a card's steps that it shows to have run."""
 
     tool: str
     input: str = ""
     """The command, URL or arguments."""
     output: str = ""
     _: KW_ONLY
-    succeeded: bool
+    succeeded: bool | None
+    """None if you don't know how it ended. Such a call verifies nothing."""
 
 
 @dataclass(frozen=True, slots=True)

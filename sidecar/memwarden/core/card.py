@@ -57,4 +57,5 @@ class ToolCall:
     tool: str
     input: str = ""
     output: str = ""
-    succeeded: bool = False
+    succeeded: bool | None = False
+    """None if nobody recorded how it ended."""

@@ -40,7 +40,10 @@ def card_from(message: pb.Card) -> Card:
 
 
 def calls_from(messages: Iterable[pb.ToolCall]) -> tuple[ToolCall, ...]:
-    return tuple(ToolCall(each.tool, each.input, each.output, each.succeeded) for each in messages)
+    return tuple(
+        ToolCall(each.tool, each.input, each.output, None if each.outcome_unknown else each.succeeded)
+        for each in messages
+    )
 
 
 _TIERS = {pb.Tier.Value(f"TIER_{each.name}"): each for each in Tier}

@@ -325,7 +325,7 @@ class ConfirmCardRequest(_message.Message):
     memory: _builtins.str
     id: _builtins.str
     succeeded: _builtins.bool
-    """A successful run makes the card and all its steps verified. A failed one doesn't."""
+    """A successful run makes the card and all its steps verified. A failed one makes it a draft."""
     note: _builtins.str
     """Added to `verification` after a successful run, and to `cautions` after a failed one."""
     if_version: _builtins.int
@@ -398,6 +398,8 @@ class Recommendation(_message.Message):
         """The items are notes that together form a card. Applying it keeps the notes."""
         KIND_CLEAR_SOURCES: Recommendation._Kind.ValueType  # 4
         """The first item is a card, which has absorbed the others. Applying it deletes those."""
+        KIND_CLEAR_COPIES: Recommendation._Kind.ValueType  # 5
+        """The items are notes with one text. Applying it keeps the first, and deletes the others."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Recommendation.Kind.ValueType  # 0
@@ -409,6 +411,8 @@ class Recommendation(_message.Message):
     """The items are notes that together form a card. Applying it keeps the notes."""
     KIND_CLEAR_SOURCES: Recommendation.Kind.ValueType  # 4
     """The first item is a card, which has absorbed the others. Applying it deletes those."""
+    KIND_CLEAR_COPIES: Recommendation.Kind.ValueType  # 5
+    """The items are notes with one text. Applying it keeps the first, and deletes the others."""
 
     @_typing.final
     class Subject(_message.Message):

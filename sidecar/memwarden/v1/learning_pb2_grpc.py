@@ -79,7 +79,7 @@ class LearningServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PromoteItem(self, request, context):
-        """The team's admin or an org-admin, in person, distils a team's item into a card in the org
+        """The team's admin or an org-admin, in person, makes a team's item a card in the org
         tier. The source goes in the same transaction. Safe to retry and to race.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

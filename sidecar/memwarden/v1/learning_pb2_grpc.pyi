@@ -36,7 +36,7 @@ class LearningServiceStub:
     PublishItem: _grpc.UnaryUnaryMultiCallable[_learning_pb2.PublishItemRequest, _learning_pb2.PublishItemResponse]
     """A member in person moves their personal item to a team. Safe to retry and to race."""
     PromoteItem: _grpc.UnaryUnaryMultiCallable[_learning_pb2.PromoteItemRequest, _learning_pb2.PromoteItemResponse]
-    """The team's admin or an org-admin, in person, distils a team's item into a card in the org
+    """The team's admin or an org-admin, in person, makes a team's item a card in the org
     tier. The source goes in the same transaction. Safe to retry and to race.
     """
     ConfirmCard: _grpc.UnaryUnaryMultiCallable[_learning_pb2.ConfirmCardRequest, _learning_pb2.ConfirmCardResponse]
@@ -56,7 +56,7 @@ class LearningServiceAsyncStub(LearningServiceStub):
     PublishItem: _aio.UnaryUnaryMultiCallable[_learning_pb2.PublishItemRequest, _learning_pb2.PublishItemResponse]  # type: ignore[assignment]
     """A member in person moves their personal item to a team. Safe to retry and to race."""
     PromoteItem: _aio.UnaryUnaryMultiCallable[_learning_pb2.PromoteItemRequest, _learning_pb2.PromoteItemResponse]  # type: ignore[assignment]
-    """The team's admin or an org-admin, in person, distils a team's item into a card in the org
+    """The team's admin or an org-admin, in person, makes a team's item a card in the org
     tier. The source goes in the same transaction. Safe to retry and to race.
     """
     ConfirmCard: _aio.UnaryUnaryMultiCallable[_learning_pb2.ConfirmCardRequest, _learning_pb2.ConfirmCardResponse]  # type: ignore[assignment]
@@ -85,7 +85,7 @@ class LearningServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _learning_pb2.PromoteItemRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_learning_pb2.PromoteItemResponse, _abc.Awaitable[_learning_pb2.PromoteItemResponse]]:
-        """The team's admin or an org-admin, in person, distils a team's item into a card in the org
+        """The team's admin or an org-admin, in person, makes a team's item a card in the org
         tier. The source goes in the same transaction. Safe to retry and to race.
         """
 

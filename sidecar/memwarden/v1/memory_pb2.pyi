@@ -176,12 +176,12 @@ class Draft(_message.Message):
 
     @_builtins.property
     def card(self) -> Global___Card:
-        """Makes the item a scenario card, in any Memory. What it leaves out is distilled from `content`."""
+        """Makes the item a scenario card, in any Memory. `content` is kept in it as written."""
 
     @_builtins.property
     def evidence(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
         """The tool calls of the run that it describes. With them, too, a card is formed if it can be.
-        A successful call of an outside tool makes the card verified.
+        They verify the steps that they show to have run.
         """
 
     def __init__(
@@ -211,7 +211,7 @@ Global___Draft: _TypeAlias = Draft  # noqa: Y015
 
 @_typing.final
 class Card(_message.Message):
-    """The efficient path that worked. An item's `content` says the same, as Markdown."""
+    """What is certain of a fix. The item's `content` has its author's whole text."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -319,10 +319,13 @@ class Card(_message.Message):
     FACTS_FIELD_NUMBER: _builtins.int
     ANCHORS_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
+    FAILED_RUNS_FIELD_NUMBER: _builtins.int
     title: _builtins.str
     key: _builtins.str
     """A name for the scenario: one more signal of its identity. It isn't the item's key."""
     status: Global___Card.Status.ValueType
+    failed_runs: _builtins.int
+    """How many runs were reported as failed. Set by the sidecar."""
     @_builtins.property
     def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -350,10 +353,11 @@ class Card(_message.Message):
         facts: _abc.Iterable[_builtins.str] | None = ...,
         anchors: Global___Card.Anchors | None = ...,
         status: Global___Card.Status.ValueType = ...,
+        failed_runs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["anchors", b"anchors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "anchors", b"anchors", "cautions", b"cautions", "conditions", b"conditions", "facts", b"facts", "key", b"key", "status", b"status", "steps", b"steps", "title", b"title", "verification", b"verification"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "anchors", b"anchors", "cautions", b"cautions", "conditions", b"conditions", "facts", b"facts", "failed_runs", b"failed_runs", "key", b"key", "status", b"status", "steps", b"steps", "title", b"title", "verification", b"verification"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -367,11 +371,14 @@ class ToolCall(_message.Message):
     INPUT_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     SUCCEEDED_FIELD_NUMBER: _builtins.int
+    OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     input: _builtins.str
     """The command, URL or arguments."""
     output: _builtins.str
     succeeded: _builtins.bool
+    outcome_unknown: _builtins.bool
+    """Nobody recorded how it ended. Such a call verifies nothing, and `succeeded` is ignored."""
     def __init__(
         self,
         *,
@@ -379,10 +386,11 @@ class ToolCall(_message.Message):
         input: _builtins.str = ...,
         output: _builtins.str = ...,
         succeeded: _builtins.bool = ...,
+        outcome_unknown: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "output", b"output", "succeeded", b"succeeded", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "outcome_unknown", b"outcome_unknown", "output", b"output", "succeeded", b"succeeded", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -533,7 +541,7 @@ class Signal(_message.Message):
     BEARING_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """An anchor's name, or key, title, steps or fields."""
+    """An anchor's name, or another ground such as title, steps, values, cautions or fields."""
     bearing: Global___Signal.Bearing.ValueType
     detail: _builtins.str
     def __init__(
