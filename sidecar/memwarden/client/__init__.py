@@ -39,7 +39,6 @@ from memwarden.client.learning import (
     Recommendation,
     Saved,
     Subject,
-    Turn,
 )
 from memwarden.client.model import (
     Caller,
@@ -74,6 +73,7 @@ from memwarden.client.model import (
 )
 from memwarden.client.replies import Batch
 from memwarden.client.requests import Condition, Field, Filter
+from memwarden.client.transcripts import Turn
 
 __all__ = [
     "AsyncClient",

@@ -1,7 +1,7 @@
 """The methods of the learning loop, each as a call to be made, like those in `calls`."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, Unpack, get_args
 
@@ -9,14 +9,14 @@ from memwarden.client import requests
 from memwarden.client.calls import MemoryOptions, RpcCall, new_id
 from memwarden.client.errors import invalid
 from memwarden.client.messages import choice, each_of, flag, message, one_or_many, to_calls
-from memwarden.client.model import Decision, Item, Resolution, Signal, Stored, Tier, ToolCall
+from memwarden.client.model import Decision, Item, Resolution, Signal, Stored, Tier
 from memwarden.client.replies import reader
+from memwarden.client.transcripts import Role, Turn, turns_of
 from memwarden.v1 import learning_pb2 as pb
 
 Action: TypeAlias = Literal["created", "merged", "replaced", "deleted", "needs_picks"]
 Fallback: TypeAlias = Literal["as_is", "discard"]
-Remedy: TypeAlias = Literal["merge", "review", "make_card", "clear_sources"]
-Role: TypeAlias = Literal["user", "assistant"]
+Remedy: TypeAlias = Literal["merge", "review", "make_card", "clear_sources", "clear_copies"]
 Finding: TypeAlias = Literal["fact", "preference", "correction", "card"]
 
 
@@ -104,14 +104,6 @@ class Health:
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
-    role: Role
-    text: str = ""
-    tool_calls: Sequence[ToolCall] = ()
-    """Those that the assistant made in this turn, in order."""
-
-
-@dataclass(frozen=True, slots=True)
 class Saved:
     kind: Finding
     item: Item
@@ -126,8 +118,10 @@ class Memorized:
     repeats: int
     """How many of the things found were already known."""
     refused: int
-    """How many the gate refused."""
+    """How many the gate refused, or a model offered and the transcript doesn't bear out."""
     decision: Decision
+    language_not_read: bool = False
+    """The rules were used, and they read only English, which a sentence of the user's isn't."""
 
 
 _effect = reader(Effect, "effect")
@@ -256,9 +250,14 @@ def apply_recommendation(
     return RpcCall("ApplyRecommendation", request, _effect, options, repeatable=True)
 
 
-def memorize_session(turns: Iterable[Turn], **options: Unpack[MemoryOptions]) -> RpcCall[Memorized]:
-    """Saves what is durable in a transcript to the caller's personal tier, without repeats."""
-    request = pb.MemorizeSessionRequest(turns=map(_turn, each_of(Turn, "turns", turns)))
+def memorize_session(
+    turns: Iterable[Turn | object], **options: Unpack[MemoryOptions]
+) -> RpcCall[Memorized]:
+    """Saves what is durable in a transcript to the caller's personal tier, without repeats.
+
+    `turns` are `Turn`s, or OpenAI's or Anthropic's messages, as dicts or the SDKs' objects.
+    """
+    request = pb.MemorizeSessionRequest(turns=map(_turn, turns_of(turns)))
     # A repeat's reply would leave out what the first attempt saved.
     return RpcCall("MemorizeSession", request, reader(Memorized), options, repeatable=False)
 

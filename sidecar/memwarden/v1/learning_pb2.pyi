@@ -745,11 +745,18 @@ class MemorizeSessionResponse(_message.Message):
     REPEATS_FIELD_NUMBER: _builtins.int
     REFUSED_FIELD_NUMBER: _builtins.int
     DECISION_FIELD_NUMBER: _builtins.int
+    LANGUAGE_NOT_READ_FIELD_NUMBER: _builtins.int
     enabled: _builtins.bool
     """False while `memory.auto_memorize` is off, and then nothing is saved."""
     repeats: _builtins.int
-    """How many of the things found were already known, and how many the gate refused."""
+    """How many of the things found were already known, and how many were refused: by the gate, or
+    as a model's words that aren't in the transcript.
+    """
     refused: _builtins.int
+    language_not_read: _builtins.bool
+    """The rules were used, and a sentence of the user's isn't in English, the only language that
+    they read.
+    """
     @_builtins.property
     def saved(self) -> _containers.RepeatedCompositeFieldContainer[Global___MemorizeSessionResponse.Memorized]: ...
     @_builtins.property
@@ -762,10 +769,11 @@ class MemorizeSessionResponse(_message.Message):
         repeats: _builtins.int = ...,
         refused: _builtins.int = ...,
         decision: _memory_pb2.Decision | None = ...,
+        language_not_read: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "enabled", b"enabled", "refused", b"refused", "repeats", b"repeats", "saved", b"saved"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "enabled", b"enabled", "language_not_read", b"language_not_read", "refused", b"refused", "repeats", b"repeats", "saved", b"saved"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
