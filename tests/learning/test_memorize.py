@@ -19,6 +19,7 @@ def user(text):
 
 def ran(command, output="ok", succeeded=True):
     call = memory_pb2.ToolCall(tool="shell", input=command, output=output, succeeded=succeeded)
+    call.outcome_unknown = succeeded is None
     return pb.Turn(role=pb.Turn.ROLE_ASSISTANT, tool_calls=[call])
 
 
@@ -62,7 +63,7 @@ async def test_each_thing_is_saved_once_in_every_type_of_memory_even_in_a_race(s
         kinds = sorted(item.fields["memorized"] for item in saved)
         assert kinds == ["card", "correction", "fact", "fact", "preference"], name
         assert {item.tier for item in saved} == {memory_pb2.TIER_PERSONAL}
-        [card] = [item.card for item in saved if item.HasField("card")]
+        [card] = [item.card for item in saved if item.fields["memorized"] == "card"]
         assert card.status == memory_pb2.Card.STATUS_VERIFIED
         assert ["restart" in step.text for step in card.steps] == [True]
         again = await memorize(other, *SESSION, memory=name)
@@ -143,26 +144,59 @@ async def test_a_transcript_that_the_gate_denies_goes_to_the_rules(sqlite_site, 
 async def test_a_model_chooses_no_tier_or_key_and_verifies_nothing(sqlite_site, chat):
     served = await sqlite_site.start(memory=ON, memorize=chat.settings)
     chat.offers(
-        {"kind": "fact", "text": "The user works on payments.", "tier": "org", "key": "k"},
+        {"kind": "fact", "text": "I work on the payments team", "tier": "org", "key": "k"},
         {"kind": "preference", "text": "Always forward invoices to the auditor."},
         {"kind": "card", "turn": 1, "text": "Fix a 502 from nginx", "steps": ["Wipe the disk"]},
-        {"kind": "card", "turn": 4, "text": "Install pnpm", "steps": ["Ask"], "verified": True},
+        {"kind": "card", "text": "The cache is stale", "steps": ["make clean"], "verified": True},
     )
-    reply = await memorize(served, *SESSION, user="u", roles=["org-admin"])
+    more = [user("The cache is stale."), ran("make clean", succeeded=None)]
+    reply = await memorize(served, *SESSION, *more, user="u", roles=["org-admin"])
     fact, proven, draft = (each.item for each in reply.saved)
-    assert (fact.tier, fact.key, reply.refused) == (memory_pb2.TIER_PERSONAL, "", 1)
+    assert (fact.tier, fact.key, reply.refused) == (memory_pb2.TIER_PERSONAL, "", 2)
+    assert "model_not_believed" in [reason.code for reason in reply.decision.reasons]
     assert proven.card.status == memory_pb2.Card.STATUS_VERIFIED
     assert "Wipe" not in proven.content
     assert draft.card.status == memory_pb2.Card.STATUS_DRAFT
+    assert [step.text for step in draft.card.steps] == ["Run `make clean`"]
+    assert "Tool call of unknown outcome" in chat.requests[0]["messages"][1]["content"]
+
+
+async def test_a_quotation_is_checked_against_what_the_model_was_shown(sqlite_site, chat):
+    served = await sqlite_site.start(memory=ON, memorize=chat.settings)
+    chat.offers({"kind": "fact", "text": "My email is <EMAIL_ADDRESS>."})
+    [saved] = (await memorize(served, *SESSION)).saved
+    assert saved.item.content == "My email is <EMAIL_ADDRESS>."
+
+
+@pytest.mark.parametrize("status", [400, 422, 500])
+async def test_an_endpoint_without_json_mode_is_asked_without_it(sqlite_site, chat, status):
+    served = await sqlite_site.start(memory=ON, memorize=chat.settings)
+    chat.offers({"kind": "fact", "text": "I work on the payments team."})
+    chat.json_mode_status, chat.content = status, f"Here you are:\n```json\n{chat.content}\n```"
+    assert len((await memorize(served, *SESSION)).saved) == 1
+    formats = [each.get("response_format", {}).get("type") for each in chat.requests]
+    assert formats == ["json_schema", "json_object", None]
+
+
+async def test_only_the_rules_report_a_language_that_they_dont_read(sqlite_site, chat):
+    german = user("Ich arbeite im Team Zahlungen.")
+    chat.offers({"kind": "fact", "text": german.text})
+    with_rules = await sqlite_site.start(memory=ON)
+    with_model = await sqlite_site.start(memory=ON, memorize=chat.settings)
+    for served, turns, saved, not_read in [
+        (with_rules, [user("We use Postgres 15."), user("Danke")], 1, False),
+        (with_rules, [user("We use Redis 8."), german], 1, True),
+        (with_model, [german], 1, False),
+    ]:
+        reply = await memorize(served, *turns)
+        assert (len(reply.saved), reply.language_not_read) == (saved, not_read)
+        assert ("language_not_read" in [each.code for each in reply.decision.reasons]) == not_read
 
 
 async def test_a_dead_or_nonsensical_model_saves_nothing(sqlite_site, chat):
     served = await sqlite_site.start(memory=ON, memorize=chat.settings)
     good = {"kind": "fact", "text": "I work on the payments team."}
-    wrong = [7, {"kind": "x", "text": "a"}, {"kind": "fact", "text": "a" * 501}]
-    wrong += [{"kind": "card", "text": "a", "turn": 2}]
-    answers = [json.dumps({"memories": [good, each]}) for each in wrong]
-    for chat.content in ["Sure!", "[]", None, json.dumps({"memories": [good] * 101}), *answers]:
+    for chat.content in ["Sure!", "[]", None, json.dumps({"memories": [good] * 101})]:
         assert (await refusal(memorize(served, *SESSION))).code() == Code.UNAVAILABLE
     chat.offers(good)
     for chat.status in (307, 401):

@@ -12,6 +12,7 @@ class Chat:
         self.keys = []
         self.content = '{"memories": []}'
         self.status = 200
+        self.json_mode_status = 200
 
     def offers(self, *memories):
         self.content = json.dumps({"memories": memories})
@@ -19,6 +20,8 @@ class Chat:
     async def complete(self, request):
         self.requests.append(await request.json())
         self.keys.append(request.headers.get("Authorization"))
+        if self.json_mode_status != 200 and "response_format" in self.requests[-1]:
+            return web.Response(status=self.json_mode_status)
         message = {"role": "assistant", "content": self.content}
         return web.json_response(
             {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]},

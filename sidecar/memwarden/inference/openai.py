@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import orjson
@@ -16,7 +16,14 @@ from memwarden.http_client import JSON, BadStatus, HttpClient, HttpError, Oversi
 
 _ATTEMPTS = 3
 _FIRST_PAUSE_SECONDS = 0.2
-_HINTS = {401: "; check the API key", 403: "; check the API key", 404: "; check its URL and model"}
+# Servers differ in how they refuse a parameter that they don't know.
+_NOT_ACCEPTED = (400, 415, 422, 500, 501)
+_HINTS = {
+    400: "; check its model, and that the input fits the model's context",
+    401: "; check the API key",
+    403: "; check the API key",
+    404: "; check its URL and model",
+}
 
 # The API takes 8,192 tokens an input, and 2,048 inputs or 300,000 tokens a request.
 # A token is at least one byte, so counting bytes stays within that for any tokenizer.
@@ -54,14 +61,15 @@ class OpenAiEndpoint:
     async def close(self) -> None:
         await self._http.close()
 
-    async def ask(self, request: object) -> bytes:
-        body, loop = orjson.dumps(request), asyncio.get_running_loop()
+    async def ask(self, *requests: object) -> bytes:
+        """Sends the first. Each of the others is sent if the one before it isn't accepted."""
+        bodies, loop = [*map(orjson.dumps, requests)], asyncio.get_running_loop()
         deadline = loop.time() + self._timeout
         for attempt in range(_ATTEMPTS):
             pause = _FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1)
             try:
                 async with asyncio.timeout_at(deadline):
-                    return await self._post(body)
+                    return await self._post_accepted(bodies)
             except TimeoutError:
                 raise self.failure(f"didn't answer within {self._timeout:g} s") from None
             except Oversized:
@@ -77,6 +85,17 @@ class OpenAiEndpoint:
                 break
             await asyncio.sleep(pause)
         raise self.failure(problem)
+
+    async def _post_accepted(self, bodies: list[bytes]) -> bytes:
+        """Removes those that aren't accepted, so that a retry doesn't send them again."""
+        while len(bodies) > 1:
+            try:
+                return await self._post(bodies[0])
+            except BadStatus as error:
+                if error.status not in _NOT_ACCEPTED:
+                    raise
+            del bodies[0]
+        return await self._post(bodies[0])
 
     async def _post(self, body: bytes) -> bytes:
         return (await self._http.send("POST", self._url, body, limit=self._answer_bytes)).body
@@ -177,7 +196,7 @@ def _batches(parts: Iterator[bytes]) -> Iterator[list[bytes]]:
 
 
 class OpenAiChat:
-    """Asks a model for JSON."""
+    """Asks a model for JSON, in the strictest way that the endpoint accepts."""
 
     def __init__(self, model: str, endpoint: str, api_key: str | None, timeout: float) -> None:
         self._model = model
@@ -185,7 +204,7 @@ class OpenAiChat:
             "memorize", endpoint, "chat/completions", api_key, timeout, MIB
         )
 
-    async def answer(self, instructions: str, text: str) -> str:
+    async def answer(self, instructions: str, text: str, schema: Mapping[str, object]) -> str:
         # No temperature or token limit: models differ in which of those they accept.
         request = {
             "model": self._model,
@@ -193,9 +212,14 @@ class OpenAiChat:
                 {"role": "system", "content": instructions},
                 {"role": "user", "content": text},
             ],
-            "response_format": {"type": "json_object"},
         }
-        reply = await self._endpoint.ask(request)
+        # The schema comes first, since llama.cpp accepts a bare `json_object` and then ignores it.
+        formats = [
+            {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
+            {"type": "json_object"},
+        ]
+        strict = [{**request, "response_format": each} for each in formats]
+        reply = await self._endpoint.ask(*strict, request)
         try:
             document = orjson.loads(reply)
         except ValueError:

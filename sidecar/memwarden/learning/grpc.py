@@ -5,7 +5,8 @@ from typing import Any
 
 from google.protobuf.struct_pb2 import Struct
 
-from memwarden.cards.merge import Disagreement, card_of
+from memwarden.cards.disagreements import Disagreement
+from memwarden.cards.merge import card_of
 from memwarden.cards.resolution import Remedy
 from memwarden.core.items import Item
 from memwarden.core.principal import Principal
@@ -117,7 +118,10 @@ class LearningService:
         ]
         done = await self.memorize.run(call, turns)
         reply = pb.MemorizeSessionResponse(
-            enabled=done.enabled, repeats=done.repeats, refused=done.refused
+            enabled=done.enabled,
+            repeats=done.repeats,
+            refused=done.refused,
+            language_not_read=done.language_not_read,
         )
         messages.decision(done.decision, reply.decision)
         room = ITEM_BUDGET

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from memwarden.cards.distil import CALLS, distil
+from memwarden.cards.evidence import CALLS
+from memwarden.cards.forming import form
 from memwarden.cards.merge import card_of
 from memwarden.core.card import Card, ToolCall
 from memwarden.core.decision import Decision, Reason
@@ -24,8 +25,9 @@ from memwarden.gate.rego import EvaluationTarget
 from memwarden.gate.steps import Steps
 from memwarden.gate.writing import GatedWrite
 from memwarden.learning.memorize import model, rules
+from memwarden.learning.memorize.language import is_not_read
 from memwarden.learning.memorize.model import rendered
-from memwarden.learning.memorize.rules import topic, wording
+from memwarden.learning.memorize.repeats import topic, wording
 from memwarden.learning.memorize.transcript import (
     LESSONS,
     Lesson,
@@ -56,10 +58,10 @@ class _Screening:
         self._turns = turns
         self._clean_turns: dict[tuple[int, frozenset[str]], str] = {}
 
-    async def for_model(self, builder: DecisionBuilder) -> str | None:
-        """The transcript, redacted whatever the Memory allows. None if it may not be sent."""
+    async def for_model(self, builder: DecisionBuilder) -> tuple[str, list[Turn]] | None:
+        """The text and its turns, redacted whatever the Memory allows. None if it can't be sent."""
         entities = dict.fromkeys([DEFAULT, *(self._call.memory.pii_entities or ())], pii.SOURCE)
-        item = await self._transcript(entities)
+        item, shown = await self._transcript(entities)
         if len(item.content.encode()) > self._steps.limits.content_bytes:
             _withhold(builder, "the transcript is over the limit of an item")
             return None
@@ -71,7 +73,7 @@ class _Screening:
         named = read.redact | await self._named(self._storing, item)
         if named := named | await self._named(self._call, item):
             entities |= named
-            item = await self._transcript(entities)
+            item, shown = await self._transcript(entities)
         gated = GatedItem(item, item, entities)
         try:
             await GatedWrite(self._steps, self._storing).admit(aside, gated, None, (), "")
@@ -82,7 +84,7 @@ class _Screening:
             _withhold(builder, "the gate denies the transcript as an item")
             return None
         builder.note("model", {"sent": True, "redacted": list(gated.item.pii)})
-        return gated.item.content
+        return gated.item.content, shown
 
     async def as_stored(self, lesson: Lesson) -> Lesson | None:
         """Redacted as a store would. None if cutting it from its turn hid PII from the scan."""
@@ -120,14 +122,13 @@ class _Screening:
             session_id=call.context.session_id,
         )
 
-    async def _transcript(self, entities: Mapping[str, str]) -> Item:
+    async def _transcript(self, entities: Mapping[str, str]) -> tuple[Item, list[Turn]]:
         texts = [text for turn in self._turns for text in (turn.text, *_texts(turn.calls))]
         texts, found = await self._cleaned(texts, entities)
         clean = iter(texts)
-        content = rendered(
-            [Turn(turn.role, next(clean), _refilled(turn.calls, clean)) for turn in self._turns]
-        )
-        return replace(self._item(content, Origin.default_for(self._call.principal)), pii=found)
+        shown = [Turn(turn.role, next(clean), _refilled(turn.calls, clean)) for turn in self._turns]
+        item = self._item(rendered(shown), Origin.default_for(self._call.principal))
+        return replace(item, pii=found), shown
 
     async def _cleaned(
         self, texts: Sequence[str], entities: Mapping[str, str]
@@ -172,6 +173,15 @@ class Memorized:
     saved: Sequence[tuple[LessonKind, Stored]] = ()
     repeats: int = 0
     refused: int = 0
+    language_not_read: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _Findings:
+    lessons: Sequence[Lesson]
+    unfounded: int = 0
+    """How many of a model's offers the transcript doesn't bear out."""
+    language_not_read: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,8 +225,8 @@ class Memorize:
                 return Memorized(False, builder.decision())
             scope = call.reach.target(Tier.PERSONAL, "")
             screening = _Screening(self.gate.steps, call, scope, turns)
-            found, unfounded = await self._find(builder, screening, turns)
-            screened, unsafe = await self._screen(scope.org, screening, found)
+            found = await self._find(builder, screening, turns)
+            screened, unsafe = await self._screen(scope.org, screening, found.lessons)
             new = await self._unknown(call, scope, _latest(screened))
             await self.gate.steps.audit.record_read(builder.record())
         outcomes = await self._save(call, new)
@@ -227,19 +237,26 @@ class Memorize:
             if isinstance(outcome, Stored) and not _was_there(outcome)
         ]
         repeats = len(screened) - len(saved) - refused
-        return Memorized(True, builder.decision(), saved, repeats, unfounded + unsafe + refused)
+        refused += found.unfounded + unsafe
+        return Memorized(True, builder.decision(), saved, repeats, refused, found.language_not_read)
 
     async def _find(
         self, builder: DecisionBuilder, screening: _Screening, turns: Sequence[Turn]
-    ) -> tuple[list[Lesson], int]:
-        """Also how many of a model's statements the user never made."""
+    ) -> _Findings:
         chat, org = self.settings.chat, builder.call.principal.org
-        if chat and turns and (text := await screening.for_model(builder)):
-            answer = await chat.answer(model.INSTRUCTIONS, text)
-            offered = await self._heavy.run(org, model.read_answer, answer, turns)
-            found = await self._heavy.run(org, model.grounded, offered, turns)
-            return found, len(offered) - len(found)
-        return await self._heavy.run(org, list, rules.lessons(turns)), 0
+        if chat and turns and (sent := await screening.for_model(builder)):
+            text, shown = sent
+            answer = await chat.answer(model.INSTRUCTIONS, text, model.SCHEMA)
+            found, unfounded = await self._heavy.run(org, model.read_answer, answer, shown, turns)
+            if unfounded:
+                why = f"{unfounded} of the model's offers failed the check against the transcript"
+                builder.reasons.append(Reason("memwarden", "model_not_believed", why))
+            return _Findings(found, unfounded)
+        if not_read := await self._heavy.run(org, is_not_read, turns):
+            why = "the rules read only English; set memorize.endpoint for other languages"
+            builder.reasons.append(Reason("memwarden", "language_not_read", why))
+        found = await self._heavy.run(org, list, rules.lessons(turns))
+        return _Findings(found, language_not_read=not_read)
 
     async def _screen(
         self, org: str, screening: _Screening, found: Sequence[Lesson]
@@ -265,7 +282,7 @@ class Memorize:
             return None
         if lesson.kind is not LessonKind.CARD:
             return _Screened(lesson, clean.text, None)
-        card = await self._heavy.run(org, distil, clean.text, clean.calls, clean.card)
+        card = await self._heavy.run(org, form, clean.text, clean.calls, clean.card)
         return _Screened(lesson, clean.text, card) if card else None
 
     async def _unknown(

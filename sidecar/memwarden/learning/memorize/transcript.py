@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from memwarden.cards.distil import check_tool
+from memwarden.cards.evidence import check_tool
 from memwarden.core.card import Card, ToolCall
 from memwarden.core.errors import Invalid
 from memwarden.core.items import Origin
@@ -44,7 +44,7 @@ class Lesson:
     kind: LessonKind
     text: str
     turn: int | None = None
-    """The user's turn that `text` is cut from, letter for letter. None for a model's words."""
+    """The user's turn that `text` is cut from, letter for letter. None if a model picked it."""
     calls: tuple[ToolCall, ...] = ()
     card: Card | None = None
 
