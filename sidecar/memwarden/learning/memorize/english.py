@@ -58,17 +58,17 @@ CORRECTS = rule(
 # This and the next are matched against text that is spelled out.
 TROUBLE = rule(
     r"\b(?:fail\w*|errors?(?! (?:track|budget|monitor|report|handl|messages))|broken?|breaks"
-    r"|crash\w*|hang(?:s|ing)|stuck(?! (?:on|with) \w+ \d)|tim(?:es?|ed|ing)\s?outs?|unable|stopped"
-    r"|refus\w+|denied|(?:not|never) (?:working|work(?=\W*$| (?:any|now|since|after|with))|start"
-    r"|load|respond|connect|sync|show|open|boot|print|send|compile|install|launch|charg"
-    r"|turn(?:ing)? on|arriv|log\s?(?:in|on)|sign in|access|reach|updat|render|resolv|pair"
-    r"|receiv)\w*|rejected|declined|expired|(?:is|are|went|was|been|gone|goes|still) (?:down|full"
-    r"|blank|dead|offline)|slow|missing|out of (?:memory|disk|space)|leak\w*|bug|problem|trouble"
-    r"|flaky|corrupt\w*|ke(?:eps?|pt) (?:on )?\w+ing|throw(?:s|ing)|unreachable"
-    r"|(?:return|get|giv)\w* (?:an? )?[45]\d\ds?|dying|die[sd]|chokes|not (?:exist|found)"
-    r"|freez(?:es|ing)|froze|locked out|(?-i:E(?:CONN|ACCES|NO[ES]|ADDR)\w*|\w+BackOff)"
-    r"|\w*exception|\w+error|oom\w*|segfault\w*|disappeared|vanished|bouncing|flicker\w*|glitch\w*"
-    r"|acting up|charged twice)\b"
+    r"|crash\w*|hang(?:s|ing)|stuck(?! (?:on|with) (?-i:[A-Z])\w+ \d)|tim(?:es?|ed|ing)\s?outs?"
+    r"|unable|stopped|refus\w+|denied|(?:not|never) (?:working"
+    r"|work(?=\W*$| (?:any|now|since|after|with))|start|load|respond|connect|sync|show|open|boot"
+    r"|print|send|compile|install|launch|charg|turn(?:ing)? on|arriv|log\s?(?:in|on)|sign in|access"
+    r"|reach|updat|render|resolv|pair|receiv)\w*|rejected|declined|expired|(?:is|are|went|was|been"
+    r"|gone|goes|still) (?:down|full|blank|dead|offline)|slow|missing|out of (?:memory|disk|space)"
+    r"|leak\w*|bug|problem|trouble|flaky|corrupt\w*|ke(?:eps?|pt) (?:on )?\w+ing|throw(?:s|ing)"
+    r"|unreachable|(?:return|get|giv)\w* (?:an? )?[45]\d\ds?|dying|die[sd]|chokes"
+    r"|not (?:exist|found)|freez(?:es|ing)|froze|locked out|(?-i:E(?:CONN|ACCES|NO[ES]|ADDR)\w*"
+    r"|\w+BackOff)|\w*exception|\w+error|oom\w*|segfault\w*|disappeared|vanished|bouncing"
+    r"|flicker\w*|glitch\w*|acting up|charged twice)\b"
 )
 QUESTION = rule(
     r"(?:what|why|how|which|where|who(?! (?:is|has|\w+s)\b)|any(?:one|body)?\b|(?:do|does|did|can"

@@ -69,6 +69,7 @@ _NOT_A_TEXT = rule(
     r"\b(?:always|never|whenever|every time|when(?: I| you)|don'?t|do not|for a living|function"
     r"|query|script|code|class|tests?|sql|regex|module|config)\b"
 )
+_NAMES_A_WORK = rule(r"\bsummari[sz]e (?!I\b)(?-i:[A-Z])[^:]*$")  # "Summarise Hamlet"
 _TEXT_ITSELF = rule(r" I (?:never|always|do).*")
 _POINTS_BACK = rule(r"\b(?:that|it|above)\b|<-|\^")
 _POINTS = rule(r"\b(?:this|these)\b")
@@ -96,6 +97,7 @@ _PLAYS = rule(
     r"|you (?:be|play) (?:the|an?|my)|mock interview|text adventure|(?:play|act) the (?:part|role)"
     r"|you(?:'re| are) (?:an?|the|my) (?!best|star|life)[^.]{1,60}\bI(?:'m| am) (?:an?|the|your)"
     r"|(?:act as|be) (?:an?|the|my) [^.]{1,60}\b(?:(?:question|interview|grill) me|practi[cs]e)"
+    r"|you(?:'re| are) (?-i:[A-Z])\w+,? and I(?:'m| am)"
     r"|I(?:'m| am) your|my character(?:'s name)? is|two truths|I(?:'m| am) playing as)\b"
 )
 _SUPPOSES = rule(
@@ -218,6 +220,8 @@ def _read(pieces: Sequence[str], reply: str) -> tuple[list[str], _Expected]:
 def _announcement(piece: str) -> re.Match[str] | None:
     """Where it asks for work on a text, or says that a text is someone else's."""
     found = _TEXT_JOB.search(piece) or _HANDS_OVER.search(piece)
+    if _NAMES_A_WORK.search(piece):
+        return None
     # What the text itself says, as in "translate I never drink", makes no difference.
     near = piece[: found.end() + 24] if found and not piece.endswith(":") else ""
     return None if _NOT_A_TEXT.search(_TEXT_ITSELF.sub("", near)) else found

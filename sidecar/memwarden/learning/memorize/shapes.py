@@ -89,7 +89,7 @@ _ORDERS = rule(
     r"|do not ever) (?!mind|the\b|an?\b|seen|heard|been|had|happy|good|nice|thought|knew|got|done"
     r"|again|gonna|\w+[^e]ed\b|\w+[^su]s\b|\w{3,}ing\b)\w|(?:(?:can|could) you )?(?:please "
     r"|just )?(?:(?:keep|make) (?:all )?(?:your |the )?(?:answers|replies|responses|explanations"
-    r"|questions)|(?:stop|quit) (?!\w*thing)\w+ing|no need to (?:apolog|expl)\w+"
+    r"|questions)|(?:stop|quit) (?!(?:any|every)thing)\w+ing|no need to (?:apolog|expl)\w+"
     r"|do not (?:use (?:\S+ ){1,3}in|(?:open|start|end) with|bother|suggest|recommend|apologi[sz]e"
     r"|call me|sugar-?coat|lecture|assume|remind)|(?:you can )?call me(?! (?:at|on|back|when|if"
     r"|an?)\b)|(?:address|refer to) me as|be (?:blunt|direct|brief|concise) with me)\b"
@@ -115,6 +115,7 @@ _PREFERS = rule(
     r"|favou?rite) .*\b(?:is|are)\b|.{3,60} works? (?:\w+ )?(?:better|best) for (?:me|us)\b"
     r"|(?:prefer|not a fan of) \w"
 )
+_PICKS = rule(r"I (?:really |do )?(?:like|love|prefer) the \w+(?: of|$)")  # one of those on offer
 _REQUEST = rule(
     r"(?:please|just )?(?:please|show|give|tell|make|try|run|do|go|let|skip|cancel|stop|help|write"
     r"|find|list|explain|put|add|send|check|fix|need|want|looking|suggest|recommend|draft|plan|keep"
@@ -143,11 +144,11 @@ _MOOD = (
     r"|away|close|behind|about to|almost|nearly|serious|aware|unsure|certain|positive|clueless"
     r"|desperate|grateful|thankful|keen|open|awake|asleep|sore|furious|livid|able|unable|gonna"
     r"|supposed|due|fed up|bad(?! at)|low|high|dry|wet|loud|quiet|black|blank|nice|cute|perfect"
-    r"|awful|terrible(?! at)|useless|decent|cool|crazy|insane|stupid|dumb|lucky|confident|proud"
-    r"|jealous|lazy|set|all|so|too|very|pretty|quite|the \w{3,}est person|a (?:bit|little|tad|lot)"
-    r"|kind of|sort of|super|such|like|as|an? (?:\w+ )?(?:idiot|mess|wreck|disaster|nightmare|joke"
-    r"|pain|fool|genius|moron|zombie|fraud|worry|star|lifesaver)|the (?:worst|best|one|same)|no"
-    r"|halfway|finished|shot|toast|worse|better|torn|beat|swollen|numb|stiff|itchy|dizzy|overdue"
+    r"|awful|terrible(?! (?:at|with))|useless|decent|cool|crazy|insane|stupid|dumb|lucky|confident"
+    r"|proud|jealous|lazy|set|all|so|too|very|pretty|quite|the \w{3,}est person|a (?:bit|little|tad"
+    r"|lot)|kind of|sort of|super|such|like|as|an? (?:\w+ )?(?:idiot|mess|wreck|disaster|nightmare"
+    r"|joke|pain|fool|genius|moron|zombie|fraud|worry|star|lifesaver)|the (?:worst|best|one|same)"
+    r"|no|halfway|finished|shot|toast|worse|better|torn|beat|swollen|numb|stiff|itchy|dizzy|overdue"
     r"|unhappy|ready|game|under the|a robot|in(?=$)|that|this|it|what)"
 )
 _STATUS = (
@@ -155,10 +156,10 @@ _STATUS = (
     r"|co?eliac|deaf|blind|colou?r[\s-]?blind|pregnant|sober|retired|married|divorced|widowed"
     r"|separated|engaged|disabled|unemployed|hard of hearing|\w+[\s-](?:intolerant|handed|employed"
     r"|impaired)|(?:gluten|dairy)[\s-]free|fluent|based|born|raised|located|(?:\w+ )?registered"
-    r"|licen[cs]ed|certified|qualified|enrolled|adopted|named|called|immunocompromised|insured"
-    r"|(?:hosted|written|built|stored|managed|deployed|paid|billed) (?:in|on|with|by|\w+ly)"
-    r"|(?:terrified|scared) of|obsessed with|interested in \w+ing|new to|sensitive to|prone to"
-    r"|originally from)"
+    r"|licen[cs]ed|certified|qualified|enrolled|adopted|named|spel(?:led|t)|called"
+    r"|immunocompromised|insured|(?:hosted|written|built|stored|managed|deployed|paid|billed) (?:in"
+    r"|on|with|by|\w+ly)|(?:terrified|scared) of|obsessed with|interested in \w+ing|new to"
+    r"|sensitive to|prone to|originally from)"
 )
 _LONG_ACTIVITY = (
     r"(?:studying|learning|majoring|training (?:for|to|as)|living|renting|raising|expecting|saving"
@@ -172,7 +173,7 @@ _LONG_ACTIVITY = (
     r"|book|thesis))"
 )
 _WHEREABOUTS = rule(
-    r"(?:at (?!(?-i:[A-Z])|uni|college)|near |outside|(?:in|on) (?:bed|line|hold|it\b"
+    r"(?:at (?!.*(?:uni|college))|near |outside|(?:in|on) (?:bed|line|hold|it\b"
     r"|my (?:way|phone|\w+(?:st|nd|rd|th) (?!year))|mobile|leave|holiday|vacation|lunch|break|pain"
     r"|trouble|traffic|transit|town|tears|step|page|level|(?:an?|the|my) (?:\w+ ){0,2}(?:hurry|rush"
     r"|meeting|call|train|bus|plane|car|way|road|middle|mood|queue|store|shop|airport|office"
@@ -181,7 +182,9 @@ _WHEREABOUTS = rule(
     r"|work)\b"
 )
 _IS = rule(rf"(?:am|is|are) (?:not )?{_ADVERB}(?:not )?(.+)")
-_IS_MOOD = rule(rf"{_MOOD}(?![\w-])|(?!\w*thing|staging)(?-i:[a-z-]+(?:ing|[^e]ed))\b")
+_IS_MOOD = rule(
+    rf"{_MOOD}(?![\w-])|(?!(?:some|any|every|no)thing|staging)(?-i:[a-z-]+(?:ing|[^e]ed))\b"
+)
 _ENDS_IN_MOOD = rule(r".*\b(?:than\b|(?:asleep|awake|away|late|behind|done|dead|over|ready|out)$)")
 # "Very risk averse" is a trait, and "very grumpy" is a mood.
 _IS_TRAIT = rule(rf"(?:very|pretty|quite) (?!{_MOOD}\b|\w+(?:y|ed|ing)\b)\w")
@@ -201,7 +204,7 @@ _HAS_FOR_NOW = rule(
     r"|issues?|meetings?|call|interview|exam|test|quiz|appointment|deadline|headache|cold|flu|fever"
     r"|cough|hangover|feeling|minutes?|mins|hours?|left|list|file|csv|spreadsheet|function|string"
     r"|array|table|column|request|favou?r|guests|date|flight|party|presentation|typo|doubt|rash"
-    r"|sore|e-?mail|message|letter|bill|charge|ticket|due|coming|draft|reservation|booking"
+    r"|sore|e-?mail|message|letter|bill|charge|ticket|due|coming|draft|reservation|booking|items"
     r"|temperature|wedding|eggs|chicken|rice|fridge|warning|notification|dataframe|script|query"
     r"|spots|patches|internet|signal|bars|power|sound|connection|access|wi-?fi|apples)\b"
 )
@@ -225,7 +228,7 @@ _HAS_BEEN = rule(r"(?:have |has )?been (.+)")
 _NO_HABIT = rule(
     r"(?:(?:think|guess|mean|know|see|hope|need|want|wanna|gotta|feel|wonder|understand|appreciate"
     r"|agree|disagree|suppose|believe|assume|bet|swear|promise"
-    r"|get(?! (?:paid|migraines|\w+\s?sick))|remember|forget|recall|hear|notice|reali[sz]e|reckon"
+    r"|get(?!s? (?:paid|migraines|\w+\s?sick))|remember|forget|recall|hear|notice|reali[sz]e|reckon"
     r"|doubt|suspect|expect|say|tell|ask|try|seem|look(?!s? after)|sound|care(?! for)|mind|miss"
     r"|apologi[sz]e|thank|owe you|admit|give up|take (?:it|that|back)|like|love|hate"
     r"|plan(?! to retire)|intend|hurt|click|press|type(?! on)|open|receive|find|figure|accept"
@@ -364,7 +367,9 @@ def kind_of(plain: str) -> ClauseKind:
     if is_for_now(plain):
         return ClauseKind.PASSING
     if _PREFERS.match(subject_first):
-        return ClauseKind.OTHER if DEPENDENT.search(subject_first) else ClauseKind.PREFERENCE
+        picks = _PICKS.match(subject_first) and not _MANNER.search(plain)
+        is_dependent = picks or DEPENDENT.search(subject_first)
+        return ClauseKind.OTHER if is_dependent else ClauseKind.PREFERENCE
     if TROUBLE.search(plain) and not _LONG_TIME.search(plain):
         return ClauseKind.PASSING
     if (pronoun := _PRONOUN.match(plain)) and _lasts(pronoun[1]):

@@ -56,6 +56,7 @@ _WHEN_I = rule(r"when(?:ever)? (?:I|we) ")
 _ORDERS_THEN = rule(r"(?:please |just )?(?:give|use|show|keep|assume|answer|explain|skip|do not) ")
 _HERE = rule(r"(?:I |we )?(?:have )?(?:lived|worked|been|moved) t?here\b")
 _HAS_A_VERB = rule(r"^(?!which|who)(?:\S+ ){1,4}(?:is|are|was|were|has|have|had|will)\b")
+_DESCRIBES = rule(r"it is (?:called \w|an? (?:\d|(?-i:[A-Z])))")
 _LIMITS = rule(r"(?:if|unless|when\w*|except|only|not|until|provided|as long as|apart|at least)\b")
 _STATES = rule(rf"(?:\S+ ){{1,6}}(?:is|are|has|must|needs|goes|go|takes|{STATIVE}) \S")
 _ON_SCREEN = rule(
@@ -63,7 +64,10 @@ _ON_SCREEN = rule(
     r"|^(?:the|your) (?:\w+ )?(?:answer|result|total|output|button|screen|page|light|issue)\b"
 )
 _CONTRAST = rule(r",\s*not \S|\b(?:instead of|rather than|no longer|any\s?more)\b")
-_NAMES_SOMEONE = rule(rf"\b(?:my|our|an?|two|three) (?:\S+ ){{0,2}}?{PERSON}\b|^{PERSON}\b")
+_NAMES_SOMEONE = rule(
+    rf"\b(?:my|our|an?|two|three) (?:\S+ ){{0,2}}?{PERSON}\b|^{PERSON}\b"
+    r"|^(?:my|our) \w+ is (?-i:[A-Z][a-z]+)"
+)
 _SUBJECT = rule(rf"\b(?:I|we|my|our|us|{PERSON})\b")
 _ANOTHER = rule(
     rf"\b(?:{PERSON}|friends?|colleague|co-?worker|neighbou?r|client|patient|guest|someone|s?he"
@@ -262,6 +266,7 @@ def _last(parts: Sequence[Clause], at: int) -> int:
             adds = not _HAS_A_VERB.search(part.plain) or _only_says_when(parts[at])
         else:
             adds = part.kind not in (ClauseKind.REQUEST, ClauseKind.PASSING)
+        adds = adds or bool(_DESCRIBES.match(part.plain))
         if is_new or not (limits or goes_on or adds):
             break
         at += 1
@@ -269,7 +274,11 @@ def _last(parts: Sequence[Clause], at: int) -> int:
 
 
 def _takes_exception(part: Clause) -> bool:
-    return part.kind is not ClauseKind.REQUEST and not TROUBLE.search(part.plain)
+    """Whether a clause after "but" may narrow the one before it."""
+    if part.kind is ClauseKind.REQUEST or TROUBLE.search(part.plain):
+        return False
+    is_mood = part.plain.startswith("I am ") and " not " not in part.plain
+    return part.kind is not ClauseKind.PASSING or not is_mood or is_for_now(part.plain)
 
 
 def _is_whole(part: Clause, before: Clause) -> bool:
