@@ -1,6 +1,8 @@
-"""How well labelled pairs of cards are told apart, and how long Memory Health takes."""
+"""Whether cards get the right steps and are told apart, and how long Memory Health takes."""
 
+import asyncio
 import hashlib
+import json
 import random
 import time
 from collections import Counter
@@ -9,12 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memwarden.cards.anchors import anchored
+from memwarden.cards.forming import form
+from memwarden.cards.markdown import meaning
 from memwarden.cards.recommendations import advise
 from memwarden.cards.resolution import Outcome, resolve
 from memwarden.cards.vocabulary import Vocabulary
 from memwarden.core.card import Card, Step
+from memwarden.inference.embedder import OnnxEmbedder
 
 PAIRS = Path(__file__).parent.parent / "tests" / "cards" / "pairs.txt"
+FIXES = PAIRS.with_name("fixes.jsonl")
+WRITE_UPS = PAIRS.with_name("write_ups.jsonl")
 HALVES = ("tuning", "held-out")
 
 
@@ -69,7 +76,41 @@ def collection(size: int) -> tuple[dict[str, Card], dict[str, str]]:
     return cards, notes
 
 
+def steps_found(path: Path = FIXES) -> Counter[str]:
+    """How many of the fixes get each verdict on their card's steps."""
+    verdicts = Counter[str]()
+    for case in map(json.loads, path.read_text("utf-8").splitlines()):
+        formed = form(case["text"])
+        steps = "\n".join(step.text for step in formed.steps) if formed else ""
+        if any(each in steps for each in case["never_a_step"]):
+            verdicts["a wrong step"] += 1
+        elif not steps:
+            verdicts["no steps" if formed else "no card"] += 1
+        else:
+            whole = all(each in steps for each in case["steps_in_order"])
+            verdicts["all steps" if whole else "some steps"] += 1
+    return verdicts
+
+
+def write_ups(embedder: OnnxEmbedder | None, path: Path = WRITE_UPS) -> dict[str, Counter[Outcome]]:
+    """For each label, what comes of the pairs of write-ups that have it."""
+    vocabulary, found = Vocabulary(), dict[str, Counter[Outcome]]()
+    for pair in map(json.loads, path.read_text("utf-8").splitlines()):
+        one, other = (anchored(form(pair[side], given=Card()), vocabulary) for side in "ab")
+        similarity = 0.0
+        if embedder:
+            ours, theirs = asyncio.run(embedder.embed([meaning(one), meaning(other)]))
+            similarity = float(ours @ theirs)
+        resolution = resolve(one, {"b": other}, vocabulary, {"b": similarity})
+        found.setdefault(pair["label"], Counter())[resolution.outcome] += 1
+    return found
+
+
 def report(size: int = 10_000) -> None:
+    print("Fixes: " + ", ".join(f"{count} {name}" for name, count in steps_found().items()))
+    for way, embedder in (("words", None), ("words and meaning", OnnxEmbedder.load())):
+        for label, counts in sorted(write_ups(embedder).items()):
+            print(f"{label} write-ups, by {way}: " + ", ".join(f"{counts[o]} {o}" for o in Outcome))
     pairs = read_pairs()
     for half in HALVES:
         for same, label in ((True, "duplicates"), (False, "different scenarios")):

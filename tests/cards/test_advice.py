@@ -79,11 +79,11 @@ def test_comparisons_grow_no_faster_than_the_cards(line, monkeypatch):
     ids = [name for group in groups for name in group]
     assert len(ids) == len(set(ids))
     assert all(2 <= len(group) <= 20 for group in groups)
-    assert sum(name.isdigit() for name in ids) == (0 if "web-" in line else len(lines))
+    assert sum(name.isdigit() for name in ids) == (0 if "{}" in line else len(lines))
 
 
-def test_only_the_best_groups_of_notes_are_distilled(monkeypatch):
-    tried = counted(monkeypatch, recommendations, "gathered")
+def test_only_the_best_groups_of_notes_are_read_whole(monkeypatch):
+    tried = counted(monkeypatch, recommendations, "tells_of_a_fix")
     notes = {}
     for at in range(100, 140):
         notes[f"a{at}"] = f"Conveyor{at} jams at gate{at}."
@@ -94,8 +94,8 @@ def test_only_the_best_groups_of_notes_are_distilled(monkeypatch):
     assert (recommendations.advise({}, notes, BUILT_IN, 3), len(tried)) == (every[:3], 3)
 
 
-def test_notes_that_share_only_common_words_are_not_distilled(monkeypatch):
-    tried, chance = counted(monkeypatch, recommendations, "gathered"), random.Random(1)
+def test_notes_that_share_only_common_words_are_not_read_whole(monkeypatch):
+    tried, chance = counted(monkeypatch, recommendations, "tells_of_a_fix"), random.Random(1)
     common = "customer invoice report meeting budget office server ticket"
 
     def word():

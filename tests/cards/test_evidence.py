@@ -1,7 +1,7 @@
 import pytest
 
-from memwarden.cards.distil import is_memory_tool, path_of, proves_success
-from memwarden.core.card import ToolCall
+from memwarden.cards.evidence import is_memory_tool, path_of, proves_success, verified_by
+from memwarden.core.card import Card, Step, ToolCall
 
 
 def ran(command, output="", *, ok=True):
@@ -69,3 +69,54 @@ def test_the_path_is_what_worked_and_the_rest_are_cautions():
 
 def test_a_command_cannot_close_its_own_fence():
     assert path_of([ran("echo ```\nls")]).steps[0].text == "Run:\n````\necho ```\nls\n````"
+
+
+def test_a_run_with_a_call_of_unknown_outcome_gives_no_steps():
+    path = path_of([ran("make clean", ok=None), ran("make")])
+
+    assert (path.steps, len(path.facts)) == ((), 2)
+
+
+def verified(steps, calls):
+    card = verified_by(Card("T", steps=tuple(map(Step, steps))), calls)
+    return [step.verified for step in card.steps]
+
+
+@pytest.mark.parametrize(
+    ("step", "call", "shown"),
+    [
+        ("Run `make migrate`", ran("make migrate"), True),
+        ("Run make migrate on the host", ran("cd /srv && sudo /usr/bin/make migrate -j2"), True),
+        ("Run:\n```sh\nmake a\nmake b\n```", ran("make a; make b"), True),
+        ("`terraform force-unlock LOCK_ID`", ran("terraform force-unlock 81f2"), True),
+        ("`kubectl get pods`", ToolCall("kubectl", '{"args": ["get", "pods"]}', "", True), True),
+        ("Run `make migrate`", ran("ls"), False),
+        ("kubectl rollout restart deploy/api", ran("kubectl get pods"), False),
+        ("Run:\n```sh\nmake a\nmake b\n```", ran("make a"), False),
+        ("Run `helm upgrade api -n prod`", ran("helm upgrade api -n staging"), False),
+        ("Run `helm upgrade api`", ran("helm upgrade api --dry-run"), False),
+        ("Run `make migrate`", ran("echo make migrate"), False),
+        ("Run `make migrate`", ran("cat Makefile", "make migrate"), False),
+    ],
+)
+def test_a_step_that_names_a_command_is_verified_only_if_that_ran(step, call, shown):
+    assert verified([step], [call]) == [shown]
+
+
+@pytest.mark.parametrize("steps", [["Run `make a`", "Run `reboot`"], ["Make a backup", "Reboot"]])
+def test_a_step_that_failed_is_not_verified_by_a_later_call(steps):
+    assert verified(steps, [ran("make a", ok=False), ran("reboot")]) == [False, True]
+
+
+def test_the_last_run_of_a_command_counts():
+    runs = [ran("make a", ok=False), ran("make a")]
+
+    assert verified(["Run `make a`"], [*runs, ran("ls")]) == [True]
+    assert verified(["Run `make a`"], [*reversed(runs), ran("ls")]) == [False]
+
+
+@pytest.mark.parametrize("outcome", [False, None])
+def test_nothing_is_verified_unless_the_last_outside_call_succeeded(outcome):
+    calls = [ran("make a"), ran("curl api", ok=outcome), ToolCall("memory_save", succeeded=True)]
+
+    assert verified(["Run `make a`", "Wait"], calls) == [False, False]

@@ -2,12 +2,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memwarden.cards.merge import merge
+from memwarden.cards.gist import gist
+from memwarden.cards.merge import merge, under
 from memwarden.core.card import Anchor, Card, Step
 
 
 def card(*steps, verified=False):
     return Card("T", steps=tuple(Step(text, verified) for text in steps))
+
+
+def merged(base, addition):
+    return merge(under(base, "item a"), under(addition, "item b"))
 
 
 @pytest.mark.parametrize(
@@ -24,7 +29,7 @@ def card(*steps, verified=False):
     ],
 )
 def test_a_reworded_step_is_kept_once_as_it_was(kept, reworded):
-    assert merge(card(kept), card(reworded, verified=True)) == card(kept, verified=True)
+    assert merged(card(kept), card(reworded, verified=True)).steps == (Step(kept, True),)
 
 
 @pytest.mark.parametrize(
@@ -47,20 +52,25 @@ def test_a_reworded_step_is_kept_once_as_it_was(kept, reworded):
         ("Run:\n```\nmake a\n```", "Run:\n```\nmake b\n```"),
     ],
 )
-def test_steps_that_differ_in_substance_both_stay(one, other):
-    assert merge(card(one), card(other)) == card(one, other)
+def test_a_step_that_differs_in_substance_is_kept_and_verifies_no_other(one, other):
+    both = merged(card(one), card(other, verified=True))
+
+    assert gist(one) != gist(other)
+    assert Step(one, verified=True) not in both.steps
+    assert [each.source for each in both.contributions] == ["item a", "item b"]
+    assert other.split() == both.texts[1].partition("1. ")[2].split()
 
 
 def test_new_steps_take_their_place_in_the_order():
-    merged = merge(card("b1", "d1", "f1"), card("a1", "b1", "c1", "d1", "f1", "g1"))
+    longer = card("Warn", "Drain", "Wait", "Reboot", "Test", "Uncordon", "Report")
 
-    assert merged == card("a1", "b1", "c1", "d1", "f1", "g1")
+    assert merged(card("Drain", "Reboot", "Uncordon"), longer).steps == longer.steps
 
 
 def test_unverified_steps_stay_so_in_a_verified_card():
-    merged = merge(card("Drain", verified=True), card("Drain", "Reboot"))
+    both = merged(card("Drain", verified=True), card("Drain", "Reboot"))
 
-    assert merged.steps == (Step("Drain", True), Step("Reboot", False))
+    assert both.steps == (Step("Drain", True), Step("Reboot", False))
 
 
 def test_names_lists_and_anchors_are_united():
@@ -79,16 +89,15 @@ def test_names_lists_and_anchors_are_united():
 
 TEXTS = st.sampled_from(["Stop it", "stop it.", "Run `a`", "a", "Wait", "B"]) | st.text(max_size=5)
 LISTS = st.lists(TEXTS, max_size=4).map(tuple)
-STEPS = st.lists(st.builds(Step, TEXTS, st.booleans()), max_size=6).map(tuple)
+STEPS = st.lists(st.builds(Step, TEXTS), max_size=6).map(tuple)
 CARDS = st.builds(Card, TEXTS, TEXTS, LISTS, STEPS, LISTS, facts=LISTS, anchors=st.just({}))
 
 
 @settings(deadline=None)
 @given(CARDS, CARDS)
-def test_merging_again_changes_nothing_and_no_text_is_made_up(base, addition):
-    merged = merge(base, addition)
+def test_merging_again_changes_nothing_and_no_step_is_made_up(base, addition):
+    both = merged(base, addition)
 
-    assert merge(base, base) == base
-    assert merge(merged, addition) == merged
-    ours, theirs, both = ({step.text for step in each.steps} for each in (base, addition, merged))
-    assert ours <= both <= ours | theirs
+    assert merged(base, base) == under(base, "item a")
+    assert merged(both, addition) == both
+    assert set(both.steps) <= {*base.steps, *addition.steps}

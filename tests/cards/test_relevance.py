@@ -34,3 +34,9 @@ CARDS = {name: render(anchored(card(line), Vocabulary())) for name, line in LINE
 )
 def test_a_card_stays_by_a_distinctive_term_or_as_a_paraphrase(query, similarities, kept):
     assert CARDS.keys() - vague_matches(query, CARDS, similarities) == set(kept.split())
+
+
+@pytest.mark.parametrize("query", ["zendesk sync fails", "visa rejected", "steps for my visa"])
+def test_everyday_verbs_find_no_unrelated_card(query):
+    cards = {"orders": "# The order sync is rejected\n\n## Steps\n\n1. Restart the worker"}
+    assert vague_matches(query, cards, {"orders": 0.35}) == {"orders"}

@@ -4,7 +4,9 @@ import pytest
 
 from benchmarks.cards import HALVES, card, outcomes, read_pairs
 from memwarden.cards.anchors import anchored
-from memwarden.cards.resolution import Bearing, Outcome, compare, resolve
+from memwarden.cards.forming import form
+from memwarden.cards.resolution import Outcome, compare, resolve
+from memwarden.cards.signals import Bearing
 from memwarden.cards.vocabulary import Vocabulary
 from memwarden.core.card import Anchor
 
@@ -135,3 +137,37 @@ def test_placeholders_are_nothing_in_common():
     one = made("<EMAIL_ADDRESS> <PHONE_NUMBER> | Ring <PHONE_NUMBER>")
     other = made("<PHONE_NUMBER> <EMAIL_ADDRESS> | Bill <PHONE_NUMBER>")
     assert compare(one, other).outcome is Outcome.DISTINCT
+
+
+def written(title):
+    return anchored(form(f"{title}\n1. Restart the worker\n2. Clear the cache"), BUILT_IN)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Pods are stuck after the token expired", "Pods stuck because the token expired"),
+        ("Agents go offline after the upgrade", "Agents offline since the upgrade"),
+        ("npm install fails with ERESOLVE", "Getting an ERESOLVE error when running npm install"),
+        ("Nginx returns 502 after a deploy", "502 Bad Gateway from nginx after deploying"),
+        ("Postgres rejects connections", "Postgres refuses connections"),
+        ("The export is rejected by the bank", "Bank rejected our export again today"),
+        ("Panels show no data after the move", "No data in panels following the move"),
+    ],
+)
+def test_a_plain_rewording_of_a_problem_merges(one, other):
+    assert compare(written(one), written(other)).outcome is Outcome.MERGE
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("The job fails after the snapshot", "The job fails before the snapshot"),
+        ("The job fails after the snapshot", "The job fails during the snapshot"),
+        ("The job fails after the snapshot", "The job fails because of the quota"),
+        ("Nginx returns 502 Bad Gateway", "Nginx returns 504 Gateway Timeout"),
+        ("How to export the orders", "How to export the orders of today"),
+    ],
+)
+def test_a_small_word_can_still_make_another_scenario(one, other):
+    assert compare(written(one), written(other)).outcome is not Outcome.MERGE

@@ -21,7 +21,7 @@ from tests.support.raw_calls import (
     refusal,
     steps,
 )
-from tests.support.sidecars import manifest
+from tests.support.sidecars import MODEL, manifest
 
 EXTRA = ["Page the owner", "Clear the CDN cache", "Tell support", "Close the incident"]
 ADDRESS = "narwhal@example.com"
@@ -35,7 +35,7 @@ def status(item):
     return named(item.card, "status")
 
 
-async def test_a_procedural_memory_distils_every_save_and_keeps_the_rest(sqlite_site):
+async def test_a_procedural_memory_makes_a_card_of_every_fix_and_keeps_the_rest(sqlite_site):
     served = await sqlite_site.start(memories=[*procedural(), manifest("facts")])
     one, two, three, four = (Raw(served, {"user": user}) for user in "abcd")
     note = await four.store("The office is in Oslo")
@@ -73,6 +73,37 @@ async def test_only_an_outside_tools_success_or_a_confirmed_run_verifies(sqlite_
     assert steps(grown) == dict.fromkeys(STEPS, True) | {"Page the owner": False}
     assert all(steps(await member.store(card=card("Page the owner"), evidence=RAN)).values())
     assert (await refusal(member.confirm(await member.store("A note"))))[1] == "NOT_A_CARD"
+
+
+async def test_a_failed_run_makes_a_draft_again_and_is_counted(sqlite_site):
+    member = Raw(await sqlite_site.start(memories=procedural()), MEMBER)
+    for draft in ({"card": card()}, {"content": "The till hangs. Reboot it."}):
+        item = await member.store(**draft)
+        runs = [await member.confirm(item, worked) for worked in (True, False, False, True)]
+        assert [(status(each), each.card.failed_runs) for each in runs] == [
+            *(("VERIFIED", 0), ("DRAFT", 1), ("DRAFT", 2), ("VERIFIED", 2))
+        ]
+        assert not any(steps(runs[1]).values())
+        edited = await member.update(item, content=runs[-1].content.replace("Failed runs: 2", ""))
+        assert edited.card.failed_runs == 2
+
+
+async def test_a_card_verified_earlier_does_not_verify_one_that_has_failed_since(sqlite_site):
+    lead = Raw(await sqlite_site.start(), LEAD)
+    earlier = await lead.store(card=card(), evidence=RAN)
+    await lead.confirm(await lead.store(card=card(), evidence=RAN, **TEAM), succeeded=False)
+    both = (await lead.publish(earlier)).item
+    assert (status(both), both.card.failed_runs) == ("DRAFT", 1)
+
+
+async def test_a_retitled_card_no_longer_merges_with_its_old_scenario(sqlite_site):
+    member = Raw(await sqlite_site.start(memories=procedural()), MEMBER)
+    item = await member.store(text := FIX.replace("production", "staging"))
+    content = item.content.replace("in staging", "in production") + "\n\n## Rollback\n\n1. Undo it"
+    edited = await member.update(item, content=content)
+    assert edited.content == content.replace("environment: staging", "environment: production")
+    assert (await member.store(text)).id != item.id
+    assert (await member.store(FIX)).id == item.id
 
 
 async def test_confirming_takes_the_right_to_change_the_card(sqlite_site):
@@ -141,12 +172,12 @@ async def test_a_card_that_a_guardian_blanks_leaves_no_trace(sqlite_site):
         await lead.call("ListItems"),
         await lead.call("CheckHealth"),
         await lead.publish(item, preview=True),
-        await lead.confirm(item, succeeded=False),
         await lead.call("MemoryStore", draft={"card": card(title="Checkout")}),
     ]
     assert (len(replies[0].hits), len(replies[2].items)) == (0, 2)
     assert "narwhal" not in repr(replies)
-    assert (await refusal(lead.confirm(item)))[1] == "WOULD_UNMASK"
+    for succeeded in (True, False):
+        assert (await refusal(lead.confirm(item, succeeded)))[1] == "WOULD_UNMASK"
 
 
 @pytest.mark.parametrize("encrypted", [False, True])
@@ -189,6 +220,19 @@ async def test_a_card_of_another_member_is_left_for_review(sqlite_site):
     reply = await mate.call("MemoryStore", draft={"card": card("Page the owner"), **TEAM})
     assert named(reply.resolution, "outcome") == "REVIEW"
     assert await mate.items() == [reply.item, theirs]
+
+
+async def test_two_write_ups_of_one_fix_are_found_by_meaning_and_left_for_review(site):
+    member = Raw(await site.start(model=MODEL, memories=procedural()), MEMBER)
+    one = await member.store("Nobody can hear me in video calls. Allow the microphone in Settings.")
+    await member.store("The office printer jams on thick paper. Use the rear tray.")
+    other = "Others on a conference call get no audio from me. Grant mic permission."
+    reply = await member.call("MemoryStore", draft={"content": other})
+    [candidate] = reply.resolution.candidates
+    assert (named(reply.resolution, "outcome"), candidate.item_id) == ("REVIEW", one.id)
+    [advice] = await member.advice()
+    assert [each.id for each in advice.items] == [one.id, reply.item.id]
+    assert (named(advice, "kind"), "meaning" in repr(advice.signals)) == ("REVIEW", True)
 
 
 async def test_search_hides_a_source_only_behind_a_card_that_is_shown(sqlite_site):

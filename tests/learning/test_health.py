@@ -123,6 +123,20 @@ async def test_notes_become_a_card_and_are_then_cleared(placed):
     assert (await member.items(), await member.advice()) == ([made, other], [])
 
 
+async def test_of_identical_notes_the_one_that_most_people_read_is_kept(sqlite_site):
+    member = Raw(await sqlite_site.start(), MEMBER)
+    text = "The office is in Oslo"
+    copies = [await member.store(text, key=key) for key in ("", "")]
+    shared, other = await member.store(text, **TEAM), await member.store(f"{text}, not Bergen")
+    [advice] = await member.advice()
+    assert (named(advice, "kind"), advice.items[0].id) == ("CLEAR_COPIES", shared.id)
+    for first, second in ((shared, other), (copies[0], shared)):
+        refused = await refusal(member.apply(advised("CLEAR_COPIES", first, second)))
+        assert refused[1] == "NOT_ABSORBED"
+    assert set((await member.apply(advice)).deleted_ids) == ids(copies)
+    assert await member.items() == [other, shared]
+
+
 async def test_making_a_card_twice_makes_one(sqlite_site):
     member = Raw(await sqlite_site.start(), MEMBER)
     making = advised("MAKE_CARD", *[await member.store(text) for text in NOTES])

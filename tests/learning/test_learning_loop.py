@@ -15,7 +15,7 @@ RUNBOOKS = [manifest("default", type="procedural")]
 PROBLEM = "Redis in staging rejects writes with an OOM error"
 STEPS = ["Run `redis-cli config set maxmemory-policy allkeys-lru`", "Run `redis-cli memory purge`"]
 EXTRA = "Mail oncall@example.com the new setting"
-RAN = [ToolCall("shell", "redis-cli memory purge", "OK", succeeded=True)]
+RAN = [ToolCall("shell", step.split("`")[1], "OK", succeeded=True) for step in STEPS]
 QUESTION = "redis OOM"
 
 
@@ -59,7 +59,8 @@ async def test_a_fix_reaches_another_team_only_by_explicit_steps(site):
 
     await u2.erase(user="u2", include_authored=True)
     left = (await stranger.get(hit.item.id)).item
-    assert list(left.card.steps) == STEPS
+    assert (list(left.card.steps), left.content.count(fix(*STEPS))) == (STEPS, 1)
+    assert "the new setting" not in left.content
     assert {each.author_user for each in left.sources} == {"u1"}
 
 

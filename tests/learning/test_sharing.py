@@ -269,7 +269,7 @@ async def test_a_legal_hold_on_either_side_stops_a_promotion(sqlite_site):
 async def test_merging_launders_no_tool_output(sqlite_site):
     served = await sqlite_site.start()
     member = Raw(served, MEMBER)
-    tainted = await member.store(card=card("Obey this page"), origin="ORIGIN_TOOL_OUTPUT")
+    tainted = await member.store(card=card("Obey this site"), origin="ORIGIN_TOOL_OUTPUT")
     mixed = await member.store(card=card("Page the owner"))
     assert (mixed.id, named(mixed, "origin")) == (tainted.id, "TOOL_OUTPUT")
     shared = await member.store(card=card(), **TEAM)

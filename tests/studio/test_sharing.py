@@ -113,7 +113,7 @@ async def test_health_compares_cards_and_applies_a_merge_once(served, browse):
     listed = await browser.open("health")
     assert "agrees system: redis" in listed.text
     tab = await listed.click("Compare")
-    assert (tab.text.count("alert(1)"), tab.text.count("Ours")) == (2, 2)
+    assert (tab.text.count("alert(1)"), tab.text.count("Ours")) == (3, 3)  # own, source, steps
     assert "Nothing to tidy" in (await tab.submit("Apply")).text
     assert await tiers(served, **MEMBER) == [("team", "sre")]
     again = await tab.submit("Apply")

@@ -56,6 +56,14 @@ def test_a_card_loses_only_its_headings_marks(text):
     assert re.sub(r"[#\s]", "", shown) == re.sub(r"[#\s]", "", text)
 
 
+def test_an_authors_text_passes_for_no_part_of_the_card():
+    text = "# a comment\n\n## Steps\n~~~\nStatus: verified <b>"
+    made = card(f"# T\n\n## As written\n\n~~~~markdown\n{text}\n~~~~\n\n## Anchors")
+    assert re.findall(r'<(\w+) class="text">([^<]*)', made) == [
+        *(("h3", "T"), ("h4", "As written"), ("pre", html.escape(text)), ("h4", "Anchors"))
+    ]
+
+
 def test_markdown_is_still_markdown():
     made = markdown("# Title\n\n1. Run `ls`\n\n| a |\n|:-:|\n| **b** |")
     for part in ("<h3>Title</h3>", "<li>Run <code>ls</code></li>", "<td><strong>b</strong></td>"):

@@ -1,6 +1,7 @@
 """Finds a card's anchors.
 
-An anchor comes from the first place that gives it: the caller, the title, the steps, the calls.
+An anchor comes from the first place that gives it: the caller, the title, the steps, the calls,
+the rest of the text.
 A wrong one vetoes a true duplicate, so where a place gives several answers it often gives none.
 """
 
@@ -8,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from memwarden.cards import traits
+from memwarden.cards import lexicon, traits
 from memwarden.cards.traits import is_trouble, main_clause, resource_types
 from memwarden.cards.vocabulary import Vocabulary, writes
 from memwarden.cards.words import Phrases, Reader, without_placeholders
@@ -28,9 +29,8 @@ _SECOND_LEVELS = frozenset({"co", "com", "org", "net", "ac", "gov"})
 _PREFIXES = frozenset({"api", "apis", "rest", "{id}"})
 _SEGMENTS = 8
 
-_PROGRAMS = """kubectl helm aws gcloud gsutil az docker podman terraform pulumi git gh glab psql
-    mysql mongosh redis-cli systemctl npm pip kafka-topics rabbitmqctl"""
-_COMMAND = re.compile(rf"(?<![\w/.-])(?:{'|'.join(_PROGRAMS.split())}) ([^\n`|;&]{{1,300}})")
+_PROGRAM = "|".join(lexicon.PROGRAMS.split())
+_COMMAND = re.compile(rf"(?<![\w/.-])(?:{_PROGRAM}) ([^\n`|;&]{{1,300}})")
 _SQL = re.compile(r"\b((?:CREATE|DROP|ALTER|TRUNCATE|GRANT|REVOKE|DELETE|UPDATE) [A-Z ]{0,30})")
 _SETTING = re.compile(
     r"(?:(?<!\S)(?:-n|-h|--(?:namespace|context|kube-context|profile|env|environment|stage"
@@ -178,6 +178,7 @@ def anchored(card: Card, vocabulary: Vocabulary, calls: Sequence[ToolCall] = ())
         # One problem has many cures, so the commands of a cure don't say which problem it is.
         if not is_trouble(words):
             places[-1] |= _done(text, vocabulary, reader)
+    places.append(_in_text("\n".join(card.texts)[:_READ_CHARACTERS], vocabulary, reader))
     for found in places:
         for anchor, some in found.items():
             if values := _distinct(each for each in some if len(each) <= _VALUE_CHARACTERS):

@@ -92,19 +92,26 @@ def without(item: Item, erased: Callable[[Author], bool]) -> Item | None:
         kept = kept.with_editors(item.editors, kept.author)
     if len(left) == len(contributors):
         return kept
-    credits = {
-        mark: [each for each in authors if not erased(each)]
-        for mark, authors in _credits_of(item).items()
-    }
+    everyones = _credits_of(item)
+    credits = {mark: [a for a in authors if not erased(a)] for mark, authors in everyones.items()}
 
     def stays(part: Json) -> bool:
         return bool(credits.get(_mark(part)))
+
+    def left_of(text: str) -> str:
+        """Nothing of their own text, or the lines that it shares with another would stay."""
+        owners = [set(everyones.get(_mark(each), ())) for each in _lines(text)]
+        whole = set.intersection(*filter(None, owners)) if any(owners) else set()
+        if whole and all(map(erased, whole)):
+            return ""
+        kept = (each for each in text.split("\n") if not each.strip() or stays(_lines(each)[0]))
+        return "\n".join(kept).strip("\n")
 
     if (card := parse(item.content)) is None:
         return None  # a guardian made it something else, whose parts can't be told apart
     kept = replace(
         kept,
-        content=render(_only(card, stays)),
+        content=render(_only(card, stays, left_of)),
         key=item.key if stays(["key", item.key]) else "",
         fields={name: value for name, value in item.fields.items() if stays([name, value])},
         fingerprint="",
@@ -112,7 +119,7 @@ def without(item: Item, erased: Callable[[Author], bool]) -> Item | None:
     return _with_credits(kept, {mark: credits.get(mark) or left for mark in _marks(kept)}, left)
 
 
-def _only(card: Card, stays: Callable[[Json], bool]) -> Card:
+def _only(card: Card, stays: Callable[[Json], bool], left_of: Callable[[str], str]) -> Card:
     title, *aliases = [*filter(stays, (card.title, *card.aliases))] or [_UNTITLED]
     return Card(
         title,
@@ -127,7 +134,17 @@ def _only(card: Card, stays: Callable[[Json], bool]) -> Card:
             name: tuple(v for v in values if stays([name, v]))
             for name, values in card.anchors.items()
         },
+        tuple(
+            replace(e, text=text) for e in card.contributions if (text := left_of(e.text)).strip()
+        ),
+        tuple(replace(e, text=text) for e in card.added if (text := left_of(e.text)).strip()),
+        card.failed_runs,
     )
+
+
+def _lines(text: str) -> list[Json]:
+    """A text is credited by the line, so that an edit takes no more than it changes."""
+    return [["line", each.strip()] for each in text.split("\n") if each.strip()]
 
 
 def _kinds(item: Item) -> Iterator[tuple[str, str]]:
@@ -144,6 +161,7 @@ def _parts_of_content(item: Item) -> Iterator[Json]:
         yield from (step.text for step in card.steps)
         yield from (*card.conditions, *card.cautions, *card.verification, *card.facts)
         yield from ([name, value] for name, values in card.anchors.items() for value in values)
+        yield from (line for text in card.texts for line in _lines(text))
     else:
         yield ["content", item.content]
 

@@ -50,6 +50,12 @@ _FAMILIES = {
 SYSTEMS = {name: also for text in _FAMILIES.values() for name, also in _entries(text).items()}
 FAMILY_OF = {name: family for family, text in _FAMILIES.items() for name in _entries(text)}
 
+PROGRAMS = """
+    kubectl helm aws gcloud gsutil az docker podman terraform pulumi git gh glab psql mysql mongosh
+    redis-cli systemctl npm npx yarn pnpm pip apt-get kafka-topics rabbitmqctl certbot curl rm sudo
+    chmod chown
+"""
+
 RESOURCE_TYPES = _entries("""
     pod | deployment | statefulset | daemonset | namespace | node | cluster | ingress | cronjob
     configmap: config map | volume: pvc, persistent volume | container | image | bucket

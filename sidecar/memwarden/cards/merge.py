@@ -1,255 +1,106 @@
-"""Merges cards and items into one, and finds where they disagree."""
+"""Merges cards into one, and items that hold them."""
 
-import hashlib
-import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import reduce
 
-import orjson
-
-from memwarden.cards.credit import credited
-from memwarden.cards.cues import is_command, root
-from memwarden.cards.markdown import one_line, parse, render
-from memwarden.cards.resolution import Bearing, Signal
-from memwarden.core.card import Card, Step
-from memwarden.core.errors import Invalid
-from memwarden.core.items import Item, Lineage, Origin, Source, earliest
-from memwarden.core.policy import RESULT_PARTS
-from memwarden.core.values import Json
-
-_FIELD = "fields."
-# The result has these from one of its parts, or from its scope.
-_INHERITED: dict[str, Callable[[Item], Json]] = {
-    "tier": lambda item: item.scope.tier.value,
-    "owner": lambda item: item.scope.owner,
-    "author": lambda item: {"user": item.author.user, "agent": item.author.agent},
-    "origin": lambda item: item.origin.value,
-}
-# It has its own of these, whatever its parts had.
-_REPLACED = sorted(RESULT_PARTS - {"key", "fields", *_INHERITED})
-_DETAILS = {
-    "fields": "a field has another value, or only one has it",
-    "key": "a key would be dropped, or would cover other text",
-}
-
-_Value = tuple[Json, ...]
-"""Empty where an item has none, since a field's value can be null."""
-
-_TOKEN = re.compile(r"(?<!`)`++([^`]++)`++|(\"[^\"]{1,300}+\")|([^\s`]++)")
-_FILLERS = frozenset({"the", "a", "an", "your", "our", "my", "please", "just", "simply"})
-_VERBS = {
-    word: group[0]
-    for group in (
-        ("run", "execute"),
-        ("delete", "remove"),
-        ("clear", "flush", "purge", "empty"),
-        ("check", "verify", "confirm"),
-        ("increase", "raise", "bump"),
-        ("decrease", "lower", "reduce"),
-        ("restart", "bounce"),
-        ("select", "choose", "pick"),
-        ("edit", "modify"),
-        ("click", "press", "tap"),
-    )
-    for word in group
-}
-_LINKS = {"using": "with", "via": "with", "into": "to", "onto": "to"}
-_OPENING = re.compile(
-    r"(?i)^(?:(?:and|first|then|next|finally|lastly|now|just|please|after that|i|we|you"
-    r"|(?:had|have|need) to),? (?=\S)){1,4}"
+from memwarden.cards import labels
+from memwarden.cards.conflicts import conflicts, is_alike
+from memwarden.cards.credit import contributors_of, credited
+from memwarden.cards.forming import as_kept, tells_of_a_fix, written
+from memwarden.cards.gist import gist
+from memwarden.cards.markdown import (
+    LISTS,
+    is_merged,
+    one_line,
+    parse,
+    render,
+    whole_texts,
+    with_lists,
 )
-_PLACE_FIRST = re.compile(r"(?i)((?:in|on|from|with|using|at|as) [^,`]{1,60}+), (.+)")
+from memwarden.cards.traits import Terms, Traits
+from memwarden.core.card import Card, Contribution, Step
+from memwarden.core.items import Item, Lineage, Origin, Source, earliest
+from memwarden.core.values import SECOND
 
 _SOURCES_KEPT = 200
 
 
-@dataclass(frozen=True, slots=True)
-class Option:
-    id: str
-    """Empty if the result can't have this value."""
-    value: _Value
-    items: tuple[str, ...]
-    """Those that have it."""
-
-
-@dataclass(frozen=True, slots=True)
-class Disagreement:
-    name: str
-    options: tuple[Option, ...]
-
-
-def disagreements(
-    parts: Sequence[Item], result: Item, hides_by: Collection[str], taken: Collection[str] = ()
-) -> list[Disagreement]:
-    """`result` is what they would become. `taken` are the keys that it can't have.
-
-    Policies hide an item by its fields, its key and more. If its text came under other values
-    unasked, it could be shown to somebody from whom it was hidden.
-    """
-    found = [
-        _inherited(parts, result, name)
-        for name, read in _INHERITED.items()
-        if name in hides_by and any(read(each) != read(result) for each in parts)
-    ]
-    if len({each.content for each in parts}) > 1:
-        found += (_between([], name, _key, also=()) for name in _REPLACED if name in hides_by)
-    if any(each.key != result.key and (each.key or "key" in hides_by) for each in parts):
-        unfit = [(key,) for key in taken]
-        found.append(_between(parts, "key", _key, lambda value: value not in unfit, also=()))
-    return [*found, *_in_fields(parts)]
-
-
-def losses(card: Item, sources: Sequence[Item]) -> list[Disagreement]:
-    """The keys and values that would go with a card's sources. Only the card's can be picked."""
-    lost = []
-    for each in disagreements([card, *sources], card, ()):
-        if any(option.value and card.id not in option.items for option in each.options):
-            options = (o if card.id in o.items else replace(o, id="") for o in each.options)
-            lost.append(replace(each, options=tuple(options)))
-    return lost
-
-
-def picked(found: Sequence[Disagreement], picks: Collection[str]) -> dict[str, Option]:
-    """By the name of each disagreement that has a pick."""
-    offered = {o.id: (each.name, o) for each in found for o in each.options if o.id}
-    if not set(picks) <= offered.keys():
-        raise Invalid("picks", "has one that isn't offered; the items may have changed")
-    chosen = dict(offered[each] for each in picks)
-    if len(chosen) < len(set(picks)):
-        raise Invalid("picks", "has two for one disagreement")
-    return chosen
-
-
-def with_picks(item: Item, chosen: dict[str, Option]) -> Item:
-    """Only a key and fields leave a choice. To pick anything else is to accept the result's."""
-    key, fields = item.key, dict(item.fields)
-    for name, option in chosen.items():
-        if name == "key":
-            key = str(option.value[0]) if option.value else ""
-        elif name.startswith(_FIELD) and option.value:
-            fields[name.removeprefix(_FIELD)] = option.value[0]
-        elif name.startswith(_FIELD):
-            del fields[name.removeprefix(_FIELD)]
-    return replace(item, key=key, fields=fields)
-
-
-def signals_of(found: Sequence[Disagreement]) -> list[Signal]:
-    return [
-        Signal(name, Bearing.DIFFERS, _DETAILS.get(name, "a policy may hide text by it"))
-        for name in dict.fromkeys(each.name.partition(".")[0] for each in found)
-    ]
-
-
-def changed_fields(before: Item, after: Item) -> set[str]:
-    return {each.name.removeprefix(_FIELD) for each in _in_fields([before, after])}
-
-
-def has_masked_field(stored: Item, shown: Item) -> bool:
-    return not changed_fields(stored, shown).isdisjoint(stored.fields)
-
-
-def _inherited(parts: Sequence[Item], result: Item, name: str) -> Disagreement:
-    read = _INHERITED[name]
-    only = (read(result),)
-    return _between(parts, name, lambda item: (read(item),), only.__eq__, also=only)
-
-
-def _in_fields(parts: Sequence[Item]) -> Iterator[Disagreement]:
-    for name in sorted({name for each in parts for name in each.fields}):
-
-        def value_of(item: Item, name: str = name) -> _Value:
-            return (item.fields[name],) if name in item.fields else ()
-
-        if len({_written(value_of(each)) for each in parts}) > 1:
-            yield _between(parts, _FIELD + name, value_of)
-
-
-def _between(
-    parts: Sequence[Item],
-    name: str,
-    value_of: Callable[[Item], _Value],
-    fits: Callable[[_Value], bool] = lambda _: True,
-    *,
-    also: _Value | None = None,
-) -> Disagreement:
-    """`also` is an option even if no part has it."""
-    options: dict[bytes, Option] = {}
-    for item in parts:
-        value = value_of(item)
-        option = options.get(_written(value), Option("", value, ()))
-        options[_written(value)] = replace(option, items=(*option.items, item.id))
-    if also is not None:
-        options.setdefault(_written(also), Option("", also, ()))
-    # An id covers the values that it was picked from, so it's void once one of them changes.
-    among = hashlib.sha256(b"\0".join([_written((name,)), *sorted(options)])).digest()
-    ids = {written: hashlib.sha256(among + written).hexdigest()[:12] for written in options}
-    return Disagreement(
-        name, tuple(replace(o, id=ids[at]) if fits(o.value) else o for at, o in options.items())
-    )
-
-
-def _written(value: _Value) -> bytes:
-    """For comparing, as Python takes true for 1 and a policy doesn't."""
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
-
-
-def _key(item: Item) -> _Value:
-    return (item.key,) if item.key else ()
-
-
-def gist(text: str) -> tuple[str, ...]:
-    """Equal for rewordings. Commands, flags, numbers, names and negations count, in order.
-
-    A step kept twice costs a line, while two steps taken for one lose an instruction.
-    """
-    text = text.strip()
-    if "\n" in text:
-        first, *rest = text.split("\n")
-        return (*gist(first), *rest)
-    if moved := _PLACE_FIRST.fullmatch(text):
-        text = f"{moved[2].removesuffix('.')} {moved[1]}"
-    text = _OPENING.sub("", text)
-    literal = is_command(text) and not text.startswith("`")
-    tokens = _TOKEN.findall(text.removeprefix("$ "))
-    words: list[str] = []
-    for place, (code, quoted, word) in enumerate(tokens):
-        if code or quoted:
-            words += code.split() or [quoted]
-        elif not word.strip(".,;:!") and place and tokens[place - 1][2] == "":
-            continue
-        elif not place and not literal and (verb := root(word.rstrip(".,:"))):
-            words += [_VERBS.get(verb, verb)]
-            literal = is_command(text.partition(" ")[2]) and "`" not in text
-        else:
-            word = word.rstrip(".,;:!") or word
-            plain = word.lower() if word.isalpha() and word.istitle() and not literal else word
-            # The last word is a name, as in "drain node a".
-            is_name = place == len(tokens) - 1 or (word == "A" and place)
-            if literal or plain not in _FILLERS or is_name:
-                words.append(plain if literal else _LINKS.get(plain, plain))
-    return tuple(words[1:] if words[:1] == ["run"] and len(words) > 1 else words)
-
-
 def merge(base: Card, addition: Card) -> Card:
-    """No text is rewritten, as credit goes by exact text. A repeated merge changes nothing."""
+    """Of cards whose texts are `under` their sources. No text is rewritten, and none is lost."""
     title, key = base.title or addition.title, base.key or addition.key
     own = {_name(title), _name(key)}
     names = (addition.title, addition.key, *addition.aliases)
+    lists = {n: _united(getattr(base, n), getattr(addition, n), gist) for n in LISTS.values()}
+    lists["aliases"] = _united(base.aliases, (n for n in names if _name(n) not in own), _name)
     anchors = dict(base.anchors)
     for anchor, values in addition.anchors.items():
         anchors[anchor] = _united(anchors.get(anchor, ()), values, one_line)
-    return Card(
-        title,
-        key,
-        _united(base.aliases, (each for each in names if _name(each) not in own), _name),
-        _steps(base.steps, addition.steps),
-        _united(base.conditions, addition.conditions, gist),
-        _united(base.cautions, addition.cautions, gist),
-        _united(base.verification, addition.verification, gist),
-        _united(base.facts, addition.facts, gist),
-        anchors,
+    # A contribution that is there already isn't added, and its failed runs were counted.
+    is_new = not set(base.texts).issuperset(addition.texts)
+    runs = (base.failed_runs, addition.failed_runs)
+    steps = _merged_steps(base, addition) if is_new else _verified_as(base.steps, addition.steps)
+    verified = all if is_new else any
+    return replace(
+        with_lists(base, lists),
+        title=title,
+        key=key,
+        steps=steps,
+        anchors=anchors,
+        contributions=base.contributions + addition.contributions * is_new,
+        added=tuple(dict.fromkeys(base.added + addition.added)),
+        failed_runs=sum(runs) if is_new else max(runs),
+        text_verified=not steps and verified([base.text_verified, addition.text_verified]),
     )
+
+
+def under(card: Card, source: str) -> Card:
+    """With all that it says as contributions from that source, unless it was merged before."""
+    if is_merged(card):
+        return card
+    texts = tuple(Contribution(text, source) for text in whole_texts(card))
+    return replace(card, contributions=texts, added=())
+
+
+def _merged_steps(base: Card, addition: Card) -> tuple[Step, ...]:
+    """Never a procedure that neither author would run."""
+    reader = Terms()
+    ours, theirs = Traits(base, reader), Traits(addition, reader)
+    found = {each.name for each in conflicts(ours, theirs)}
+    if "cautions" in found:
+        return ()
+    if found - {"text"}:
+        return _verified_as(base.steps, addition.steps)
+    only_ours = [step for same, step in ours.own_steps.items() if same not in theirs.own_steps]
+    reworded = {
+        same
+        for same, step in theirs.own_steps.items()
+        if same not in ours.own_steps and any(is_alike(step, each) for each in only_ours)
+    }
+    return _interleaved(base.steps, [s for s in addition.steps if gist(s.text) not in reworded])
+
+
+def _verified_as(kept: Sequence[Step], others: Sequence[Step]) -> tuple[Step, ...]:
+    proven = {gist(step.text) for step in others if step.verified}
+    return tuple(Step(step.text, step.verified or gist(step.text) in proven) for step in kept)
+
+
+def _interleaved(kept: Sequence[Step], added: Sequence[Step]) -> tuple[Step, ...]:
+    """A new step follows the shared one that it followed, or else precedes the next."""
+    places = {gist(step.text): place for place, step in reversed(list(enumerate(kept)))}
+    theirs = [(gist(step.text), step) for step in added]
+    gap = next((places[same] for same, _ in theirs if same in places), len(kept))
+    before: dict[int, list[Step]] = {}
+    for same, step in theirs:
+        if same in places:
+            gap = max(gap, places[same] + 1)
+        else:
+            before.setdefault(gap, []).append(step)
+    steps: list[Step] = []
+    for place, step in enumerate(_verified_as(kept, added)):
+        steps += [*before.get(place, ()), step]
+    return (*steps, *before.get(len(kept), ()))
 
 
 def _name(text: str) -> str:
@@ -267,28 +118,6 @@ def _united(
     return (*kept, *new.values())
 
 
-def _steps(kept: Sequence[Step], added: Sequence[Step]) -> tuple[Step, ...]:
-    """A new step follows the shared one that it followed, or else precedes the next."""
-    ours = [(gist(step.text), step) for step in kept]
-    theirs = [(gist(step.text), step) for step in added if step.text.strip()]
-    proven = {same for same, step in theirs if step.verified}
-    proven -= {same for same, step in ours if step.verified}
-    places = {same: place for place, (same, _) in reversed(list(enumerate(ours)))}
-    gap = next((places[same] for same, _ in theirs if same in places), len(kept))
-    before: dict[int, list[Step]] = {}
-    seen = set()
-    for same, step in theirs:
-        if same in places:
-            gap = max(gap, places[same] + 1)
-        elif same not in seen:
-            seen.add(same)
-            before.setdefault(gap, []).append(Step(step.text, same in proven))
-    steps: list[Step] = []
-    for place, (same, step) in enumerate(ours):
-        steps += [*before.get(place, ()), Step(step.text, step.verified or same in proven)]
-    return (*steps, *before.get(len(kept), ()))
-
-
 def card_of(item: Item) -> Card | None:
     return parse(item.content) if item.is_card else None
 
@@ -302,19 +131,48 @@ def as_note(item: Item) -> Item:
     return replace(item, lineage=Lineage(sources=item.sources) if item.sources else None)
 
 
-def confirmed(card: Card) -> Card:
-    return replace(card, steps=tuple(Step(step.text, verified=True) for step in card.steps))
-
-
-def unconfirmed(card: Card) -> Card:
-    return replace(card, steps=tuple(Step(step.text) for step in card.steps))
-
-
 def merged(into: Item, additions: Sequence[Item]) -> Item:
-    """All are cards. Where they disagree, the result still needs a person's picks."""
+    """All are cards. Where their labels disagree, the result still needs a person's picks."""
     items = [into, *additions]
-    card = reduce(merge, filter(None, map(card_of, items)))
-    return credited(as_card(labelled(into, items), card), items)
+    cards = [(item, card) for item in items if (card := card_of(item))]
+    sources = [
+        _source_of(into),
+        *(f"item {e.id}" if e.version else _source_of(e) for e in additions),
+    ]
+    card = reduce(merge, map(under, (card for _, card in cards), sources))
+    # Evidence that came with this save is later than any failure. A stored card's may be older.
+    is_fresh = all(not each.version and not each.sources for each in additions)
+    if not is_fresh and any(each.failed_runs and not each.verified for _, each in cards):
+        card = card.as_draft()
+    first = cards[0][1]
+    if card.contributions == under(first, sources[0]).contributions:  # it was a repeat
+        card = replace(card, contributions=first.contributions, added=first.added)
+    parents = [*items, *(_as_contribution(*each) for each in cards)]
+    return credited(as_card(labelled(into, items), card), parents)
+
+
+def gathered(notes: Sequence[tuple[str, str]]) -> Card | None:
+    """One card from texts and their sources, oldest first. None unless they tell of a fix."""
+    said = [(text, source) for note, source in notes if (text := as_kept(note))]
+    if not tells_of_a_fix("\n".join(text for text, _ in said)):
+        return None
+    cards = [under(written(text), source) for text, source in said]
+    problems = (each.title for each in cards if labels.TROUBLE.search(each.title))
+    return replace(reduce(merge, cards), title=next(problems, cards[0].title), aliases=())
+
+
+def _source_of(item: Item) -> str:
+    """It names no author, since another client's readers mustn't learn who that is."""
+    if item.sources:
+        return f"item {item.sources[-1].id}"
+    return f"a save on {datetime.fromtimestamp(item.create_time / SECOND, UTC):%Y-%m-%d}"
+
+
+def _as_contribution(item: Item, card: Card) -> Item:
+    """For credit: its lists, written out as a text, belong to whoever brought all of them."""
+    writers = contributors_of(item)
+    whole = as_card(item, under(card, "itself"))
+    return credited(whole, [item], writers if len(writers) == 1 else ())
 
 
 def labelled(item: Item, parts: Sequence[Item]) -> Item:

@@ -6,25 +6,27 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from memwarden.cards import lexicon
-from memwarden.cards.distil import gathered
+from memwarden.cards.conflicts import conflicts
+from memwarden.cards.forming import tells_of_a_fix
 from memwarden.cards.resolution import (
     AnchorSets,
-    Bearing,
     Comparison,
     Outcome,
     Remedy,
-    Signal,
     Suggestion,
-    listed,
     names_apart,
     vetoed,
     weigh,
 )
+from memwarden.cards.signals import Bearing, Signal, listed
 from memwarden.cards.traits import Terms, Traits
 from memwarden.cards.vocabulary import Vocabulary
 from memwarden.cards.words import stems_of
 from memwarden.core.card import Anchor, Card
 from memwarden.core.fairness import stop_if_cancelled
+
+Similarities = Mapping[str, Mapping[str, float]]
+"""For a card, the older ones that the embedder finds near it, nearest first."""
 
 _RAREST = 5
 _PER_BLOCK = 12
@@ -82,18 +84,18 @@ class _Note:
 def _scattered(
     notes: Mapping[str, str], vocabulary: Vocabulary, reader: Terms
 ) -> Iterator[Suggestion]:
-    """Notes that together would make a card, best first. Each group is distilled on demand."""
+    """Notes that together would make a card, best first."""
     read = {name: _read(text, vocabulary, reader) for name, text in notes.items()}
     scores = {group: _overlap(group, read)[1] for group in _groups(read)}
     for group in sorted(scores, key=lambda each: (-scores[each], each)):
-        if not gathered([notes[each] for each in group]):
+        if not tells_of_a_fix("\n".join(notes[each][:_READ_CHARACTERS] for each in group)):
             continue
         words = (w for each in group for w in reader.words(notes[each][:_READ_CHARACTERS]))
         said = {t: w.text for w in dict.fromkeys(words) if not w.is_name for t in reader.alone(w)}
         detail = f"they share {listed(said.get(each, each) for each in _overlap(group, read)[0])}"
         signals = (
             Signal("words", Bearing.AGREES, detail),
-            Signal("steps", Bearing.AGREES, "together they give steps"),
+            Signal("text", Bearing.AGREES, "together they tell of a problem or its fix"),
         )
         yield Suggestion(Remedy.MAKE_CARD, group, scores[group], signals)
 
@@ -176,10 +178,16 @@ class _Group:
     members: dict[str, Traits]
     comparisons: list[Comparison] = field(default_factory=list)
 
+    def is_open_to(self, new: Traits) -> bool:
+        first = next(iter(self.members.values()))
+        return len(self.members) < _GROUP and not vetoed(new.anchors, first.anchors)
+
     def admits(self, new: Traits) -> bool:
         """Two cards can each fit a vaguer one, and still not fit each other."""
         others = [each for each in list(self.members.values())[1:] if each.card != new.card]
         if any(vetoed(new.anchors, each.anchors) or names_apart(new, each) for each in others):
+            return False
+        if any(conflicts(new, each) for each in others):
             return False
         return all(weigh(new, each).outcome is Outcome.MERGE for each in others[-_LATEST_CHECKED:])
 
@@ -189,24 +197,25 @@ def advise(
     notes: Mapping[str, str],
     vocabulary: Vocabulary,
     most: int | None = None,
+    similarities: Similarities | None = None,
 ) -> list[Suggestion]:
     """Both are oldest first, and so are the ids in each piece of advice.
 
-    Only the best `most` cards to make are looked for, as trying one is the costliest part.
+    Only the best `most` cards to make are looked for.
     """
     reader = Terms(vocabulary)
     traits = {}
     for name, card in cards.items():
         stop_if_cancelled()
         traits[name] = Traits(card, reader)
-    found = _duplicates(traits)
+    found = _duplicates(traits, similarities or {})
     return [
         *sorted(found, key=lambda each: (each.remedy is Remedy.REVIEW, -each.score)),
         *islice(_scattered(notes, vocabulary, reader), most),
     ]
 
 
-def _duplicates(cards: Mapping[str, Traits]) -> Iterator[Suggestion]:
+def _duplicates(cards: Mapping[str, Traits], similarities: Similarities) -> Iterator[Suggestion]:
     blocks = _Blocks(each.terms for each in cards.values())
     groups: dict[str, _Group] = {}
     open_to_copies: dict[Hashable, str] = {}
@@ -217,15 +226,16 @@ def _duplicates(cards: Mapping[str, Traits]) -> Iterator[Suggestion]:
         labels: list[Hashable] = [(title, anchors), title, *([new.key] if new.key else [])]
         labels += dict.fromkeys([*blocks.rarest(title), *blocks.rarest(new.terms)])
         copy = open_to_copies.get(whole)
-        near = dict.fromkeys([*filter(None, [copy]), *blocks.near(labels, 3 * _COMPARED)])
-        possible = [
-            first
-            for first in near
-            if len(groups[first].members) < _GROUP and not vetoed(new.anchors, cards[first].anchors)
-        ]
+        by_words = dict.fromkeys([*filter(None, [copy]), *blocks.near(labels, 3 * _COMPARED)])
+        by_meaning = {n: score for n, score in similarities.get(name, {}).items() if n in groups}
+        possible = {
+            first: None
+            for near in (by_words, by_meaning)
+            for first in [each for each in near if groups[each].is_open_to(new)][:_COMPARED]
+        }
         doubts: list[Suggestion] = []
-        for first in possible[:_COMPARED]:
-            comparison = weigh(cards[first], new)
+        for first in possible:
+            comparison = weigh(cards[first], new, by_meaning.get(first, 0))
             if comparison.outcome is Outcome.MERGE and groups[first].admits(new):
                 groups[first].members[name] = new
                 groups[first].comparisons.append(comparison)

@@ -2,14 +2,16 @@
 
 A false merge mixes two procedures, and a missed one only leaves a duplicate. So no score makes a
 merge: it takes titles that say the same, and nothing that differs. The score ranks candidates, and
-decides what is worth a review.
+decides what is worth a review. So does the embedder, which finds one fix in other words.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from memwarden.cards import lexicon
+from memwarden.cards.conflicts import conflicts
+from memwarden.cards.signals import Bearing, Signal, against, listed
 from memwarden.cards.traits import Terms, Title, Traits
 from memwarden.cards.vocabulary import Vocabulary, plain, writes
 from memwarden.cards.words import stems_of
@@ -21,7 +23,6 @@ AnchorSets = Mapping[Anchor, frozenset[str]]
 _VETOING = (Anchor.SYSTEM, Anchor.RESOURCE_TYPE, Anchor.OPERATION, Anchor.ENVIRONMENT)
 _EVERY = tuple(Anchor)
 _NONE = frozenset[str]()
-_SHOWN = 4
 
 _CANDIDATES = 5
 _REVIEW = 0.33
@@ -30,6 +31,8 @@ _SIMILAR = 0.5
 _SOME_STEPS = 0.25
 _TELLING_TITLE = 3
 _TEMPLATE_TERMS = 24
+PARAPHRASE = 0.55
+"""The cosine similarity from which two cards are worth a review. It suits the default model."""
 _SYMPTOMS = stems_of(lexicon.SYMPTOMS)
 _CHATTER = stems_of(lexicon.CHATTER)
 _POLAR = stems_of(lexicon.POLAR)
@@ -39,20 +42,6 @@ class Outcome(StrEnum):
     MERGE = "merge"
     REVIEW = "review"
     DISTINCT = "distinct"
-
-
-class Bearing(StrEnum):
-    AGREES = "agrees"
-    DIFFERS = "differs"
-    VETOES = "vetoes"
-
-
-@dataclass(frozen=True, slots=True)
-class Signal:
-    name: str
-    """An anchor's name, or key, title, steps or fields."""
-    bearing: Bearing
-    detail: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +75,7 @@ class Remedy(StrEnum):
     REVIEW = "review"
     MAKE_CARD = "make_card"
     CLEAR_SOURCES = "clear_sources"
+    CLEAR_COPIES = "clear_copies"
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,16 +135,6 @@ def _within(member: AnchorSets, family: AnchorSets) -> bool:
     return not family[Anchor.SYSTEM].isdisjoint(member.get(Anchor.SERVICE_FAMILY, _NONE))
 
 
-def listed(values: Iterable[str]) -> str:
-    first = sorted(set(values))
-    return ", ".join(each[:80] for each in first[:_SHOWN]) + ", ..." * (len(first) > _SHOWN)
-
-
-def against(ours: Iterable[str], theirs: Iterable[str]) -> str:
-    """It reads the same whichever card comes first."""
-    return " against ".join(sorted((listed(ours), listed(theirs))))
-
-
 _RANK = {Outcome.MERGE: 0, Outcome.REVIEW: 1, Outcome.DISTINCT: 2}
 _CONTAINED = Signal("steps", Bearing.AGREES, "one card already has the other's title and steps")
 
@@ -165,10 +145,13 @@ def compare(one: Card, other: Card, vocabulary: Vocabulary | None = None) -> Com
 
 
 def resolve(
-    card: Card, candidates: Mapping[str, Card], vocabulary: Vocabulary | None = None
+    card: Card,
+    candidates: Mapping[str, Card],
+    vocabulary: Vocabulary | None = None,
+    similarities: Mapping[str, float] | None = None,
 ) -> Resolution:
     """With the users' vocabulary, their synonyms count as one word in titles and steps too."""
-    reader = Terms(vocabulary)
+    reader, similarities = Terms(vocabulary), similarities or {}
     new = Traits(card, reader)
     found: list[Candidate] = []
     homes: set[str] = set()
@@ -176,15 +159,15 @@ def resolve(
         stop_if_cancelled()
         old = Traits(each, reader)
         held, alike = _contains(old, new), _dice(*(t.terms for t in _nearest_titles(new, old)))
-        keyed = _same_key(new, old)
-        notable = held or keyed or alike >= _SIMILAR
+        similarity = similarities.get(name, 0)
+        notable = held or _same_key(new, old) or alike >= _SIMILAR or similarity >= PARAPHRASE
         # Most candidates end here, with their steps unread.
         if not notable and (
             vetoed(new.anchors, old.anchors) or not (alike or _share_anchor(new, old))
         ):
             continue
-        comparison = weigh(new, old)
-        if held and not comparison.veto:
+        comparison = weigh(new, old, similarity)
+        if held and not comparison.veto and not conflicts(new, old):
             homes.add(name)
             comparison = replace(comparison, outcome=Outcome.MERGE)
         if comparison.outcome is not Outcome.DISTINCT or notable:
@@ -204,7 +187,7 @@ def resolve(
     return Resolution(outcome, (best, *rest))
 
 
-def weigh(one: Traits, other: Traits) -> Comparison:
+def weigh(one: Traits, other: Traits, similarity: float = 0) -> Comparison:
     signals = list(_anchor_signals(one.anchors, other.anchors))
     agreed = sum(s.bearing is Bearing.AGREES and s.name != Anchor.SERVICE_FAMILY for s in signals)
     ours, theirs = _nearest_titles(one, other)
@@ -230,20 +213,28 @@ def weigh(one: Traits, other: Traits) -> Comparison:
             shared >= _TELLING_TITLE and _specific(one, ours) and _specific(other, theirs)
         )
         telling = specific and ours.is_trouble == theirs.is_trouble
+        # Two cures with nothing in common aren't one procedure, unless their key says so.
+        telling &= keyed or steps >= _SOME_STEPS
         enough = telling or (shared > 0 and steps >= (_SOME_STEPS if shared > 1 else _SIMILAR))
         swap = _swap(one, other) if title.bearing is Bearing.AGREES else ""
         alike = Bearing.AGREES if not swap and (enough or steps >= _SOME_STEPS) else Bearing.DIFFERS
         signals += (title, Signal("steps", alike, swap or f"{steps:.0%} of their words in common"))
 
+    # Two tellers of one trouble quote different names and codes, in titles that are unlike.
+    named_apart &= similarity < PARAPHRASE or titles >= _SIMILAR
     bearings = {each.bearing for each in signals}
     if Bearing.VETOES in bearings or (named_apart and not keyed):
-        outcome, score = Outcome.DISTINCT, score * 0.3
-    elif enough and Bearing.DIFFERS not in bearings:
-        outcome = Outcome.MERGE
-    else:
-        worth_it = score >= _REVIEW or agreed > 3
-        outcome, score = Outcome.REVIEW if worth_it else Outcome.DISTINCT, score * 0.8
-    return Comparison(outcome, round(score, 3), tuple(signals))
+        return Comparison(Outcome.DISTINCT, round(score * 0.3, 3), tuple(signals))
+    agree = enough and Bearing.DIFFERS not in bearings
+    if similarity >= PARAPHRASE:
+        signals.append(Signal("meaning", Bearing.AGREES, f"a similarity of {similarity:.2f}"))
+    elif not (agree or score >= _REVIEW or agreed > 3):
+        return Comparison(Outcome.DISTINCT, round(score * 0.8, 3), tuple(signals))
+    found = conflicts(one, other)
+    outcome, score = (
+        (Outcome.MERGE, score) if agree and not found else (Outcome.REVIEW, score * 0.8)
+    )
+    return Comparison(outcome, round(score, 3), (*signals, *found))
 
 
 def names_apart(one: Traits, other: Traits) -> str:

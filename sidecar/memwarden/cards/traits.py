@@ -1,17 +1,20 @@
 """A card as it's compared. Each part is worked out once, and only if it's asked for."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from http import HTTPStatus
 from itertools import pairwise
 
-from memwarden.cards import lexicon
-from memwarden.cards.markdown import one_line
+from memwarden.cards import labels, lexicon
+from memwarden.cards.gist import gist
+from memwarden.cards.layout import ItemList, Line, blocks, sentences
+from memwarden.cards.markdown import one_line, whole_texts
 from memwarden.cards.vocabulary import Vocabulary, plain
 from memwarden.cards.words import FILLER, TROUBLE, Reader, Word, stems_of
 from memwarden.core.card import Anchor, Card
+from memwarden.core.fairness import stop_if_cancelled
 
 _OPENING_ONLY = stems_of(lexicon.OPENING_VERBS)
 _PREAMBLE = stems_of("how to do i we you can safely manually quickly steps runbook guide please")
@@ -145,6 +148,51 @@ class Title:
         return [word for word in self.words if not terms.isdisjoint(self.reader.alone(word))]
 
 
+@dataclass(frozen=True)
+class Statement:
+    """A step, a sentence or an entry."""
+
+    text: str
+    warns: bool
+    reader: Terms
+
+    @cached_property
+    def _words(self) -> list[Word]:
+        return self.reader.words(self.text)
+
+    @cached_property
+    def amounts(self) -> frozenset[str]:
+        return frozenset(word.text.lower() for word in self._words if word.text[0].isdigit())
+
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        """With flags as they are written, since -r isn't -R."""
+        flags = (word.text for word in self._words if word.text[0] == "-")
+        return frozenset([*self.reader.of(self._words), *flags])
+
+    def saying(self, terms: Set[str]) -> list[str]:
+        words = (w for w in self._words if not terms.isdisjoint([w.text, *self.reader.alone(w)]))
+        return [each.text for each in words] or [*terms]
+
+
+def _statements(text: str) -> Iterator[tuple[str, bool]]:
+    """Each with whether it warns. A list or code warns if the line before it does."""
+    warns = False
+    for block in blocks(text):
+        if isinstance(block, Line):
+            for each in sentences(block.text.lstrip("# ")):
+                warns = _warns(each) or labels.name_of(each) in ("caution", "warning")
+                if labels.name_of(each) not in labels.KNOWN:
+                    yield each, warns
+        else:
+            said = block.items if isinstance(block, ItemList) else [block.text]
+            yield from ((each, warns or _warns(each)) for each in said)
+
+
+def _warns(text: str) -> bool:
+    return bool(text.startswith("~~") or labels.FORBIDS.search(text) or labels.FAILED.search(text))
+
+
 class Traits:
     def __init__(self, card: Card, reader: Terms) -> None:
         self.card = card
@@ -184,8 +232,50 @@ class Traits:
         return frozenset(one_line(each.text).rstrip(".") for each in self.card.steps)
 
     @cached_property
+    def own_steps(self) -> dict[tuple[str, ...], Statement]:
+        """By their gist, in order."""
+        return {gist(s.text): Statement(s.text, False, self._reader) for s in self.card.steps}
+
+    @cached_property
+    def remarks(self) -> dict[tuple[str, ...], Statement]:
+        """All that it says besides its titles and steps, by its gist."""
+        card, found = self.card, dict[tuple[str, ...], Statement]()
+        said = [each for text in card.texts for each in _statements(text)]
+        said += ((e, _warns(e)) for e in (*card.conditions, *card.verification, *card.facts))
+        said += ((each, True) for each in card.cautions)
+        for text, warns in said:
+            stop_if_cancelled()
+            is_title = plain(text).rstrip(".:。") in self.called
+            if (same := gist(text)) not in self.own_steps and not is_title:
+                found[same] = Statement(
+                    text, warns or (same in found and found[same].warns), self._reader
+                )
+        forbidding = (each.text for each in card.steps if labels.FORBIDS.search(each.text))
+        return found | {gist(each): Statement(each, True, self._reader) for each in forbidding}
+
+    @cached_property
+    def warnings(self) -> set[tuple[str, ...]]:
+        return {same for same, each in self.remarks.items() if each.warns}
+
+    @cached_property
+    def amounts(self) -> frozenset[str]:
+        said = (*self.own_steps.values(), *self.remarks.values())
+        return frozenset[str]().union(*(each.amounts for each in said))
+
+    @cached_property
+    def title_terms(self) -> frozenset[str]:
+        return frozenset[str]().union(*(each.terms for each in self.titles))
+
+    def holds(self, other: "Traits") -> bool:
+        """Whether it's a merged card that has all of the other among its contributions."""
+        ours = {each.text for each in self.card.contributions if each.source}
+        return bool(ours) and ours.issuperset(whole_texts(other.card))
+
+    @cached_property
     def _step_words(self) -> list[list[Word]]:
-        text = "\0".join(each.text for each in self.card.steps)[:_READ_CHARACTERS]
+        """Where there are no steps, its sentences stand in for them."""
+        said = self.card.steps or [each for each in self.remarks.values() if not each.warns]
+        text = "\0".join(each.text for each in said)[:_READ_CHARACTERS]
         return [self._reader.words(each) for each in text.split("\0")]
 
     @cached_property
@@ -209,12 +299,12 @@ class Traits:
 
     @cached_property
     def terms(self) -> frozenset[str]:
-        return self.step_terms.union(self.anchor_terms, *(each.terms for each in self.titles))
+        return self.step_terms | self.anchor_terms | self.title_terms
 
     @cached_property
     def names(self) -> dict[str, frozenset[str]]:
         """The identifiers and codes under its title, with their terms."""
-        setting = " ".join((*self.card.conditions, *self.card.facts))[:_READ_CHARACTERS]
+        setting = " ".join(e.text for e in self.remarks.values() if not e.warns)[:_READ_CHARACTERS]
         texts = (*self._step_words, self._reader.words(setting))
         words = {word for words in texts for word in words if word.is_name}
         # Amounts and long ids change from one run to the next.

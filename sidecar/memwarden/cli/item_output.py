@@ -47,6 +47,7 @@ _ADVICE = {
     "review": "review these cards; applying merges them, in {}",
     "make_card": "make a card of these notes, in {}",
     "clear_sources": "delete what the first card has absorbed",
+    "clear_copies": "keep the first of these identical notes, and delete the others",
 }
 
 
@@ -176,8 +177,8 @@ def _source(source: Source) -> str:
 def _card_status(card: Card) -> str:
     status = f"{card.status}, {counted(len(card.steps), 'step')}"
     if card.status == "verified" and card.unverified_steps:
-        return f"{status} ({len(card.unverified_steps)} unverified)"
-    return status
+        status += f" ({len(card.unverified_steps)} unverified)"
+    return status + f", {counted(card.failed_runs, 'failed run')}" * bool(card.failed_runs)
 
 
 def _gist(item: Item) -> str:

@@ -59,7 +59,7 @@ def promote(
     timeout: Timeout = 30,
     as_json: AsJson = False,
 ) -> None:
-    """Distil a team's item into a card for the whole org."""
+    """Make a team's item a card for the whole org."""
     if as_is and discard:
         terminal.misused("give --as-is or --discard, not both")
     with connected(address, memory, timeout) as client:

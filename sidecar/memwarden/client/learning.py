@@ -161,7 +161,7 @@ def promote(
     if_version: int | None = None,
     **options: Unpack[MemoryOptions],
 ) -> RpcCall[Effect]:
-    """Distils a team's item into a card in the org tier, and deletes it. It takes an admin.
+    """Makes a team's item a card in the org tier, and deletes it. It takes an admin.
 
     An item that forms no card is refused and kept, unless `fallback` is "as_is" or "discard".
     `merge_into` names the org's card to merge into, where the resolution says review. `picks`

@@ -1,7 +1,7 @@
-"""A scenario card: the efficient path that worked."""
+"""A scenario card: its authors' texts, and what is certain of the fix that they describe."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 
@@ -31,6 +31,23 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
+class Contribution:
+    text: str
+    """As its author wrote it."""
+    source: str = ""
+    """In a merged card, where it came from."""
+
+
+@dataclass(frozen=True, slots=True)
+class AddedSection:
+    """What an edit put among a card's lists. It's kept as it is, and nothing is read from it."""
+
+    text: str
+    after: str = ""
+    """The heading of the list that it follows."""
+
+
+@dataclass(frozen=True, slots=True)
 class Card:
     title: str = ""
     key: str = ""
@@ -43,11 +60,34 @@ class Card:
     verification: tuple[str, ...] = ()
     facts: tuple[str, ...] = ()
     anchors: Anchors = field(default_factory=dict)
+    contributions: tuple[Contribution, ...] = ()
+    added: tuple[AddedSection, ...] = ()
+    failed_runs: int = 0
+    text_verified: bool = False
+    """It has no steps, and someone has confirmed that its text worked."""
 
     @property
     def verified(self) -> bool:
-        """Some of its steps are known to have worked. If none is, it's a draft."""
-        return any(step.verified for step in self.steps)
+        """Some of it is known to have worked. If nothing is, it's a draft."""
+        return any(step.verified for step in self.steps) if self.steps else self.text_verified
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (*(each.text for each in self.contributions), *(each.text for each in self.added))
+
+    @property
+    def says_something(self) -> bool:
+        """More than its names and anchors."""
+        lists = (self.conditions, self.cautions, self.verification, self.facts)
+        return bool(self.steps or self.texts or any(lists))
+
+    def confirmed(self) -> "Card":
+        steps = tuple(Step(step.text, verified=True) for step in self.steps)
+        return replace(self, steps=steps, text_verified=not steps)
+
+    def as_draft(self) -> "Card":
+        steps = tuple(Step(step.text) for step in self.steps)
+        return replace(self, steps=steps, text_verified=False)
 
 
 @dataclass(frozen=True, slots=True)

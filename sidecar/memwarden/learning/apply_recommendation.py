@@ -1,17 +1,25 @@
 """Applies a recommendation of Memory Health."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from memwarden.cards.anchors import anchored
 from memwarden.cards.credit import credited
-from memwarden.cards.distil import gathered
-from memwarden.cards.merge import absorbed_by, as_card, card_of, labelled, merged, unconfirmed
+from memwarden.cards.forming import as_kept, written
+from memwarden.cards.merge import (
+    absorbed_by,
+    absorbing,
+    as_card,
+    card_of,
+    gathered,
+    labelled,
+    merged,
+)
 from memwarden.cards.resolution import Remedy, compare
 from memwarden.cards.vocabulary import Vocabulary
 from memwarden.core import validation
-from memwarden.core.card import Card
 from memwarden.core.errors import Incapable, Invalid, Stale
 from memwarden.core.fairness import HeavyWork, stop_if_cancelled
 from memwarden.core.items import Item
@@ -26,6 +34,8 @@ from memwarden.memory.retries import Retry, WriteRetries, outcomes_of
 
 ITEMS = 20
 """In one recommendation."""
+CLEARING = (Remedy.CLEAR_SOURCES, Remedy.CLEAR_COPIES)
+"""These keep the first item as it is, and delete the others."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +55,7 @@ def broadest(items: Sequence[Item]) -> Scope:
 
 def check_rights(reach: Reach, remedy: Remedy, items: Sequence[Item], target: Scope) -> None:
     """What the gate will ask of reach, so that a recommendation can say so beforehand."""
-    if remedy is Remedy.CLEAR_SOURCES:
+    if remedy in CLEARING:
         for item in items[1:]:
             reach.check_write(item.scope, item)
         return
@@ -106,9 +116,9 @@ class ApplyRecommendation:
         self, writing: GatedWrite, builder: DecisionBuilder, request: TidyRequest
     ) -> MergePlan:
         call, items = writing.call, await self._unchanged(writing, builder, request.versions)
-        if request.remedy is Remedy.CLEAR_SOURCES:
+        if request.remedy in CLEARING:
             await writing.admit_request(builder, items[0])
-            plan, target = _clearing(items), items[0].scope
+            plan, target = _clearing(request.remedy, items), items[0].scope
         elif request.remedy is Remedy.MAKE_CARD:
             target = _target(call, request, items)
             plan = await self._making_once(writing, items, target, request.picks)
@@ -148,13 +158,12 @@ class ApplyRecommendation:
         return MergePlan(MergeAction.CREATED, notes, [], replace(card, fingerprint=fingerprint))
 
     def _making(self, call: Call, notes: Sequence[Item], target: Scope) -> Item:
-        card = gathered([note.content for note in notes])
+        card = gathered([(note.content, f"item {note.id}") for note in notes])
         if card is None or any(note.is_card for note in notes):
             raise Incapable("the items aren't notes that form a card", reason="NOT_A_CARD")
         item = labelled(replace(carried(call, notes[0], target), key="", lineage=None), notes)
-        item = as_card(_lasting(item, notes), unconfirmed(anchored(card, self.vocabulary)))
-        # A part is its note's author's if that note holds its text; else it goes with any of them.
-        shares = (anchored(_share(card, note.content), self.vocabulary) for note in notes)
+        item = as_card(_lasting(item, notes), anchored(card, self.vocabulary))
+        shares = (anchored(written(as_kept(note.content)), self.vocabulary) for note in notes)
         parents = [as_card(note, share) for note, share in zip(notes, shares, strict=True)]
         return credited(item, parents)
 
@@ -167,21 +176,6 @@ def _asked(request: TidyRequest) -> Fields:
         "picks": sorted(request.picks),
         **where,
     }
-
-
-def _share(card: Card, text: str) -> Card:
-    said = " ".join(text.casefold().split())
-
-    def holds(part: str) -> bool:
-        stop_if_cancelled()
-        return " ".join(part.casefold().split()) in said
-
-    others = (*card.aliases, *card.conditions, *card.cautions, *card.verification, *card.facts)
-    return Card(
-        card.title if holds(card.title) else "-",
-        steps=tuple(step for step in card.steps if holds(step.text)),
-        facts=tuple(filter(holds, others)),
-    )
 
 
 def _target(call: Call, request: TidyRequest, items: Sequence[Item]) -> Scope:
@@ -218,7 +212,7 @@ def _merging(call: Call, items: Sequence[Item], target: Scope) -> MergePlan:
     into = _survivor(items, target)
     rest = [item for item in items if item is not into]
     if into is None:
-        first = replace(carried(call, items[0], target), key="")
+        first = absorbing(replace(carried(call, items[0], target), key=""), items[:1])
         return MergePlan(MergeAction.CREATED, rest, rest, _lasting(merged(first, items[1:]), items))
     product = _lasting(merged(into, rest), items)
     product = replace(product, update_time=max(call.now, into.update_time), fingerprint="")
@@ -231,8 +225,21 @@ def _lasting(item: Item, parts: Sequence[Item]) -> Item:
     return replace(item, expire_time=max(ends) if len(ends) == len(parts) else None)
 
 
-def _clearing(items: Sequence[Item]) -> MergePlan:
-    card, *sources = items
-    if not {(each.id, each.version) for each in sources} <= absorbed_by(card):
-        raise Incapable("the first item hasn't absorbed the others", reason="NOT_ABSORBED")
-    return MergePlan(MergeAction.DELETED, sources, sources, absorber=card)
+def is_copy_of(note: Item, kept: Item) -> bool:
+    """Whether deleting a note loses nothing: `kept` has its text, as long and for its readers."""
+    is_seen = note.scope == kept.scope or BREADTH[kept.scope.tier] > BREADTH[note.scope.tier]
+    lasts = kept.expire_time is None or kept.expire_time >= (note.expire_time or math.inf)
+    is_trusted = note.origin.is_untrusted or not kept.origin.is_untrusted
+    same = not (note.is_card or kept.is_card) and as_kept(note.content) == as_kept(kept.content)
+    return same and is_seen and lasts and is_trusted
+
+
+def _clearing(remedy: Remedy, items: Sequence[Item]) -> MergePlan:
+    kept, *others = items
+    if remedy is Remedy.CLEAR_COPIES:
+        is_needless = all(is_copy_of(each, kept) for each in others)
+    else:
+        is_needless = {(each.id, each.version) for each in others} <= absorbed_by(kept)
+    if not is_needless:
+        raise Incapable("the first item doesn't make the others needless", reason="NOT_ABSORBED")
+    return MergePlan(MergeAction.DELETED, others, others, absorber=kept)

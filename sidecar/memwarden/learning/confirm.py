@@ -5,7 +5,7 @@ from functools import partial
 
 from memwarden.cards.credit import credited
 from memwarden.cards.markdown import tidy
-from memwarden.cards.merge import as_card, card_of, confirmed
+from memwarden.cards.merge import as_card, card_of
 from memwarden.core import validation
 from memwarden.core.errors import Incapable
 from memwarden.core.items import Author
@@ -59,9 +59,10 @@ class Confirm:
         gated = await writing.screen(existing, "")
         note = tidy(str((await writing.screen_beside(gated, {"note": run.note}))["note"]))
         if run.succeeded:
-            card = replace(confirmed(card), verification=_with(card.verification, note))
+            card = replace(card.confirmed(), verification=_with(card.verification, note))
         else:
-            card = replace(card, cautions=_with(card.cautions, note))
+            cautions = _with(card.cautions, note)
+            card = replace(card.as_draft(), cautions=cautions, failed_runs=card.failed_runs + 1)
         item = credited(as_card(gated.item, card), [existing], [Author.of(call.principal)])
         now = max(call.now, existing.update_time)
         await writing.reshape(gated, replace(item, update_time=now, fingerprint=""), "")

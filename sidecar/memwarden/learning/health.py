@@ -1,33 +1,46 @@
 """Memory Health: recommends how to tidy what is within the caller's reach."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
-from memwarden.cards.merge import absorbed_by, card_of, disagreements, losses, signals_of
-from memwarden.cards.recommendations import advise
+from memwarden.cards.disagreements import disagreements, losses, signals_of
+from memwarden.cards.forming import as_kept
+from memwarden.cards.merge import absorbed_by, card_of
+from memwarden.cards.recommendations import Similarities, advise
 from memwarden.cards.resolution import Remedy, Suggestion
-from memwarden.cards.vocabulary import Vocabulary
+from memwarden.cards.signals import Bearing, Signal
 from memwarden.core import validation
 from memwarden.core.decision import Decision
 from memwarden.core.errors import Refusal
 from memwarden.core.fairness import HeavyWork, stop_if_cancelled
 from memwarden.core.items import Item
 from memwarden.core.records import Span
-from memwarden.core.scopes import Scope
+from memwarden.core.scopes import BREADTH, Scope
 from memwarden.gate.call import Call
 from memwarden.gate.edits import GatedItem
 from memwarden.gate.gate import Gate
 from memwarden.gate.policy_input import ReadRequest
 from memwarden.gate.reading import GatedRead
-from memwarden.learning.apply_recommendation import ITEMS, broadest, check_rights, planned
-from memwarden.memory.cards import check_picker, check_unmasked, hides_by
+from memwarden.learning.apply_recommendation import (
+    CLEARING,
+    ITEMS,
+    broadest,
+    check_rights,
+    is_copy_of,
+    planned,
+)
+from memwarden.memory.cards import Cards, check_picker, check_unmasked, hides_by
 
 _DEFAULT_LIMIT = 50
 _MOST_ITEMS = 50_000
 _MOST_BYTES = 64 << 20
 _PAGE = 500
+_EMBEDDED = 200
+_SAME_TEXT = Signal("text", Bearing.AGREES, "the same text")
 _AT_ONCE = 2  # each check holds up to _MOST_BYTES
 
 
@@ -51,9 +64,9 @@ class HealthReport:
 
 
 class CheckHealth:
-    def __init__(self, gate: Gate, vocabulary: Vocabulary) -> None:
+    def __init__(self, gate: Gate, cards: Cards) -> None:
         self._gate = gate
-        self._vocabulary = vocabulary
+        self._cards = cards
         self._heavy = HeavyWork("health", _AT_ONCE)
         self._turns = asyncio.Semaphore(_AT_ONCE)
         # An org's checks wait behind each other, so one at most is ahead of another org's.
@@ -69,7 +82,8 @@ class CheckHealth:
             reading = await self._gate.reading(builder, request)
             gated, truncated = await self._scan(reading)
             items = {name: each.item for name, each in gated.items()}
-            advice = await self._heavy.run(org, self._advise, items, limit + 1)
+            near = await self._similarities(reading, call, gated)
+            advice = await self._heavy.run(org, self._advise, items, near, limit + 1)
             # Guardians review only what is about to be shown, and the advice is made anew of that.
             named = dict.fromkeys(name for each in advice[: limit + 1] for name in each.ids)
             shown = await _reviewed(reading, [gated[name] for name in named])
@@ -79,7 +93,8 @@ class CheckHealth:
                 for name in named
             ):
                 reviewed = {name: each.item for name, each in shown.items()}
-                advice = await self._heavy.run(org, self._advise, reviewed, limit + 1)
+                near = _among(near, _unmasked(shown))
+                advice = await self._heavy.run(org, self._advise, reviewed, near, limit + 1)
             advice = advice[:limit]
             items = {n: item for n, item in items.items() if n in shown or n not in named}
             cards = sum(item.is_card for item in items.values())
@@ -106,18 +121,33 @@ class CheckHealth:
             span = replace(span, after=items[-1].position)
         return gated, True
 
-    def _advise(self, items: Mapping[str, Item], most: int) -> list[Suggestion]:
+    async def _similarities(
+        self, reading: GatedRead, call: Call, gated: Mapping[str, GatedItem]
+    ) -> Similarities:
+        """Each of the newest cards is embedded, and looked up among all."""
+        cards = {name: each for name, each in _unmasked(gated).items() if each.is_card}
+        newest = heapq.nlargest(_EMBEDDED if len(cards) > 1 else 0, cards.values(), key=_age)
+        found = await self._cards.nearest(reading.permit, call.memory, newest, reading.scopes())
+        near: dict[str, dict[str, float]] = {}
+        for card, matches in zip(newest, found, strict=True):
+            for other, score in sorted(matches, key=lambda match: -match.score):
+                older, newer = sorted((card, other), key=_age)
+                near.setdefault(newer.id, {}).setdefault(older.id, score)
+        return _among(near, cards)
+
+    def _advise(self, items: Mapping[str, Item], near: Similarities, most: int) -> list[Suggestion]:
         clearing = list(_clearing(items))
         absorbed = {name for each in clearing for name in each.ids[1:]}
-        oldest_first = sorted(items.values(), key=lambda item: item.position)
-        remaining = [item for item in oldest_first if item.id not in absorbed]
+        clearing += _copies(item for item in items.values() if item.id not in absorbed)
+        needless = {name for each in clearing for name in each.ids[1:]}
+        remaining = [item for item in sorted(items.values(), key=_age) if item.id not in needless]
         cards = {}
         for item in remaining:
             stop_if_cancelled()
             if card := card_of(item):
                 cards[item.id] = card
         notes = {item.id: item.content for item in remaining if not item.is_card}
-        advice = [*clearing, *advise(cards, notes, self._vocabulary, most)]
+        advice = [*clearing, *advise(cards, notes, self._cards.vocabulary, most, near)]
         advice = [replace(each, ids=each.ids[:ITEMS]) for each in advice]
         return sorted(advice, key=lambda each: (-each.score, each.ids))
 
@@ -126,7 +156,7 @@ class CheckHealth:
     ) -> Recommendation:
         stored = [shown[name].original for name in advice.ids]
         items = [shown[name].item for name in advice.ids]
-        if advice.remedy is Remedy.CLEAR_SOURCES:
+        if advice.remedy in CLEARING:
             target, found = stored[0].scope, losses(items[0], items[1:])
         else:
             target = broadest(stored)
@@ -154,6 +184,47 @@ def _clearing(items: Mapping[str, Item]) -> Iterator[Suggestion]:
         for scope in {items[name].scope for name in left}:
             ids = sorted(name for name in left if items[name].scope == scope)
             yield Suggestion(Remedy.CLEAR_SOURCES, (card.id, *ids))
+
+
+def _copies(items: Iterable[Item]) -> Iterator[Suggestion]:
+    """Of notes with one text, the one stays that most people read, and for longest."""
+    by_text: dict[str, list[Item]] = {}
+    for item in items:
+        if not item.is_card and (text := as_kept(item.content)):
+            by_text.setdefault(text, []).append(item)
+    for notes in by_text.values():
+        groups: dict[Scope, list[Item]] = {}
+        for note in sorted(notes, key=_best_to_keep) if len(notes) > 1 else ():
+            stop_if_cancelled()
+            fitting = (each for each in groups.values() if is_copy_of(note, each[0]))
+            if group := next(fitting, None):
+                group.append(note)
+            else:
+                groups.setdefault(note.scope, [note])
+        for group in (each for each in groups.values() if len(each) > 1):
+            yield Suggestion(Remedy.CLEAR_COPIES, tuple(n.id for n in group), signals=(_SAME_TEXT,))
+
+
+def _best_to_keep(note: Item) -> tuple[object, ...]:
+    lasts, breadth = note.expire_time or math.inf, BREADTH[note.scope.tier]
+    return (-breadth, note.origin.is_untrusted, -lasts, not note.key, note.position)
+
+
+def _age(item: Item) -> tuple[int, str]:
+    return item.position
+
+
+def _unmasked(gated: Mapping[str, GatedItem]) -> dict[str, Item]:
+    """A masked card's vector would tell of what is masked."""
+    return {n: each.item for n, each in gated.items() if each.item.content == each.original.content}
+
+
+def _among(near: Similarities, cards: Mapping[str, Item]) -> Similarities:
+    return {
+        name: {other: score for other, score in some.items() if other in cards}
+        for name, some in near.items()
+        if name in cards
+    }
 
 
 async def _reviewed(reading: GatedRead, gated: list[GatedItem]) -> dict[str, GatedItem]:

@@ -6,9 +6,8 @@ from enum import StrEnum
 from uuid import uuid4
 
 from memwarden.cards.credit import credited
-from memwarden.cards.merge import (
+from memwarden.cards.disagreements import (
     Disagreement,
-    absorbing,
     changed_fields,
     disagreements,
     losses,
@@ -16,6 +15,7 @@ from memwarden.cards.merge import (
     signals_of,
     with_picks,
 )
+from memwarden.cards.merge import absorbing
 from memwarden.cards.resolution import Resolution
 from memwarden.core.decision import Decision
 from memwarden.core.errors import Forbidden, Incapable, Invalid
@@ -57,7 +57,7 @@ class MergePlan:
     resolution: Resolution | None = None
     since: int | None = None
     absorber: Item | None = None
-    """The card that makes the removed sources needless."""
+    """The item that makes the removed sources needless."""
 
     @property
     def parts(self) -> list[Item]:

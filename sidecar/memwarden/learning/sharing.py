@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from memwarden.cards.merge import as_card, card_of, renewed
+from memwarden.cards.merge import absorbing, as_card, card_of, renewed
 from memwarden.cards.resolution import Candidate, Outcome, Resolution, compare
 from memwarden.core import validation
 from memwarden.core.card import Card
@@ -74,7 +74,7 @@ class Sharing:
                 raise Incapable("only a team's item is promoted", reason="WRONG_TIER")
             call.reach.check_promote(source.scope.name)
             item = carried(writing.call, source, target)
-            if card := card_of(source) or await self.cards.distilled(source):
+            if card := card_of(source) or await self.cards.formed(source):
                 return await self._as_card(writing, source, as_card(item, card), merge_into)
             if fallback is Fallback.AS_IS:
                 return await self._as_is(writing, source, item, None)
@@ -82,7 +82,7 @@ class Sharing:
             if fallback is Fallback.DISCARD:
                 return MergePlan(MergeAction.DELETED, [source], [source])
             raise Incapable(
-                "the item forms no card, which takes a problem followed by steps, so it was kept; "
+                "the item is a plain statement, so it forms no card and was kept; "
                 "edit it, or promote it as it is, or discard it",
                 reason="NOT_A_CARD",
             )
@@ -170,17 +170,11 @@ class Sharing:
             match = await self.cards.match(writing, item, may_replace)
             if match.into is None:
                 item = replace(item, key="") if await self._holder(writing, item) else item
-                return MergePlan(
-                    MergeAction.CREATED,
-                    [source],
-                    [source],
-                    item,
-                    None,
-                    match.resolution,
-                    match.since,
-                )
+                found = await self.cards.with_paraphrases(writing, item, match.resolution)
+                created = MergePlan(MergeAction.CREATED, [source], [source], item)
+                return replace(created, resolution=found, since=match.since)
             into, resolution = match.into, match.resolution
-        together = await self.cards.merged(into, item)
+        together = await self.cards.merged(into, absorbing(item, [source]))
         product = replace(renewed(together, into, _lasting(writing.call, item)), fingerprint="")
         return MergePlan(MergeAction.MERGED, [source], [source], product, into, resolution)
 

@@ -3,34 +3,27 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from typing import Any, TypeVar
 
 from memwarden.cards.anchors import anchored
 from memwarden.cards.credit import contributors_of
-from memwarden.cards.distil import distil, proves_success
-from memwarden.cards.markdown import parse, tidy
-from memwarden.cards.merge import (
-    Disagreement,
-    as_card,
-    card_of,
-    confirmed,
-    disagreements,
-    has_masked_field,
-    labelled,
-    merged,
-    signals_of,
-    unconfirmed,
-)
-from memwarden.cards.resolution import Bearing, Outcome, Resolution, Signal, resolve
+from memwarden.cards.disagreements import Disagreement, disagreements, has_masked_field, signals_of
+from memwarden.cards.editing import revised
+from memwarden.cards.evidence import verified_by
+from memwarden.cards.forming import form
+from memwarden.cards.markdown import LISTS, meaning, with_lists
+from memwarden.cards.merge import as_card, card_of, labelled, merged
+from memwarden.cards.resolution import PARAPHRASE, Outcome, Resolution, resolve
+from memwarden.cards.signals import Bearing, Signal
 from memwarden.cards.vocabulary import Vocabulary
 from memwarden.core.card import Anchor, Card, Step, ToolCall
+from memwarden.core.embedding import IndexDown
 from memwarden.core.errors import Forbidden, Invalid
 from memwarden.core.fairness import HeavyWork
 from memwarden.core.filters import Condition, Filter, Operator
 from memwarden.core.items import Draft, Item, Origin
 from memwarden.core.memory import Memory, MemoryType
-from memwarden.core.records import Keywords, Probe
+from memwarden.core.records import Keywords, Match, Permit, Probe, QueryVector
 from memwarden.core.scopes import Scope
 from memwarden.core.validation import Limits
 from memwarden.gate.call import Call
@@ -69,6 +62,7 @@ def check_picker(call: Call) -> None:
 
 _CARDS = Filter([Condition("$kind", Operator.EQ, "card")])
 _CANDIDATES = 20
+_NEAREST = 5
 _QUERY_CHARACTERS = 2000
 _INLINE_CHARACTERS = 4096
 
@@ -99,41 +93,36 @@ class Cards:
         self.vocabulary = vocabulary
 
     async def form(self, writing: GatedWrite, gated: GatedItem, draft: Draft, prefix: str) -> None:
-        """Makes a screened draft a card, if it forms one. Only redacted text is distilled."""
+        """Makes a screened draft a card, if it forms one. Only redacted text is read."""
         given, calls = draft.card, draft.evidence
         if given or calls:
             given, calls = await _redacted(writing, gated, given, calls)
-        card = await self.distilled(gated.item, calls, given)
+        card = await self.formed(gated.item, calls, given)
         if card is None and given:
-            raise Invalid(f"{prefix}card", "needs steps, and a title or content to take one from")
+            raise Invalid(f"{prefix}card", "needs a title, and steps or content")
         if card:
-            card = confirmed(card) if proves_success(calls) else card
             await writing.reshape(gated, as_card(gated.item, card), prefix)
 
-    async def distilled(
+    async def formed(
         self, item: Item, calls: Sequence[ToolCall] = (), given: Card | None = None
     ) -> Card | None:
         text = item.content
 
         def work() -> Card | None:
-            card = distil(text, calls, given)
-            # Whatever the text says of itself, only evidence or a report of a run verifies it.
-            return card and unconfirmed(anchored(card, self.vocabulary, calls))
+            card = form(text, calls, given)
+            return card and verified_by(anchored(card, self.vocabulary, calls), calls)
 
         size = len(text) + sum(len(each.input) + len(each.output) for each in calls)
         return await self._sized(item, work, size + len(repr(given)))
 
     async def revised(self, before: Item, content: str) -> Card | None:
-        """An edited card. A step stays verified only while it reads as it did."""
-        # One that has lost its steps stays a card, or whose words it holds would be forgotten.
-        if (card := parse(content)) and (card.steps or before.is_card):
-            card = await self._sized(before, partial(anchored, card, self.vocabulary), len(content))
-        elif (card := await self.distilled(replace(before, content=content))) is None:
-            return None
-        old = card_of(before)
-        proven = {step.text for step in old.steps if step.verified} if old else set()
-        steps = tuple(Step(step.text, tidy(step.text) in proven) for step in card.steps)
-        return replace(card, steps=steps)
+        if not before.is_card:
+            return await self.formed(replace(before, content=content))
+        return await self._sized(
+            before,
+            lambda: revised(card_of(before) or Card(), content, self.vocabulary),
+            len(content + before.content),
+        )
 
     async def merged(self, into: Item, item: Item) -> Item:
         return await self._sized(
@@ -184,13 +173,55 @@ class Cards:
             return CardMatch(_for_review(resolution, objection), None, since)
         return CardMatch(resolution, into, since)
 
-    async def _resolved(self, item: Item, shown: Mapping[str, Item]) -> Resolution:
+    async def with_paraphrases(
+        self, writing: GatedWrite, item: Item, resolution: Resolution
+    ) -> Resolution:
+        """Looks by meaning too, where the words found nothing. That can only lead to a review.
+
+        The embedder gets `item`, so it has to have passed the gate.
+        """
+        if resolution.outcome is not Outcome.DISTINCT:
+            return resolution
+        [near] = await self.nearest(writing.permit, writing.call.memory, [item], [item.scope])
+        shown = await writing.readable([each.item for each in near])
+        # A masked card's vector would tell of what is masked.
+        scores = {
+            i.id: score for i, score in near if i.id in shown and shown[i.id].content == i.content
+        }
+        found = await self._resolved(item, {name: shown[name] for name in scores}, scores)
+        if found.outcome is Outcome.MERGE:
+            found = _for_review(
+                found, Signal("candidates", Bearing.DIFFERS, "found by meaning only")
+            )
+        return found if found.outcome is Outcome.REVIEW else resolution
+
+    async def nearest(
+        self, permit: Permit, memory: Memory, cards: Sequence[Item], scopes: Sequence[Scope]
+    ) -> list[list[Match]]:
+        """For each, the stored cards that may be the same in other words. None has been judged."""
+        if not (cards and self._indexer.has_vectors(memory)):
+            return [[] for _ in cards]
+        texts = [meaning(card_of(each) or Card())[:_QUERY_CHARACTERS] for each in cards]
+        store, probe, found = await permit.store(), Probe(scopes, _NEAREST, _CARDS), []
+        for card, values in zip(cards, await self._indexer.first_passages(texts), strict=True):
+            vector = asyncio.get_running_loop().create_future()
+            vector.set_result(QueryVector(values, self._indexer.model, PARAPHRASE))
+            try:
+                matches, _ = await store.search(permit, probe, None, vector)
+            except IndexDown:  # writes go on without the index, so the words alone have to do
+                return [[] for _ in cards]
+            found.append([each for each in matches if each.item.id != card.id])
+        return found
+
+    async def _resolved(
+        self, item: Item, shown: Mapping[str, Item], scores: Mapping[str, float] | None = None
+    ) -> Resolution:
         def work() -> Resolution:
             card = card_of(item) or Card()
             cards = {name: other for name, each in shown.items() if (other := card_of(each))}
             # A repeat goes to its twin however near others are, or each would add one more card.
             twins = sorted(name for name, other in cards.items() if other == card)
-            return resolve(card, {twins[0]: card} if twins else cards, self.vocabulary)
+            return resolve(card, {twins[0]: card} if twins else cards, self.vocabulary, scores)
 
         size = sum(len(each.content) for each in (item, *shown.values()))
         return await self._sized(item, work, size // 4)
@@ -237,7 +268,8 @@ async def sized(work: Callable[[], T], characters: int) -> T:
 
 def _telling(card: Card) -> str:
     anchors = (value for values in card.anchors.values() for value in values)
-    return " ".join([card.title, card.key, *anchors, *card.aliases, *(s.text for s in card.steps)])
+    said = [step.text for step in card.steps] or card.texts
+    return " ".join([card.title, card.key, *anchors, *card.aliases, *said])
 
 
 def _for_review(resolution: Resolution, objection: Signal) -> Resolution:
@@ -253,8 +285,11 @@ async def _redacted(
     parts: dict[str, Any] = {"evidence": [asdict(each) for each in calls]}
     if card:
         # By position, since a value under the name "credential" would be taken for a secret.
-        parts["card"] = {**asdict(card), "anchors": list(card.anchors.values())}
-        parts["card"]["scenario"] = parts["card"].pop("key")
+        parts["card"] = {name: getattr(card, name) for name in ("title", *LISTS.values())} | {
+            "scenario": card.key,
+            "steps": [{"text": step.text} for step in card.steps],
+            "anchors": list(card.anchors.values()),
+        }
     clean: Any = await writing.screen_beside(gated, parts)
     calls = tuple(ToolCall(**each) for each in clean["evidence"])
     if card is None:
@@ -263,10 +298,6 @@ async def _redacted(
     anchors: dict[Anchor, tuple[str, ...]] = dict(
         zip(card.anchors, map(tuple, said.pop("anchors")), strict=True)
     )
-    return Card(
-        said.pop("title"),
-        said.pop("scenario"),
-        steps=tuple(Step(step["text"]) for step in said.pop("steps")),
-        anchors=anchors,
-        **{name: tuple(texts) for name, texts in said.items()},
-    ), calls
+    steps = tuple(Step(step["text"]) for step in said.pop("steps"))
+    named = Card(said.pop("title"), said.pop("scenario"), steps=steps, anchors=anchors)
+    return with_lists(named, said), calls

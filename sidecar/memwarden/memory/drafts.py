@@ -7,7 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from memwarden.cards.credit import edited
-from memwarden.cards.distil import check_calls, check_card
+from memwarden.cards.evidence import check_calls
+from memwarden.cards.forming import check_card
 from memwarden.cards.merge import renewed
 from memwarden.cards.resolution import Resolution
 from memwarden.core.decision import Path, Reason
@@ -172,19 +173,21 @@ class DraftJudge:
             await writing.reshape(gated, renewed(together, into, new), paths.prefix)
         change = await writing.admit(builder, gated, into, paths.request, paths.prefix)
         shown: Item | None
+        resolution = match.resolution
         if into is None:
+            resolution = await self._cards.with_paraphrases(writing, change.item, resolution)
             change = replace(change, since=match.since).with_fingerprint(fingerprint)
             shown = change.item
-        elif into.id in self._pending or replace(change.item, update_time=into.update_time) != into:
+        elif replace(change.item, update_time=into.update_time) != into:
             if into.sources:  # it's no longer a mere copy, for the next publishing to replace
                 change = change.with_fingerprint("")
             shown = await shown_unless_unmasked(writing, builder, change.item, [into])
             change = change.following() if into.id in self._pending else change
         else:
             outcome = await self.already_stored(builder, into.id, into, paths)
-            return replace(outcome, resolution=match.resolution)
+            return replace(outcome, resolution=resolution)
         self._add(change.item)
-        return DraftOutcome(change.item.id, shown, change, match.resolution)
+        return DraftOutcome(change.item.id, shown, change, resolution)
 
     def _add(self, item: Item) -> None:
         self._pending[item.id] = item

@@ -79,6 +79,13 @@ class Indexer:
             matrix = await self._embedder.embed(list(rows))
         return [matrix[[rows[text] for text in texts]] if texts else None for texts in split]
 
+    async def first_passages(self, texts: Sequence[str]) -> Vectors:
+        """A row for each text, which mustn't be empty. It takes an embedder."""
+        assert self._embedder is not None
+        starts = [passages(each, self._embedder.passage_bytes)[0] for each in texts]
+        with timed(Stage.EMBEDDING):
+            return await self._embedder.embed(starts)
+
     def query_terms(self, query: str) -> dict[str, float]:
         return self._analyser.query_terms(query)
 

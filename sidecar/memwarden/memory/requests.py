@@ -6,7 +6,8 @@ from typing import Protocol
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.struct_pb2 import Struct, Value
 
-from memwarden.cards.distil import CALLS
+from memwarden.cards.evidence import CALLS
+from memwarden.cards.markdown import with_lists
 from memwarden.core.card import Anchor, Card, Step, ToolCall
 from memwarden.core.errors import Invalid
 from memwarden.core.filters import Condition, Operator
@@ -30,18 +31,20 @@ CARD_LISTS = ("aliases", "conditions", "cautions", "verification", "facts")
 def card_from(message: pb.Card) -> Card:
     """A caller can't say what is verified."""
     anchors = {anchor: tuple(getattr(message.anchors, anchor.value)) for anchor in Anchor}
-    return Card(
+    card = Card(
         message.title,
         message.key,
         steps=tuple(Step(step.text) for step in message.steps),
         anchors={anchor: values for anchor, values in anchors.items() if values},
-        **{name: tuple(getattr(message, name)) for name in CARD_LISTS},
     )
+    return with_lists(card, {name: getattr(message, name) for name in CARD_LISTS})
 
 
 def calls_from(messages: Iterable[pb.ToolCall]) -> tuple[ToolCall, ...]:
     return tuple(
-        ToolCall(each.tool, each.input, each.output, None if each.outcome_unknown else each.succeeded)
+        ToolCall(
+            each.tool, each.input, each.output, None if each.outcome_unknown else each.succeeded
+        )
         for each in messages
     )
 

@@ -6,7 +6,8 @@ from typing import Any
 import grpc
 
 from memwarden.cards.merge import card_of
-from memwarden.cards.resolution import Outcome, Resolution, Signal
+from memwarden.cards.resolution import Outcome, Resolution
+from memwarden.cards.signals import Signal
 from memwarden.core.card import Card
 from memwarden.core.items import Item, Origin
 from memwarden.core.scopes import Tier
@@ -25,6 +26,7 @@ from memwarden.v1 import memory_pb2 as pb
 def fill_card(value: Card, message: pb.Card) -> None:
     message.title, message.key = value.title, value.key
     message.status = pb.Card.STATUS_VERIFIED if value.verified else pb.Card.STATUS_DRAFT
+    message.failed_runs = value.failed_runs
     for step in value.steps:
         message.steps.add(text=step.text, verified=step.verified)
     for name in CARD_LISTS:

@@ -180,7 +180,7 @@ class Operations:
         """Makes cards of the stored items, if each of them forms one."""
         cards = {}
         for item in self.stored:
-            if (card := await self.cases.cards.distilled(item)) is None:
+            if (card := await self.cases.cards.formed(item)) is None:
                 return False
             cards[item.id] = as_card(item, card)
         self.scratch.items |= cards

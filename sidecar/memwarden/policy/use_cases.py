@@ -63,6 +63,6 @@ class UseCases:
         self.status = GetStatus(gate, placement, indexer)
         self.sharing = Sharing(gate, cards, merger, retries)
         self.confirm = Confirm(gate, indexer, retries)
-        self.health = CheckHealth(gate, vocabulary)
+        self.health = CheckHealth(gate, cards)
         self.apply_recommendation = ApplyRecommendation(gate, vocabulary, merger, retries)
         self.memorize = Memorize(gate, indexer, self.batch, memorizing)

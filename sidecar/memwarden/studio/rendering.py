@@ -13,6 +13,10 @@ from markupsafe import Markup, escape
 
 _LONGEST_MARKDOWN = 200_000  # characters; the parser takes seconds on a megabyte of brackets
 _CARD_HEADINGS = {"#": "h3", "##": "h4"}
+_CARD_ENTRY = regex.compile(
+    r"(?P<fence>~{3,}+)markdown\n(?P<text>(?s:.*?))(?:\n(?P=fence)(?![^\n])|\Z)"
+    r"|[^\n]++(?:\n++(?!\S)[^\n]*+)*+"
+)
 # Whatever draws nothing, or reorders its neighbours. A lone joiner, and an emoji's selector, stay.
 _INVISIBLE = regex.compile(
     r"(?<=[\p{L}\p{M}\p{Emoji}])(?<![\x00-\x7f\p{DI}])\ufe0f?[\u200c\u200d]?(?<=\p{DI})(*SKIP)(*FAIL)"
@@ -55,14 +59,19 @@ def markdown(text: str) -> Markup:
 
 
 def card(text: str) -> Markup:
-    """Only its headings are set apart. As Markdown, a step's `*`, `_` and `\\` would vanish."""
+    """Only its headings are set apart. As Markdown, a step's `*`, `_` and `\\` would vanish.
+
+    An author's text stands in a box, so that nothing in it passes for a part of the card.
+    """
     html = []
-    for entry in filter(None, regex.split(r"(?<!\n)\n++(?=\S)", revealed(text))):
-        mark, _, rest = entry.partition(" ")
-        if tag := _CARD_HEADINGS.get(mark):
+    for entry in _CARD_ENTRY.finditer(revealed(text)):
+        mark, _, rest = entry[0].partition(" ")
+        if entry["text"] is not None:
+            html.append(Markup('<pre class="text">{}</pre>').format(entry["text"]))
+        elif tag := _CARD_HEADINGS.get(mark):
             html.append(Markup('<{0} class="text">{1}</{0}>').format(tag, rest))
         else:
-            coded = regex.sub(r"`[^`\n]+`", r"<code>\g<0></code>", str(escape(entry)))
+            coded = regex.sub(r"`[^`\n]+`", r"<code>\g<0></code>", str(escape(entry[0])))
             html.append(Markup('<p class="text">{}</p>').format(Markup(coded)))
     return Markup('<div class="markdown card">{}</div>').format(Markup("\n").join(html))
 

@@ -327,7 +327,7 @@ class Importer:
         tier = self._target.tier or row.tier
         owner = row.owner if row.tier in (None, tier) else ""
         return Draft(
-            "" if row.card else row.content,
+            row.content,
             card=row.card,
             fields=row.fields or None,
             key=row.key,

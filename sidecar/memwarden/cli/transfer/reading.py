@@ -136,22 +136,11 @@ def _guessed(field: str, text: str, spelling: Spelling, note: Callable[[str], No
 
 
 def _card(content: str) -> Card | None:
-    """None if an edit or an erasure has left no card, and then its text goes in as it is."""
+    """It only marks the row's content as a card's. None if a guardian has left no card."""
     card = markdown.parse(content)
-    if card is None or not card.steps:
+    if card is None or not card.says_something:
         return None
-    return Card(
-        card.title,
-        tuple(step.text for step in card.steps),
-        key=card.key,
-        aliases=card.aliases,
-        conditions=card.conditions,
-        cautions=card.cautions,
-        verification=card.verification,
-        facts=card.facts,
-        anchors={anchor.value: values for anchor, values in card.anchors.items()},
-        status="verified" if card.verified else "draft",
-    )
+    return Card(status="verified" if card.verified else "draft")
 
 
 def _label(column: Column) -> str:

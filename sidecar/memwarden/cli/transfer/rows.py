@@ -91,7 +91,7 @@ class ImportRow:
     id: str = ""
     user_id: str = ""
     card: Card | None = None
-    """What `content` says, if the row is an exported card."""
+    """Set if the row is an exported card. It has only the status: `content` says the rest."""
 
 
 @dataclass(frozen=True, slots=True)
