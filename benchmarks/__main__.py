@@ -12,6 +12,7 @@ from benchmarks import (
     gate,
     knowledge,
     locomo,
+    memorize,
     overload,
     pii,
     rig,
@@ -31,6 +32,7 @@ async def main(arguments: argparse.Namespace) -> None:
             f"precision {found['precision']:.3f}"
         )
     cards.report()
+    memorize.report()
     if arguments.locomo:  # the stores rank alike, so one will do
         async with rig.sidecar("postgres") as served:
             found = await locomo.measure(served, locomo.read(arguments.locomo))

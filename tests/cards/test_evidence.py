@@ -108,6 +108,13 @@ def test_a_step_that_failed_is_not_verified_by_a_later_call(steps):
     assert verified(steps, [ran("make a", ok=False), ran("reboot")]) == [False, True]
 
 
+def test_a_step_in_prose_needs_a_call_of_its_own_if_another_step_has_one():
+    steps = ["Run `make a`", "Restart nginx", "Tell support"]
+
+    assert verified(steps, [ran("make a"), ran("systemctl restart nginx")]) == [True, True, False]
+    assert verified(steps[1:], [ran("./repair.sh")]) == [True, True]
+
+
 def test_the_last_run_of_a_command_counts():
     runs = [ran("make a", ok=False), ran("make a")]
 

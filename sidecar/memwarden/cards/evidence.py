@@ -106,7 +106,11 @@ def verified_by(card: Card, calls: Sequence[ToolCall]) -> Card:
     if not (card.steps and proves_success(calls)):
         return card.as_draft()
     run = _Run(calls)
-    return replace(card, steps=tuple(Step(step.text, run.shows(step.text)) for step in card.steps))
+    shown = [run.shows(step.text) for step in card.steps]
+    # Calls that match no step speak for the card as a whole. Others speak only for their steps.
+    as_a_whole = all(each is None for each in shown)
+    steps = zip(card.steps, shown, strict=True)
+    return replace(card, steps=tuple(Step(s.text, as_a_whole or bool(ran)) for s, ran in steps))
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +131,8 @@ class _Run:
             last = _LastCall(commands_in(script), self._terms(script), bool(call.succeeded))
             self._calls.setdefault(tidy(_described(call)), last)
 
-    def shows(self, step: str) -> bool:
+    def shows(self, step: str) -> bool | None:
+        """Whether it worked. None if it's only prose, and nothing ties it to any call."""
         stop_if_cancelled()
         if own := self._calls.get(step):
             return own.succeeded
@@ -137,7 +142,7 @@ class _Run:
         terms, calls = self._terms(step), self._calls.values()
         failed = [len(terms & each.terms) for each in calls if not each.succeeded]
         worked = [len(terms & each.terms) for each in calls if each.succeeded]
-        return not failed or (not any(failed) and any(worked))
+        return (not any(failed) and any(worked)) if failed or any(worked) else None
 
     def _worked(self, named: Command) -> bool:
         runs = (each for each in self._calls.values() if is_run_by(named, each.commands))
