@@ -1,6 +1,8 @@
 from dataclasses import replace
 
-from memwarden.cards.credit import credited, rewritten, without
+import pytest
+
+from memwarden.cards.credit import credited, edited, rewritten, without
 from memwarden.cards.merge import absorbing, as_card, card_of
 from memwarden.core.card import Card, Step
 from memwarden.core.items import Author, Item, Origin, lineage_of, lineage_text
@@ -50,8 +52,14 @@ def test_a_part_of_unknown_origin_goes_with_any_contributor():
 
 
 def test_an_editor_gets_only_what_is_new():
-    edited = credited(written(C, "ours", "first", "third"), [joint()], [C])
-    assert (left(edited, A), left(edited, C)) == (["ours", "third"], ["ours", "first"])
+    item = credited(written(C, "ours", "first", "third"), [joint()], [C])
+    assert (left(item, A), left(item, C)) == (["ours", "third"], ["ours", "first"])
+
+
+@pytest.mark.parametrize(("editor", "other", "own"), [(A, B, "first"), (B, A, "second")])
+def test_a_shared_part_stays_with_the_one_who_reworded_it(editor, other, own):
+    item = edited(replace(joint(), content=joint().content.replace("ours", "new")), joint(), editor)
+    assert left(item, other) == ["new", own]
 
 
 def test_what_the_gate_rewrites_stays_its_authors_and_leaves_no_old_hash():

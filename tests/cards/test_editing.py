@@ -27,6 +27,7 @@ def test_an_unknown_section_stays_as_it_is_and_gives_no_step(card, section):
     for content in (
         f"{render(card)}\n\n{section}",
         render(card).replace("## Anchors", f"{section}\n\n## Anchors"),
+        render(card).replace("\n\n## ", f"\n\n{section}\n\n## ", 1),
     ):
         edited = revised(card, content, Vocabulary())
         assert (render(edited), edited.steps, edited.facts) == (content, card.steps, ())

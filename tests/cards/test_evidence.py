@@ -90,7 +90,17 @@ def verified(steps, calls):
         ("Run:\n```sh\nmake a\nmake b\n```", ran("make a; make b"), True),
         ("`terraform force-unlock LOCK_ID`", ran("terraform force-unlock 81f2"), True),
         ("`kubectl get pods`", ToolCall("kubectl", '{"args": ["get", "pods"]}', "", True), True),
+        ("Run `make a | tee log`", ran("make a | tee log"), True),
+        ("Run `make a`", ran("set -e\nmake a\nmake b"), True),
+        ("Run `VACUUM FULL jobs`", ToolCall("run_sql", "VACUUM FULL jobs;", "", True), True),
         ("Run `make migrate`", ran("ls"), False),
+        ("Run `make a`", ran("make a || true"), False),
+        ("Run `make a`", ran("make a; echo done"), False),
+        ("Run `make a`", ran("make a 2>&1 | tail"), False),
+        ("Run `make a`", ran("make -n a"), False),
+        ("Run `make a`", ran("cat > fix.sh <<EOF\nmake a\nEOF"), False),
+        ("Run `make a`", ToolCall("write_file", '{"content": "make a"}', "", True), False),
+        ("Run `make a`", ToolCall("web_search", "make a", "", True), False),
         ("kubectl rollout restart deploy/api", ran("kubectl get pods"), False),
         ("Run:\n```sh\nmake a\nmake b\n```", ran("make a"), False),
         ("Run `helm upgrade api -n prod`", ran("helm upgrade api -n staging"), False),
@@ -113,6 +123,7 @@ def test_a_step_in_prose_needs_a_call_of_its_own_if_another_step_has_one():
 
     assert verified(steps, [ran("make a"), ran("systemctl restart nginx")]) == [True, True, False]
     assert verified(steps[1:], [ran("./repair.sh")]) == [True, True]
+    assert verified(steps[1:], [ran("ls")]) == [False, False]
 
 
 def test_the_last_run_of_a_command_counts():

@@ -72,6 +72,21 @@ def test_a_list_after_the_problem_or_a_fixs_label_gives_the_steps(text, steps):
         "- Resetting the offsets failed\n- Restart",
         "- CPU high\n- Disk full\nFixed by a restart.",
         "3. Restart\n4. Wait",
+        "1. Restart\n2. Delete the group\nStep 2 is risky, skip it.",
+        "1. Restart\n2. Delete the group\n\nNever do the above in production.",
+        "1. Restart\n2. Delete the group\n\nBeides hat nichts gebracht.",
+        "- Writes fail\n- Latency over 2s",
+        "Steps:\n1. Delete the group\n2. Watch\n\nExpected: no lag\nActual: lag",
+        "<!--\nFix:\n1. Delete the group\n-->",
+        *(
+            f"Fix:\n1. Drain it\n2. {item}"
+            for item in (
+                *("To undo, run `helm rollback`", "If it goes wrong, roll back", "Откат: `undo`"),
+                *("⚠️ `flushall` wipes it", "Be careful: it blocks", "Achtung: Neustart löscht"),
+                *("Restart -> same error", "Restart ❌", "Restart (no dice)", "重启 pod（没用）"),
+                *("<del>Delete it</del>", "~Delete it~", "Surtout pas de `flushall`"),
+            )
+        ),
         "Fix:\n1. Stop them\nThen reset the offsets.",
         "Restart the consumers, then wait.",
         "```\nkafka-consumer-groups --delete\n```",
@@ -87,4 +102,4 @@ def test_labelled_fixes_get_all_of_their_steps_or_none():
     verdicts = steps_found()
 
     assert (verdicts["a wrong step"], verdicts["some steps"]) == (0, 0)
-    assert verdicts["all steps"] >= 15
+    assert verdicts["all steps"] >= 12

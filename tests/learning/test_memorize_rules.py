@@ -250,6 +250,10 @@ def test_a_problem_is_followed_through_questions_and_second_tries():
     "turns",
     [
         [PROBLEM, assistant(WORKED, FAILED)],
+        [PROBLEM, assistant(FAILED, ToolCall("shell", "journalctl -u nginx", "", True))],
+        [PROBLEM, assistant(ToolCall("shell", "tail error.log", "", True))],
+        [PROBLEM, assistant(WORKED, ToolCall("shell", "curl -i web", "HTTP/1.1 502 Bad", True))],
+        [PROBLEM, assistant(WORKED), assistant(text="The proxy still returns 502.")],
         [PROBLEM, assistant(ToolCall("shell", "systemctl restart nginx", "", None))],
         [PROBLEM, assistant(ToolCall("get_status", "nginx", "502", True))],
         [PROBLEM, assistant(WORKED, text="I couldn't find the cause.")],

@@ -24,7 +24,12 @@ _TOKEN = re.compile(r"<[^<>\s]{1,60}>|[^\s\"'`,(){}\[\]=]+")
 _STANDS_FOR_A_VALUE = re.compile(r"<.+>|\$\w*|[A-Z]+(?:_[A-Z]+)+")
 _IDLE = frozenset({"$", "sudo", "run", "ran", "execute"})
 _ONLY_MENTIONS = frozenset({"echo", "printf", "grep", "rg", "man", "which", "#"})
-_ONLY_PRETENDS = frozenset({"--dry-run", "--dryrun", "--help", "--check", "-whatif"})
+_ONLY_LOOKS = _ONLY_MENTIONS | frozenset(
+    {"ls", "cd", "pwd", "cat", "head", "tail", "df", "du", "ps", "date", "true", "journalctl"}
+)
+_ONLY_PRETENDS = frozenset({"--dry-run", "--dryrun", "--help", "--check", "-whatif", "--noop"})
+_PRETENDS_WITH = {"make": "-n", "rsync": "-n", "git": "-n", "apt": "-s", "apt-get": "-s"}
+_WRITES_A_FILE = re.compile(r"(?ms)^[^\n]{0,200}\b(?:cat|tee)\b[^\n]{0,200}<<.*")
 
 
 def named_in(step: str) -> list[Command]:
@@ -56,12 +61,31 @@ def commands_in(script: str) -> list[Command]:
     return found
 
 
+def run_in(script: str) -> list[Command]:
+    """Less what follows the start of a file's text."""
+    return commands_in(_WRITES_A_FILE.sub("", script))
+
+
+def deciding(script: str) -> list[Command]:
+    """The commands that succeeded if the script did. `;`, `|` and `||` hide a failure."""
+    script = _WRITES_A_FILE.sub("", script.replace("\\\n", " ")).replace("&&\n", "&& ").strip()
+    lines = re.split(r"[;\n]", script.rstrip(";"))
+    lines = lines if script.startswith("set -e") else lines[-1:]
+    chains = (each.split("&&") for each in lines if "||" not in each)
+    return [c for chain in chains for each in chain for c in commands_in(each.rpartition("|")[2])]
+
+
+def only_looks(command: Command) -> bool:
+    return command[0] in _ONLY_LOOKS
+
+
 def is_run_by(named: Command, ran: Sequence[Command]) -> bool:
     """A run may have more arguments, and values where the step has `<id>` or `LOCK_ID`."""
     wanted = [each.lower() for each in named if not _STANDS_FOR_A_VALUE.fullmatch(each)]
     for command in ran:
         tokens = [each.lower() for each in command]
-        if (_ONLY_PRETENDS.intersection(tokens) | {tokens[0]} & _ONLY_MENTIONS) - set(wanted):
+        pretends = {*_ONLY_PRETENDS, _PRETENDS_WITH.get(tokens[0])}.intersection(tokens)
+        if (pretends | {tokens[0]} & _ONLY_MENTIONS) - set(wanted):
             continue
         rest = iter(tokens)
         if all(any(_is_same(each, token) for token in rest) for each in wanted):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from memwarden.cards import labels, lexicon
+from memwarden.cards.gist import gist
 from memwarden.cards.signals import Bearing, Signal, against, listed
 from memwarden.cards.traits import Statement, Traits
 from memwarden.cards.words import stems_of
@@ -30,11 +31,11 @@ class _Side:
         steps, said = other.own_steps.keys(), other.own_steps.keys() | other.remarks.keys()
         return _Side(
             traits,
-            [each for gist, each in traits.own_steps.items() if gist not in steps],
+            [each for same, each in traits.own_steps.items() if same not in steps],
             [
                 each
-                for gist, each in traits.remarks.items()
-                if gist not in said or (each.warns and gist not in other.warnings)
+                for same, each in traits.remarks.items()
+                if same not in said or (each.warns and same not in other.warnings)
             ],
         )
 
@@ -54,7 +55,7 @@ def conflicts(one: Traits, other: Traits) -> list[Signal]:
         return [Signal("size", Bearing.DIFFERS, "they differ in too much to be compared")]
     found = [*_values(ours, theirs), *_cautions(ours, theirs), *_cautions(theirs, ours)]
     shared = [
-        [gist for gist in a.own_steps if gist in b.own_steps]
+        [same for same in a.own_steps if same in b.own_steps]
         for a, b in ((one, other), (other, one))
     ]
     if shared[0] != shared[1]:
@@ -85,6 +86,22 @@ def _values(ours: _Side, theirs: _Side) -> Iterator[tuple[str, str]]:
                 yield "values", against(step.saying(left), rival.saying(right))
             elif turn := {t for t in left | right if t in _POLAR or not t[0].isalpha()}:
                 yield "values", f"only one says {listed((step if left else rival).saying(turn))}"
+            elif not _only_adds_words(step, rival):
+                yield "values", against([step.text], [rival.text])
+    for remark, rival in product(ours.remarks, theirs.remarks):
+        if is_alike(remark, rival):
+            left, right = remark.amounts - rival.amounts, rival.amounts - remark.amounts
+            if left and right:
+                yield "values", against(left, right)
+            elif (remark.terms ^ rival.terms) <= _POLAR and not _only_adds_words(remark, rival):
+                yield "values", against([remark.text], [rival.text])
+
+
+def _only_adds_words(one: Statement, other: Statement) -> bool:
+    """Signs, letter case and order count: `a > b` isn't `a < b`, nor `b > a`."""
+    shorter, longer = sorted((gist(one.text), gist(other.text)), key=len)
+    rest, added = iter(longer), set(longer) - set(shorter)
+    return all(each in rest for each in shorter) and all(any(map(str.isalnum, e)) for e in added)
 
 
 def _cautions(speaker: _Side, doer: _Side) -> Iterator[tuple[str, str]]:
@@ -102,10 +119,14 @@ def _cautions(speaker: _Side, doer: _Side) -> Iterator[tuple[str, str]]:
                     yield "cautions", f"one warns of what the other does: {words}"
                 elif own.card.steps:
                     yield "text", f"only one has as a step what both speak of: {words}"
+        steps = doer.traits.own_steps.values()
         if labels.FORBIDS.search(remark.text):
-            everything = doer.traits.own_steps or doer.traits.remarks
-            if any(not each.warns and _most_of(each, remark) for each in everything.values()):
+            # It may mean a step that its own card lacks, in words that the step doesn't have.
+            said = steps or [each for each in doer.traits.remarks.values() if not each.warns]
+            if doer.steps or any(each.terms & remark.terms for each in said):
                 yield "text", "one may forbid something that the other says"
+        elif any(len(_most_of(each, remark)) > 1 for each in steps):
+            yield "text", "only one remarks on a step of both"
 
 
 def _most_of(step: Statement, remark: Statement) -> frozenset[str]:

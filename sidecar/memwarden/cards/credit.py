@@ -45,10 +45,13 @@ def edited(card: Item, before: Item, editor: Author) -> Item:
     """
     had, has = _credits_of(before), dict(_kinds(card))
     lost: dict[str, set[Author]] = {}
+    only_others: set[str] = set()
     for mark, kind in _kinds(before):
         if mark not in has:
             owners = had[mark] or contributors_of(before)
             lost.setdefault(kind, set()).update(o for o in owners if o.identity != editor.identity)
+            if all(each.identity != editor.identity for each in owners):
+                only_others.add(kind)
     is_author = editor.identity == card.author.identity
     credits, rewords = {}, False
     for mark, kind in has.items():
@@ -57,6 +60,9 @@ def edited(card: Item, before: Item, editor: Author) -> Item:
             credits[mark] = had[mark]
         elif not owners:
             credits[mark] = [editor]
+        elif kind not in only_others:  # the editor had brought all that went, too
+            credits[mark] = [editor] if is_author else [editor, *owners]
+            rewords |= not is_author
         else:
             credits[mark], rewords = owners if len(owners) == 1 and not is_author else [], True
     card = _with_credits(card, credits, contributors_of(before)) if card.lineage else card

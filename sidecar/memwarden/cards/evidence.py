@@ -8,7 +8,7 @@ from itertools import groupby
 
 import orjson
 
-from memwarden.cards.commands import Command, commands_in, is_run_by, named_in
+from memwarden.cards.commands import Command, deciding, is_run_by, named_in, only_looks, run_in
 from memwarden.cards.layout import fenced
 from memwarden.cards.markdown import tidy
 from memwarden.cards.traits import Terms
@@ -30,6 +30,7 @@ _HARDWARE = re.compile(
     r"|cpu|gpu|ram|swap|size|metrics?|monitor|pod|container|process|vm|instances?|increase|resize)\b"
 )
 _SHELL = re.compile(r"\b(?:bash|z?sh|shell|terminal|exec|command|cmd|powershell|run)\b")
+_RUNS_ITS_INPUT = re.compile(r"\b(?:ssh|cli|\w*sql\w*|query|execute|db|database|script)\b")
 _OURS = re.compile(
     r"(?:(?:\w++=\S*+|sudo|env|exec|time|uvx|(?:uv|poetry|pipx) run|\S*python[\d.]* -m) ++)*+"
     r"(?:\S*/)?memwarden(?:\s|$)"
@@ -82,6 +83,13 @@ def proves_success(calls: Sequence[ToolCall]) -> bool:
     return next((bool(each.succeeded) for each in reversed(calls) if _is_outside(each)), False)
 
 
+def changes_nothing(call: ToolCall) -> bool:
+    """It's a memory tool, or a shell that only ran the likes of `ls`."""
+    script = _command(call) if _is_shell(call.tool) else ""
+    is_look = bool(script) and ">" not in script and all(map(only_looks, run_in(script)))
+    return is_look or not _is_outside(call)
+
+
 def path_of(calls: Sequence[ToolCall]) -> Card:
     """The calls that worked as steps, and those that didn't as cautions.
 
@@ -108,7 +116,7 @@ def verified_by(card: Card, calls: Sequence[ToolCall]) -> Card:
     run = _Run(calls)
     shown = [run.shows(step.text) for step in card.steps]
     # Calls that match no step speak for the card as a whole. Others speak only for their steps.
-    as_a_whole = all(each is None for each in shown)
+    as_a_whole = all(each is None for each in shown) and not all(map(changes_nothing, calls))
     steps = zip(card.steps, shown, strict=True)
     return replace(card, steps=tuple(Step(s.text, as_a_whole or bool(ran)) for s, ran in steps))
 
@@ -116,6 +124,9 @@ def verified_by(card: Card, calls: Sequence[ToolCall]) -> Card:
 @dataclass(frozen=True, slots=True)
 class _LastCall:
     commands: list[Command]
+    deciding: list[Command]
+    program: str
+    """Empty if it runs any command. Else it only mentions other programs, as a search does."""
     terms: frozenset[str]
     succeeded: bool
 
@@ -128,7 +139,13 @@ class _Run:
         self._calls: dict[str, _LastCall] = {}
         for call in filter(_is_outside, reversed(calls)):
             script = _script(call)
-            last = _LastCall(commands_in(script), self._terms(script), bool(call.succeeded))
+            last = _LastCall(
+                run_in(script),
+                deciding(script),
+                "" if _runs_commands(call) else call.tool.lower(),
+                self._terms(script),
+                bool(call.succeeded),
+            )
             self._calls.setdefault(tidy(_described(call)), last)
 
     def shows(self, step: str) -> bool | None:
@@ -137,16 +154,21 @@ class _Run:
         if own := self._calls.get(step):
             return own.succeeded
         if named := named_in(step):
-            return all(map(self._worked, named))
+            return all(map(self._worked, named, [*named[1:], None]))
         # Only its words tie a step to a call. Unless they show otherwise, a failure may be its own.
         terms, calls = self._terms(step), self._calls.values()
         failed = [len(terms & each.terms) for each in calls if not each.succeeded]
         worked = [len(terms & each.terms) for each in calls if each.succeeded]
         return (not any(failed) and any(worked)) if failed or any(worked) else None
 
-    def _worked(self, named: Command) -> bool:
-        runs = (each for each in self._calls.values() if is_run_by(named, each.commands))
-        return next((each.succeeded for each in runs), False)
+    def _worked(self, named: Command, following: Command | None) -> bool:
+        """Where the step itself goes on, as a pipe does, the command that follows decides."""
+        for call in self._calls.values():
+            could_run = not call.program or len(named) == 1 or named[0].lower() in call.program
+            if (could_run or not call.succeeded) and is_run_by(named, call.commands):
+                goes_on = following is not None and is_run_by(following, call.commands)
+                return call.succeeded and (goes_on or is_run_by(named, call.deciding))
+        return False
 
     def _terms(self, text: str) -> frozenset[str]:
         return frozenset(self._reader.of(self._reader.words(text)))
@@ -191,6 +213,11 @@ def _command(call: ToolCall) -> str:
                 return " ".join(map(str, command))
             return command.strip() if isinstance(command, str) else ""
     return call.input.strip() if _is_shell(call.tool) else ""
+
+
+def _runs_commands(call: ToolCall) -> bool:
+    words = " ".join(_WORD.findall(call.tool)).lower()
+    return bool(_command(call) or _RUNS_ITS_INPUT.search(words))
 
 
 def _is_shell(tool: str) -> bool:

@@ -77,9 +77,8 @@ def tells_of_a_fix(text: str) -> bool:
         return True
     if not _SECOND_CLAUSE.search(text):
         return False
-    return (
-        "`" in text or bool(labels.TROUBLE.search(text)) or not labels.MAY_BE_ENGLISH.search(text)
-    )
+    is_telling = "`" in text or labels.TROUBLE.search(text) or labels.DOING.search(text)
+    return bool(is_telling) or not labels.MAY_BE_ENGLISH.search(text)
 
 
 def _is_a_plain_statement(text: str) -> bool:

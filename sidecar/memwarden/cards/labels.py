@@ -48,17 +48,18 @@ FORBIDS = _words(
 FAILED = _words(
     r"tried|attempted|attempts|(?:did|does)(?:n't| not) (?:\w+ )?(?:help|work|fix)\w*"
     r"|no (?:luck|effect|change|difference)|(?:did|changed) nothing|made (?:it|things) worse"
-    r"|dead ends?|(?:first|second|last) attempt"
+    r"|without (?:luck|success)|dead ends?|(?:first|second|last) attempt"
 )
 # They deny a verb in these languages, but whether as an order or a report can't be told.
 NEGATES = _words(
-    r"nicht|kein\w*|ne|n'\w+ pas|não|niet|inte|ikke|non \w+re|не|^no|sakın|\w+m[ae]y[ıi]n",
+    r"nicht|kein\w*|ne|pas de|n'\w+ pas|não|niet|inte|ikke|non \w+re|не|^no|sakın|\w+m[ae]y[ıi]n",
     "ない|不|하지 마",
 )
 # With one of these, a sentence may be about the list that follows it.
 LEADS_IN = _words(
     r"these|those|following|below|here|list\w*|repro\w*|symptoms?|signs?|options?|either|ideas?"
     r"|suggest\w+|roll ?back|revert|undo|affected|causes|reasons|ways|things|timeline|to-?do"
+    r"|mistakes|pitfalls|gotchas|already|versucht|intent\w+|essay[eé]\w*"
 )
 GOES_ON = _words(
     r"^(?:and |but )?(?:then|next|finally|lastly|after (?:that|this)|afterwards|or|once"
@@ -69,7 +70,12 @@ TAKES_BACK = _words(
     r"|(?:that|this|it|these|they) (?:all )?(?:did(?:n't| not)|failed|made))"
 )
 IT_WORKED = _words(r"^(?:and )?(?:that|this|it) (?:\w+ )?(?:fix|solve|resolve|work)\w*")
-REPORTS = _words(r"^(?:\S+ ){1,2}(?:was|were)|(?<!that )(?<!it )failed(?=\W*$)")
+REPORTS = _words(r"^(?:\S+ ){1,2}(?:was|were)|(?<!that )(?<!it )failed(?=\W*$)|same \w+$")
+IN_VAIN = _words(r"no|not|nope|nothing|same|still|useless|worse")
+UNDOES = _words(r"^(?:to|if .{1,200}|in case .{1,200}) (?:undo|roll ?back|revert|restore)")
+REPRODUCES = _words(r"^(?:actual|observed)(?: \w+)?(?=\W*:|$)")
+ABOUT_THE_STEPS = _words(r"steps? \d+|(?:the|these|those) (?:above|steps)")
+WARNS = _words(r"careful\w*|beware|danger\w*", "⚠|❗|❌|🚫|⛔|✗")
 ALTERNATIVE = _words(r"^(?:or|either|option \w+|alternatively|otherwise|instead)")
 ENGLISH = _words(r"the|and|with|after|from|it|this|that|not|our|you|when|because|every|since")
 MAY_BE_ENGLISH = _words(rf"{ENGLISH.pattern}|of|to|is|are|was|has|on|for|we|my")
@@ -80,8 +86,9 @@ TROUBLE = _words(
     r"|tim(?:es?|ed|ing) ?outs?|denied|refus\w+|reject\w+|expired|invalid|missing|unable|cannot"
     r"|(?:ca|wo|does|did|is|are|was|were|could)n't|(?:does|will|could) not|not \w+ing|wrong|oom\w*"
     r"|problems?|issues?|bug|down|full|out of|leak\w*|offline|flaky|stale|locked|keeps \w+ing"
-    r"|[45]\d\ds?|stopped|blank|lag|then|steps?|how to|restart\w*|reboot\w*|reset|run|ran"
+    r"|[45]\d\ds?|stopped|blank|lag"
 )
+DOING = _words(r"then|steps?|how to|restart\w*|reboot\w*|reset|run|ran")
 CURED = _words(
     r"fix(?:e[ds])?|(?:re)?solved|solution|workaround|worked|did the trick|sorted it"
     r"|^(?:if|when(?:ever)?|to) (?!(?:i|we)\b|\w+ing\b).{1,300}(?:[,:]| you) \w+"

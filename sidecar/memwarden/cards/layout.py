@@ -9,7 +9,7 @@ from itertools import pairwise
 _FENCE = re.compile(r"`{3,}+(?=[^`]*+$)|~{3,}+")
 _STEP = r"(?i:step|schritt|paso|passo|[ée]tape|stap|krok|adım|шаг|步骤|ステップ|手順) ?#?\d{1,3}\b"
 _NUMBER = re.compile(
-    rf"(?:\*\*)?(?:{_STEP} ?[:.)：、–—-]?|[(（]?\d{{1,3}}(?:[.)](?=[\s*])|[、．）])"
+    rf"(?:\*\*)?(?:{_STEP} ?(?:[:.)：、–—-]|(?=\*\*))|[(（]?\d{{1,3}}(?:[.)](?=[\s*])|[、．）])"
     r"|\(?[a-h]\)(?= )|[①-⑳])(?:\*\*(?=\s))?\s*+"
 )
 _BULLET = re.compile(r"(?:[-*+–]\s++|[•◦▪‣・·●]\s*+)(?:\[[ xX]\] )?")

@@ -41,6 +41,7 @@ def render(card: Card) -> str:
     parts = [f"# {one_line(card.title)}", f"Status: {'verified' if card.verified else 'draft'}"]
     parts += [f"Failed runs: {min(card.failed_runs, _MOST_RUNS)}"] * bool(card.failed_runs)
     parts += [f"Scenario: {one_line(card.key)}"] * bool(card.key.strip())
+    parts += _added(card, after="")
     source = None
     for each in card.contributions:
         if each.source != source:
@@ -57,6 +58,7 @@ def whole_texts(card: Card) -> list[str]:
     title = (
         [] if one_line(card.title).rstrip("…") in one_line(" ".join(texts)) else [f"# {card.title}"]
     )
+    title += _added(card, after="")
     lists = _sections(replace(card.as_draft(), anchors={}))
     if not texts:
         return ["\n\n".join([*title, *lists])]
@@ -79,7 +81,7 @@ def _sections(card: Card) -> Iterator[str]:
     steps = [_UNVERIFIED * (marked and not s.verified) + tidy(s.text) for s in card.steps]
     if tuple(steps) == _steps_in(card.contributions):
         steps = []
-    lists = {"": [], "Steps": [_entry(f"{at}.", text) for at, text in enumerate(steps, 1)]}
+    lists = {_UNMERGED: [], "Steps": [_entry(f"{at}.", text) for at, text in enumerate(steps, 1)]}
     for heading, name in LISTS.items():
         lists[heading] = [_entry("-", each) for each in map(tidy, getattr(card, name)) if each]
     lists["Anchors"] = [
@@ -91,7 +93,11 @@ def _sections(card: Card) -> Iterator[str]:
     for heading, entries in lists.items():
         if entries:
             yield f"## {heading}\n\n" + "\n".join(entries)
-        yield from (each.text for each in card.added if each.after == heading)
+        yield from _added(card, after=heading)
+
+
+def _added(card: Card, after: str) -> list[str]:
+    return [each.text for each in card.added if each.after == after]
 
 
 def parse(text: str) -> Card | None:
@@ -171,7 +177,7 @@ class _Parts:
         return self._lines[at].rstrip() if at < len(self._lines) else ""
 
     def _head(self, at: int) -> int:
-        if self._after or self.contributions or not (found := _HEAD.fullmatch(self._line(at))):
+        if self._after or not (found := _HEAD.fullmatch(self._line(at))):
             return 0
         name, value = filter(None, found.groups())
         if name in self.head:
@@ -189,6 +195,7 @@ class _Parts:
                 end += 1
             if (text := "\n".join(self._lines[at + 1 : end])).strip():
                 self.contributions.append(Contribution(text, heading[1] or ""))
+            self._after = _UNMERGED
             at = end = self._filled(end + 1)
         return end
 

@@ -14,6 +14,9 @@ _LABEL = re.compile(r"([^:：]{1,40})[:：]")
 _STARTS_A_LIST = re.compile(r"\D*[01]\D*$|\(?a\)|①")
 _GOAL = re.compile(r"(?i)(?:how to|how do|to|if|when)\b")
 _CLAUSE = re.compile(r"[\n(]|[.,;:!–—-] (?:but |and )?| (?:but|and) ")
+_WITHDRAWN = re.compile(r"~~|^~\S.*~$|<(?:del|s|strike)>")
+_LAST_BRACKETS = re.compile(r"[(（]([^()（）]++)[)）]\W*+$")
+_ONE_WORD_LABEL = re.compile(r"(?i)(?!(?:run|execute|check|verify|then|first)\b)\w+\W{0,2}[:：]\s")
 _MARKUP = "*_-⚠\ufe0f "
 _SECTIONS_WITH_A_FIX = labels.FIX | labels.TITLE | labels.CAUSE
 
@@ -22,7 +25,7 @@ def listed_steps(text: str) -> tuple[str, ...]:
     """Those of the list under a label that means the fix, or else right after the problem."""
     found = list(blocks(text))
     lists = [at for at, block in enumerate(found) if isinstance(block, ItemList)]
-    if not lists:
+    if not lists or "<!--" in text:
         return ()
     fixes = list(_fix_labels(found))
     if len(fixes) == 1:  # of a workaround and a fix, either may be meant
@@ -34,6 +37,8 @@ def listed_steps(text: str) -> tuple[str, ...]:
         certain = certain and not _may_be_symptoms(found[at:])
     fix = found[at] if certain and at < len(found) else None
     if not isinstance(fix, ItemList) or not _is_whole(fix, found[at + 1 :]):
+        return ()
+    if any(map(_speaks_of_the_steps, found)):
         return ()
     items = [each for each in fix.items if each and not _is_warning(each)]
     return () if any(map(_is_doubtful, items)) else tuple(items)
@@ -97,8 +102,17 @@ def _may_be_symptoms(found: Sequence[Block]) -> bool:
     lines = [each.text for each in after if isinstance(each, Line)]
     if any(labels.CURED.search(each) and not labels.IT_WORKED.match(each) for each in lines):
         return True
-    is_bulleted = isinstance(first, ItemList) and not first.number
-    return is_bulleted and bool(after) and not (lines and _opens_an_aside(lines[0]))
+    if not isinstance(first, ItemList) or first.number:
+        return False
+    if any(labels.TROUBLE.search(without_code(each)) for each in first.items):
+        return True
+    return bool(after) and not (lines and _opens_an_aside(lines[0]))
+
+
+def _speaks_of_the_steps(block: Block) -> bool:
+    """As "Skip step 2" does, or a bug report's "Actual:"."""
+    said = without_code(block.text) if isinstance(block, Line) else ""
+    return bool(labels.ABOUT_THE_STEPS.search(said) or labels.REPRODUCES.match(said.lstrip("#* ")))
 
 
 def _speaks_of_a_list(said: str) -> bool:
@@ -118,11 +132,18 @@ def _is_whole(fix: ItemList, after: Sequence[Block]) -> bool:
             if block.level or label_of(block.text) in labels.ASIDE:
                 break
             first = without_code(sentences(block.text)[0])
-            if labels.GOES_ON.match(first) or (not at and labels.TAKES_BACK.match(first)):
+            if labels.GOES_ON.match(first) or (not at and _may_take_back(first)):
                 return False
         elif at and isinstance(lead := after[at - 1], Line) and not _opens_an_aside(lead.text):
             return False  # more to run, perhaps
     return True
+
+
+def _may_take_back(said: str) -> bool:
+    """Of what directly follows a list. In an unknown language, anything may."""
+    is_sentence = (len(said.split()) > 3 or not said.isascii()) and said[-1] not in ":："
+    is_foreign = is_sentence and not labels.MAY_BE_ENGLISH.search(said)
+    return is_foreign or bool(labels.TAKES_BACK.match(said))
 
 
 def _opens_an_aside(line: str) -> bool:
@@ -140,7 +161,19 @@ def _is_doubtful(item: str) -> bool:
     said = without_code(item.partition("\n")[0]).lstrip(_MARKUP)
     if ":" in said and label_of(said) in labels.KNOWN - labels.FIX - {"verify"}:
         return True
-    if labels.ALTERNATIVE.match(said) or labels.NEGATES.search(said) or "~~" in said:
+    if labels.ALTERNATIVE.match(said) or labels.UNDOES.match(said) or _ONE_WORD_LABEL.match(said):
+        return True
+    if labels.NEGATES.search(said) or labels.WARNS.search(item):
+        return True
+    if _WITHDRAWN.search(said) or _may_be_an_outcome(said):
         return True
     is_report = labels.FAILED.search(said) or labels.REPORTS.search(said)
     return bool(is_report) and not said.lower().startswith("if ")
+
+
+def _may_be_an_outcome(said: str) -> bool:
+    """As the end of "Restart it (no dice)" is."""
+    remark = found[1] if (found := _LAST_BRACKETS.search(said)) else ""
+    return not remark.isascii() or bool(
+        labels.IN_VAIN.search(remark) or labels.TROUBLE.search(remark)
+    )

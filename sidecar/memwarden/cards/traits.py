@@ -68,7 +68,8 @@ def operations(clause: Sequence[Word], vocabulary: Vocabulary) -> list[str]:
     found: list[str] = []
     for start, end, name in vocabulary.operations.among(clause):
         text = clause[start].text.lower()
-        if text.endswith("ed"):  # a state: "deleted files"
+        # A state, as in "deleted files", or a symptom, as in "it rejects writes".
+        if text.endswith("ed") or (start and labels.TROUBLE.fullmatch(text)):
             continue
         commands = start == 0 or (bool(found) and clause[start - 1].text in ("and", "or", "then"))
         clear = end - start > 1 or not _is(clause[start], _OPENING_ONLY)

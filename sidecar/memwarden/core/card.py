@@ -44,7 +44,7 @@ class AddedSection:
 
     text: str
     after: str = ""
-    """The heading of the list that it follows."""
+    """The heading of the card's own section that it follows, if any."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from memwarden.cards.evidence import proves_success
+from memwarden.cards.evidence import changes_nothing, proves_success
 from memwarden.core.analysis import FUNCTION_WORDS
 from memwarden.core.card import ToolCall
 from memwarden.core.fairness import stop_if_cancelled
@@ -115,9 +115,13 @@ _NEW_SUBJECT = rule(
 _RETRIES = rule(r"\b(?:re)?(?:try|start|boot|run|check|look)\b|\b(?:fix|do) (?:it|that|this)\b")
 _GOES_ON = rule(r"(?:yes|yeah|yep|ok|okay|sure|go ahead|go for it|do it|please do|try)\b")
 _ADMITS = rule(
-    r"\b(?:I (?:could|can|was) not|unable to|still (?:fail|broken|down|not|no\b)\w*|no luck"
+    r"\b(?:I (?:could|can|was|do) not|unable to|still|no luck"
     r"|did not (?:help|work|fix)|escalat\w+|(?:opened|raised|filed|created) a (?:\w+ )?(?:ticket"
     r"|case))"
+)
+_SHOWS_AN_ERROR = rule(
+    r"(?<!\b0 )(?<!\bno )\b(?:errors?|failed|fatal|refused|denied|traceback)\b(?![=:]\s?0)"
+    r"|\b(?:HTTP\S*|status\W*) [45]\d\d\b|^[45]\d\d\b"
 )
 _ONLY_LOOKS = re.compile(
     r"(?i)(?:web_?)?(?:get|list|read|search|look_?up|fetch|find|check|view|describe|query|weather)"
@@ -151,18 +155,32 @@ class _Case:
     def lesson(self) -> Lesson:
         calls = [replace(each, succeeded=False) for each in self.calls[: self.failed]]
         rest = self.calls[self.failed :]
-        only_looked = all(_ONLY_LOOKS.match(each.tool) for each in rest)
-        if self.is_doubted or (only_looked and not self.is_confirmed):
+        if self.is_doubted or not (self.is_confirmed or _show_a_fix(rest)):
             rest = [replace(each, succeeded=None) if each.succeeded else each for each in rest]
         return Lesson(LessonKind.CARD, self.text, self.turn, (*calls, *rest))
 
     def attempt(self, turn: Turn) -> None:
         self.calls += turn.calls
         self.awaits_answer, self.is_confirmed = True, False
-        self.is_doubted = bool(_ADMITS.search(spelled_out(turn.text[-STATEMENT_CHARACTERS:])))
+        self.is_doubted = _admits_failure(turn)
 
     def fail(self) -> None:
         self.failed, self.is_confirmed, self.is_closed = len(self.calls), False, False
+
+
+def _show_a_fix(calls: Sequence[ToolCall]) -> bool:
+    """Without the user's word: the last call that does more than look worked, and left no error."""
+    acts = [each for each in calls if not _only_looks(each)]
+    output = calls[-1].output[:STATEMENT_CHARACTERS] if calls else ""
+    return bool(acts and acts[-1].succeeded) and not _SHOWS_AN_ERROR.search(output)
+
+
+def _only_looks(call: ToolCall) -> bool:
+    return bool(_ONLY_LOOKS.match(call.tool)) or changes_nothing(call)
+
+
+def _admits_failure(turn: Turn) -> bool:
+    return bool(_ADMITS.search(spelled_out(turn.text[-STATEMENT_CHARACTERS:])))
 
 
 def problems(turns: Sequence[Turn]) -> Iterator[Lesson]:
@@ -177,6 +195,8 @@ def problems(turns: Sequence[Turn]) -> Iterator[Lesson]:
             asked = turn.text.rstrip().endswith("?")
             if case and turn.calls:
                 case.attempt(turn)
+            elif case and case.awaits_answer:
+                case.is_doubted |= _admits_failure(turn)
             continue
         said: Sequence[str] = own[index]
         if len(said) > _SENTENCES:
