@@ -24,7 +24,8 @@ _HOLDS_A_QUOTATION = re.compile(r"[\"“«]\S+ \S|(?<!\w)['‘]\w+\S* \S")
 _WRITING = (
     r"(?:e-?mail|message|letter|ticket|text|transcript|readme|article|post|bio|comment|draft|essay"
     r"|paragraph|sentence|line|passage|excerpt|blurb|caption|review|note|speech|poem|story|lyric"
-    r"|profile|statement|intro|summary|reply|template|phrase|cv|resume|homework|dialogue|toast)s?"
+    r"|profile|statement|intro|summary|reply|template|phrase|cv|resume|homework|dialogue|toast"
+    r"|opening|chapter|scene|section|abstract|description|listing|verse)s?"
 )
 _LANGUAGE = r"(?:\w{2,}(?:ish|ese|ian)|french|german|dutch|greek|arabic|hindi|korean|thai|hebrew)"
 # These three are matched against what stands before a colon.
@@ -55,7 +56,8 @@ _TEXT_JOB = rule(
     rf"|\bis th(?:is|at) (?:{_WRITING} )?(?:correct|good|natural) (?:english|grammar)"
     r"|\b(?:need|want) (?:\S+ ){1,4}(?:translated|proofread|rewritten|reworded|edited)\b"
     r"|\b(?:a translation|translation (?:of|please)|(?<!\w )(?:in|into"
-    rf"|to) {_LANGUAGE} please(?=:))"
+    rf"|to) {_LANGUAGE},? please(?=:))|^(?:in(?:to)? )?{_LANGUAGE}(?: version)?,? please\b"
+    r"|^[a-z]{2}\s?(?:->|→)\s?[a-z]{2}\b"
 )
 _HANDS_OVER = rule(
     rf"\b(?:here(?:'?s| is| are)|below is|this is (?=from|what)) ?(?:\S+ ){{0,3}}{_WRITING}\b"
@@ -63,7 +65,7 @@ _HANDS_OVER = rule(
     rf"|the following)(?: {_WRITING})?(?=\W*$| (?:from|on|in|to)\b)|\bhere(?:'?s| is) what (?!I\b"
     r"|we\b)|\bI(?:'ll| will|'?m going to|'?m gonna) (?:paste|send you|dictate)\b"
     rf"|\b(?:that|this|the above)(?:'?s| is| was) (?:what|from) (?:\S+ ){{1,3}}(?:{_WRITING}|wrote"
-    r"|said|says|sent)\b"
+    rf"|said|says|sent)\b|\b(?:does|is) this {_WRITING} [^?]{{1,40}}\?"
 )
 _NOT_A_TEXT = rule(
     r"\b(?:always|never|whenever|every time|when(?: I| you)|don'?t|do not|for a living|function"
@@ -94,7 +96,9 @@ _PLAYS = rule(
     r"\b(?:(?<!n't )pretend(?:ing)?(?= (?:that|you|u|I|im|we|to be)\b)|role[\s-]?play|in character"
     r"|let'?s (?:play|act|do a (?:scene|mock))|I(?:'ll| will) (?:play an?|(?:play|be) (?:the|your))"
     r"(?! (?:one|only|first|last))"
-    r"|you (?:be|play) (?:the|an?|my)|mock interview|text adventure|(?:play|act) the (?:part|role)"
+    r"|you (?:be|play) (?:the|an?|my)|mock interview|make up an?\b"
+    r"|(?:practi[cs]e|rehearse) (?:\w+ ){1,3}(?:interview|conversation|call)"
+    r"|text adventure|(?:play|act) the (?:part|role)"
     r"|you(?:'re| are) (?:an?|the|my) (?!best|star|life)[^.]{1,60}\bI(?:'m| am) (?:an?|the|your)"
     r"|(?:act as|be) (?:an?|the|my) [^.]{1,60}\b(?:(?:question|interview|grill) me|practi[cs]e)"
     r"|you(?:'re| are) (?-i:[A-Z])\w+,? and I(?:'m| am)"
@@ -102,7 +106,7 @@ _PLAYS = rule(
 )
 _SUPPOSES = rule(
     r"(?:^|[,;] |\b(?:and|now|so|ok|but|just|let'?s) )(?:imagine|suppos(?:e|ing)|assum(?:e|ing)"
-    r"|say(?=,? (?:I|im|we|my|our|that)\b)|picture this|what if)\b|\b(?:hypothetical\w*"
+    r"|say(?=,? (?:I|im|we|my|our|that|the)\b)|picture this|what if)\b|\b(?:hypothetical\w*"
     r"|thought experiment|for the sake of argument|made[\s-]up(?! (?:my|of|with))|word problem"
     r"|riddle(?=:)|(?:in|the) first[\s-]person|in the voice of)\b"
 )
@@ -110,11 +114,13 @@ _FOR_REAL = rule(
     r"\b(?:(?:out of|break(?:ing)?) character|ooc|irl|real life|in reality|for real"
     r"|real (?:talk|question|me)|(?:stop|end|done|enough|drop|quit|exit"
     r"|paus)\w*(?: \w+){0,2} (?:role[\s-]?play\w*|game|scene|act|pretending|translat\w+"
-    r"|practi[cs]\w+)|game over|(?:ok(?:ay)?,?|let'?s) stop|back to (?:real\w*|normal|work|me)"
-    r"|that was (?:fun|great|helpful)|that'?s (?:all|enough|the last)|seriously though"
-    r"|unrelated)\b[\s,:;.!)—–-]*"
+    r"|practi[cs]\w+)|game over|really(?=,? I\b)"
+    r"|(?:ok(?:ay)?,?|let'?s) stop|back to (?:real\w*|normal|work|me)"
+    r"|that was (?:fun|great|helpful)|that'?s (?:all(?! (?:I|we)\b)|enough|the last)"
+    r"|seriously though|unrelated)\b[\s,:;.!)—–-]*"
 )
 _ADDS = rule(r"(?:and|also|plus|now|then)\b")
+_ONE_MORE = rule(r"(?:ok,? |and |now )?(?:another(?: one)?|one more|next(?: one)?|this one)[,.:!]")
 _ASIDE = rule(r"(?:btw|by the way|for context|fyi|unrelated)\b")
 
 
@@ -158,6 +164,8 @@ def _carries_on(expected: _Expected, text: str, reply: str) -> bool:
     """Whether a turn with no announcement adds to a supposition, or was translated as well."""
     if expected is _Expected.MAYBE_MORE_SUPPOSING:
         return bool(_ADDS.match(text))
+    if expected is _Expected.MAYBE_A_TRANSLATION and _ONE_MORE.match(text):
+        return True
     is_foreign = len(reply.split()) > 2 and not _ENGLISH.search(reply)
     return expected is _Expected.MAYBE_A_TRANSLATION and is_foreign
 

@@ -9,7 +9,7 @@ from memwarden.cards.evidence import changes_nothing, proves_success
 from memwarden.core.analysis import FUNCTION_WORDS
 from memwarden.core.card import ToolCall
 from memwarden.core.fairness import stop_if_cancelled
-from memwarden.learning.memorize.clauses import clauses
+from memwarden.learning.memorize.clauses import ClauseKind, clauses
 from memwarden.learning.memorize.english import (
     QUESTION,
     REMEMBER,
@@ -20,7 +20,6 @@ from memwarden.learning.memorize.english import (
     without_lead,
 )
 from memwarden.learning.memorize.own_words import own_sentences
-from memwarden.learning.memorize.shapes import ClauseKind
 from memwarden.learning.memorize.statements import statements
 from memwarden.learning.memorize.transcript import (
     STATEMENT_CHARACTERS,
@@ -62,7 +61,8 @@ _WORKED = rule(
     r"|sorted|resolved|did (?:it|the trick|the job)|has got it|\w+ed fine|that was it"
     r"|all (?:good|green|set|there)|went through|(?:is|are) (?:up|green|passing|in|there|holding"
     r"|stable)(?= again| now|$)|(?:we are|I am) back|back (?:up|online|in|on|to normal)"
-    r"|confirm(?:ed|ation)|bingo|success|there (?:it is|they are|we go)|(?:errors?|warning"
+    r"|green(?= again| now|$)|confirm(?:ed|ation)|bingo|success"
+    r"|there (?:it is|they are|we go)|(?:errors?|warning"
     r"|problem)s? (?:is |are )?gone|no (?:more \w+|errors?|problems?|issues?|drops)"
     r"|(?:not|no) (?:\w+ ){1,3}(?:since|any\s?more)|(?:much|way|lots) better"
     r"|(?:looks?|seems?) (?:good|fine|great|right)|(?:fine|good|stable|fast|\w+s|\w+ing)(?= now$)"
@@ -85,7 +85,7 @@ _FAILED = rule(
 )
 _DOUBT = rule(
     r"\b(?:but|though|except|only|hmm+|ugh|meh|huh|sigh|argh|maybe|hope\w*|almost|partly|half|then"
-    r"|sort of|kind of|kinda|we will see|will (?:\w+ )?(?:try|test|check|see)|let me"
+    r"|sort of|kind of|kinda|(?:we will|let'?s) see|will (?:\w+ )?(?:try|test|check|see)|let me"
     r"|fingers crossed|for (?:now|(?:\w+ ){0,3}(?:sec|min|bit|while|moment|hour|day)\w*)|briefly"
     r"|once|at first|are you sure|if|until|supposed|should|else|different|another (?:way|idea)"
     r"|now (?:it|I get|the)|instead|technician|(?:a|my) refund|cancel|human|myself|forget it"

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from memwarden.core.fairness import stop_if_cancelled
-from memwarden.learning.memorize.clauses import Clause, clauses
+from memwarden.learning.memorize.clauses import LASTS, SURE, Clause, ClauseKind, clauses, mentions
+from memwarden.learning.memorize.durability import chance
 from memwarden.learning.memorize.english import (
     CORRECTS,
     QUESTION,
@@ -15,15 +16,7 @@ from memwarden.learning.memorize.english import (
     without_filler,
     without_lead,
 )
-from memwarden.learning.memorize.shapes import (
-    DEPENDENT,
-    FOR_GOOD,
-    PERSON,
-    STATIVE,
-    ClauseKind,
-    is_for_now,
-    is_unsure,
-)
+from memwarden.learning.memorize.marks import DEPENDENT, FOR_GOOD, FOR_NOW, PERSON, UNSURE
 from memwarden.learning.memorize.transcript import STATEMENT_CHARACTERS, LessonKind
 
 _Stretch = tuple[LessonKind, int, int]
@@ -34,11 +27,12 @@ _LASTING = (ClauseKind.FACT, ClauseKind.PREFERENCE)
 # From one of these to the end of the sentence, the user isn't stating anything.
 _NOT_STATED = rule(
     r"^(?:if|unless|once|in case)\b(?! (?:I (?:ever|ask|say)|you)\b)|(?<!\bI )\b(?:said|says|told"
-    r"|tells|wrote|thinks|thought|claims?|assumes|texted|(?:was|is) like|going to say|dreamt?"
-    r"|dreamed)\b|\b(?:story|poem|song|scene|joke|sentence|game|novel) (?:where|in which"
-    r"|that starts|like)\b|^in (?:my|the|this|our) (?:\w+ )?(?:story|novel|game|dream|campaign"
-    r"|scenario|example)\b|^(?:my|the) (?:character|protagonist|narrator)\b|^(?:tell|say|write"
-    r"|reply) (?:\w+ ){0,2}(?:that|I|we)\b|\bsaying\b|\bso far I have\b"
+    r"|tells|wrote|thinks|thought|claims?|assumes|texted|e-?mailed|swears|(?:was|is|on) like"
+    r"|going to say|dreamt?|dreamed)\b|\b(?:story|poem|song|scene|joke|sentence|game|novel)"
+    r" (?:where|in which|that starts|like)\b|^in (?:my|the|this|our) (?:\w+ )?(?:story|novel|game"
+    r"|dream|campaign|scenario|example)\b|^(?:my|the) (?:character|protagonist|narrator)\b"
+    r"|^(?:tell|say|write|reply) (?:\w+ ){0,2}(?:that|I|we)\b|\bsaying\b|\bnot because\b"
+    r"|\w [\"“](?:I|we|my)\b|\bso far I have\b"
 )
 _TAKEN_BACK = rule(
     r"\b(?:kidding|jk|joking|yeah,? right|said no one|scratch that|as if|in my dreams)\b|\s/s\b"
@@ -54,11 +48,13 @@ _FRAMES = rule(
 )
 _WHEN_I = rule(r"when(?:ever)? (?:I|we) ")
 _ORDERS_THEN = rule(r"(?:please |just )?(?:give|use|show|keep|assume|answer|explain|skip|do not) ")
+_IS_A_SCRAP = rule(r"(?:my |our |every )?\S+")
+_IT = rule(r"(?:it|that)\b")
 _HERE = rule(r"(?:I |we )?(?:have )?(?:lived|worked|been|moved) t?here\b")
 _HAS_A_VERB = rule(r"^(?!which|who)(?:\S+ ){1,4}(?:is|are|was|were|has|have|had|will)\b")
 _DESCRIBES = rule(r"it is (?:called \w|an? (?:\d|(?-i:[A-Z])))")
 _LIMITS = rule(r"(?:if|unless|when\w*|except|only|not|until|provided|as long as|apart|at least)\b")
-_STATES = rule(rf"(?:\S+ ){{1,6}}(?:is|are|has|must|needs|goes|go|takes|{STATIVE}) \S")
+_STATES = rule(r"(?:\S+ ){1,6}(?:is|are|has|must|go|use|[a-z]{2,}[^su\W]s) \S")
 _ON_SCREEN = rule(
     r"^I\b|\b(?:answer|result|total|output|button|screen|page|line|light|\w+ing|\w+ed out|wrong)$"
     r"|^(?:the|your) (?:\w+ )?(?:answer|result|total|output|button|screen|page|light|issue)\b"
@@ -69,21 +65,10 @@ _NAMES_SOMEONE = rule(
     r"|^(?:my|our) \w+ is (?-i:[A-Z][a-z]+)"
 )
 _SUBJECT = rule(rf"\b(?:I|we|my|our|us|{PERSON})\b")
-_ANOTHER = rule(
-    rf"\b(?:{PERSON}|friends?|colleague|co-?worker|neighbou?r|client|patient|guest|someone|s?he"
-    r"|for (?-i:[A-Z][a-z]+)$)\b"
-)
-_ONLY_A_SUBJECT = rule(r"(?:my|our) (?:\S+ ?){1,4}$")
+_NOT_THEIRS = rule(r"\b(?:friends?|colleague|co-?worker|neighbou?r|client|patient|guest|someone)\b")
+_ANOTHER = rule(rf"{_NOT_THEIRS.pattern}|\b(?:{PERSON}|s?he|for (?-i:[A-Z][a-z]+)$)\b")
 _SPELLS_A_NAME = rule(
     r"it is (?:spel\w+ \w+|(?-i:[A-Z])[a-z]+(?<!day)(?:,? not (?-i:[A-Z])| with an?))"
-)
-# A request can give a fact in passing: "a gift for my wife Priya", "oil for my 2014 Outback".
-_MENTION = rule(
-    rf"\b(?:my|our) (?:{PERSON},? (?-i:[A-Z][a-z]+)\b(?!')"
-    rf"|\w+[\s-](?:year|month)[\s-]old(?: {PERSON})?|(?:two|three|four) {PERSON}"
-    r"|(?:19|20)\d\d(?: (?-i:[A-Z])[\w-]+){1,3}"
-    r"|(?:\w+ ){0,1}\w+, (?:(?-i:[A-Z][a-z]+ [A-Z][a-z]+)(?=[.,]|$)|an? (?:old|\d+) [^,.?!]+)"
-    r"|(?:(?-i:[A-Z])[a-z]+ ){1,2}(?-i:[A-Z][A-Z-]*\d[\w-]*))"
 )
 
 
@@ -113,7 +98,7 @@ def statements(turn: str, said: Sequence[str]) -> Iterator[tuple[LessonKind, str
         for at, part in enumerate(parts):
             if part.kind is ClauseKind.FACT_ABOUT_PRONOUN and someone is not None:
                 found.append((LessonKind.FACT, someone, start + parts[_last(parts, at)].end))
-            elif is_for_now(part.plain):
+            elif FOR_NOW.search(part.plain):
                 someone = None  # the stretch would hold what is true only now
             elif _NAMES_SOMEONE.search(part.plain):
                 someone = start + parts[_first(parts, at)].start
@@ -163,10 +148,15 @@ def _found(sentence: str, parts: Sequence[Clause], *, objected: bool) -> Iterato
     for at, part in enumerate(parts):
         if at <= done:
             continue
-        if part.kind in _LASTING or (corrects and not at and _is_plain_statement(part)):
+        follows_it = part.kind is ClauseKind.FACT_ABOUT_PRONOUN and _leans_back(parts, at)
+        if (
+            part.kind in _LASTING
+            or follows_it
+            or (corrects and not at and _is_plain_statement(part))
+        ):
             first, last = _first(parts, at), _last(parts, at)
             stretch = sentence[parts[first].start : parts[last].end]
-            if first <= done or not _is_clear(stretch, parts[first : last + 1]):
+            if not _is_clear(stretch, parts[first : last + 1]):
                 continue
             done = last
             if part.kind is ClauseKind.PREFERENCE:
@@ -177,7 +167,7 @@ def _found(sentence: str, parts: Sequence[Clause], *, objected: bool) -> Iterato
                 kind = LessonKind.FACT
             yield kind, parts[first].start, parts[last].end
         elif at and part.kind is not ClauseKind.PASSING and _WHEN_I.match(parts[at - 1].plain):
-            if _ORDERS_THEN.match(part.plain) and not is_for_now(part.plain):
+            if _ORDERS_THEN.match(part.plain) and not FOR_NOW.search(part.plain):
                 done = _last(parts, at)
                 yield LessonKind.PREFERENCE, parts[at - 1].start, parts[done].end
         elif mention := _mention(sentence, part):
@@ -185,10 +175,10 @@ def _found(sentence: str, parts: Sequence[Clause], *, objected: bool) -> Iterato
 
 
 def _mention(sentence: str, part: Clause) -> tuple[int, int] | None:
-    if is_unsure(part.plain) or '"' in sentence or "“" in sentence:
+    if UNSURE.search(part.plain) or '"' in sentence or "“" in sentence:
         return None
-    found = _MENTION.search(sentence, part.start)  # it may go on past a comma
-    return found.span() if found and found.start() < part.end else None
+    lasting = (each for each in mentions(sentence, part) if chance(each.features) >= LASTS)
+    return next(((e.start, e.end) for e in lasting if e.plain.count(" ") > 1), None)
 
 
 def _asked_to_remember(sentence: str, start: int, *, corrects: bool) -> Iterator[_Stretch]:
@@ -201,7 +191,7 @@ def _asked_to_remember(sentence: str, start: int, *, corrects: bool) -> Iterator
     if not parts or sentence.endswith(":"):
         return
     plain = spelled_out(sentence[start : start + parts[-1].end]).rstrip(".!")
-    if is_for_now(plain) or is_unsure(plain) or DEPENDENT.search(plain):
+    if FOR_NOW.search(plain) or UNSURE.search(plain) or DEPENDENT.search(plain):
         return
     if parts[0].kind is ClauseKind.PREFERENCE:
         yield LessonKind.PREFERENCE, start, start + parts[-1].end
@@ -223,16 +213,22 @@ def _is_plain_statement(part: Clause) -> bool:
 
 def _first(parts: Sequence[Clause], at: int) -> int:
     """A clause needs the conditions before it, and a subject that a comma cut off."""
-    if at and _HERE.match(parts[at].plain):  # "Duluth, lived here all my life"
-        return at - 1
-    if not _has_subject(parts[at]):
-        for before in range(at - 1, max(at - 3, -1), -1):
-            said = parts[before].plain
-            if _ONLY_A_SUBJECT.match(said) or _NAMES_SOMEONE.search(said):
-                return before
+    if _leans_back(parts, at):
+        return _first(parts, at - 1)
     while at and not parts[at].joint and _is_frame(parts[at - 1]):
         at -= 1
-    return 0 if _only_says_when(parts[at]) and at == len(parts) - 1 else at  # "Tabs, always"
+    return at
+
+
+def _leans_back(parts: Sequence[Clause], at: int) -> bool:
+    """Whether it needs the clause before it, which is neither a request nor true only now."""
+    if not at or FOR_NOW.search(parts[at - 1].plain) or parts[at - 1].kind is ClauseKind.REQUEST:
+        return False
+    part = parts[at]
+    leans = part.kind is ClauseKind.FACT_ABOUT_PRONOUN or _only_says_when(part)
+    if _NOT_THEIRS.search(parts[at - 1].plain):
+        return False
+    return bool(leans or _HERE.match(part.plain) or _IT.match(part.plain) or _is_bare(part))
 
 
 def _has_subject(part: Clause) -> bool:
@@ -257,9 +253,9 @@ def _last(parts: Sequence[Clause], at: int) -> int:
         limits = _LIMITS.match(part.plain) or (part.joint == "but" and _takes_exception(part))
         shares_the_subject = part.joint == "and" and part.plain.startswith("do not")
         goes_on = (is_order or shares_the_subject) and part.kind is ClauseKind.REQUEST
-        goes_on = goes_on and not is_for_now(part.plain)
+        goes_on = goes_on and not FOR_NOW.search(part.plain)
         # A new fact is a new item, so that each can be found, repeated or deleted alone.
-        is_new = part.kind in _LASTING and part.joint != "but" and _is_whole(part, parts[at])
+        is_new = part.kind in _LASTING and part.joint in ("", "and") and _is_whole(part, parts[at])
         if (
             part.kind is ClauseKind.OTHER
         ):  # a phrase describes the clause, and a further clause may not
@@ -278,18 +274,21 @@ def _takes_exception(part: Clause) -> bool:
     if part.kind is ClauseKind.REQUEST or TROUBLE.search(part.plain):
         return False
     is_mood = part.plain.startswith("I am ") and " not " not in part.plain
-    return part.kind is not ClauseKind.PASSING or not is_mood or is_for_now(part.plain)
+    return part.kind is not ClauseKind.PASSING or not is_mood or bool(FOR_NOW.search(part.plain))
 
 
 def _is_whole(part: Clause, before: Clause) -> bool:
     starts_anew = part.plain.lower().startswith(("i ", "we ", "my ", "our "))
-    return starts_anew and not _is_frame(before) and before.kind is not ClauseKind.PREFERENCE
+    are_sure = min(part.chance, before.chance) >= SURE
+    return starts_anew and are_sure and not _is_frame(before)
 
 
 def _is_clear(stretch: str, parts: Sequence[Clause]) -> bool:
-    if stretch.endswith(":") or all(map(_only_says_when, parts)):
+    if stretch.endswith(":") or stretch[0] in '"“' or _IS_A_SCRAP.fullmatch(stretch):
         return False
-    return not (is_for_now(parts[0].plain) and parts[0].kind not in _LASTING)
+    if all(map(_only_says_when, parts)):
+        return False
+    return not (FOR_NOW.search(parts[0].plain) and parts[0].kind not in _LASTING)
 
 
 def _only_says_when(part: Clause) -> bool:
