@@ -141,6 +141,13 @@ def test_a_case_that_once_went_wrong(case):
     assert bool(found) == bool(case["saved"])
 
 
+def test_the_targets_are_met_on_transcripts_that_were_never_tuned_on():
+    counts = measure()
+    assert counts.kept >= 0.7 * counts.durable > 0
+    assert counts.false < 0.05 * counts.saved
+    assert counts.unsolved_with_card == 0
+
+
 def test_the_figures_hold_on_the_transcripts_that_the_rules_were_tuned_on():
     counts = measure(TUNING)
     assert counts.kept >= 0.75 * counts.durable
