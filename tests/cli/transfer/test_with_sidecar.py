@@ -154,8 +154,8 @@ async def test_a_card_stays_a_card_but_a_file_verifies_nothing(site, tmp_path, n
     served = await site.start(memories=[manifest("old"), manifest("new", type=type)])
     caller = served.caller("old", **ME)
     given = Card("Redis is full", ["Purge:\n  =it", "Check"], key="oom", facts=["It has 1 GB"])
-    old = (await caller.store(card=given, evidence=[ToolCall("shell", "ls", succeeded=True)])).item
-    await caller.store("# A heading\n\nand a plain note")
+    old = (await caller.store(card=given, evidence=[ToolCall("purge", succeeded=True)])).item
+    await caller.store("# A plain note")
     await run(served, "export", tmp_path / name, "-m", "old")
     imported = await run(served, "import", tmp_path / name, "-m", "new")
     assert imported.stdout == "2 stored.\n"
