@@ -33,6 +33,7 @@ KEPT = {
 KEPT_WHOLE = [
     "I'm prediabetic.",
     "i keep bees",
+    "I drink oolong tea.",
     "We just moved to Denver.",
     "Been a pharmacy tech for nine years.",
     "dad has parkinsons",

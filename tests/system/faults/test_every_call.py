@@ -28,6 +28,7 @@ patch contains {"fields": {"stamped": true}} if {
 	input.memory.name != "knowledge"
 }
 """
+SOURCE = re.compile(r"(?m)(?<=^## From ).+")  # an id or a date, which differs between rounds
 TIERS = ["execution", "personal", "team", "org"]
 RUN = {"execution_id": "run"}
 ADMIN = {**LEAD, "roles": [*LEAD["roles"], "org-admin"]}
@@ -47,7 +48,7 @@ class Round:
         found = []
         for memory in ("default", "log"):
             page = await self.caller.list(memory=memory, **RUN)
-            found += [(i.tier, i.key, i.content, str(i.fields)) for i in page.items]
+            found += [(i.tier, i.key, SOURCE.sub("", i.content), str(i.fields)) for i in page.items]
         return sorted(found)
 
     async def files(self):

@@ -28,7 +28,8 @@ UNSURE = rule(
 # The commonest ways to state a fact or a taste.
 STATES_A_FACT = rule(
     r"(?:I|we) (?:\w+ly |also |only |do not )?(?:am an?(?! (?:bit|little|mess|idiot)\b)|work|live"
-    r"|use|own|manage|speak|teach|study|prefer|love|hate|drive|deploy) "
+    r"|use|own|manage|speak|teach|study|prefer|love|hate|drive|deploy|eat|drink|lead|maintain"
+    r"|commute|report to) "
 )
 REQUEST = rule(
     r"(?:please|just )?(?:please|show|give|tell|make|try|run|do|go|let|skip|cancel|stop|help|write"
