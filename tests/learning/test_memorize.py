@@ -6,6 +6,7 @@ import pytest
 
 from memwarden.v1 import learning_pb2 as pb
 from memwarden.v1 import learning_pb2_grpc, memory_pb2
+from tests.gate.test_guardians import STORE, guardian
 from tests.support.chat_endpoint import chat_endpoint
 from tests.support.sidecars import manifest
 
@@ -191,6 +192,14 @@ async def test_only_the_rules_report_a_language_that_they_dont_read(sqlite_site,
         reply = await memorize(served, *turns)
         assert (len(reply.saved), reply.language_not_read) == (saved, not_read)
         assert ("language_not_read" in [each.code for each in reply.decision.reasons]) == not_read
+
+
+async def test_a_model_quotes_the_transcript_as_a_guardian_left_it(sqlite_site, chat):
+    swap = guardian("Swap", old="Falcon", new="a project", hook=STORE)
+    served = await sqlite_site.start(memory=ON, memorize=chat.settings, guardians=[swap])
+    chat.offers({"kind": "fact", "text": "I work on a project."})
+    reply = await memorize(served, user("Hello."), ran("ls"), user("Hi.\n\nI work on Falcon."))
+    assert [each.item.content for each in reply.saved] == ["I work on a project."]
 
 
 async def test_a_dead_or_nonsensical_model_saves_nothing(sqlite_site, chat):

@@ -198,7 +198,7 @@ async def outside(site, monkeypatch):
 async def served(site, outside, backend, opa, guardian, endpoint):
     guardian.answer = editing(lambda texts: [text.replace("unvetted", "vetted") for text in texts])
     async with chat_endpoint() as chat:
-        chat.offers({"kind": "fact", "text": "The user drinks unvetted tea."})
+        chat.offers({"kind": "fact", "text": "I drink vetted tea."})
         settings = {"policy": {"timeout": "60s"}, "memory": {"auto_memorize": True}}
         if backend == "sqlite":
             settings["policy"]["opa_url"] = opa.url

@@ -84,7 +84,8 @@ class _Screening:
             _withhold(builder, "the gate denies the transcript as an item")
             return None
         builder.note("model", {"sent": True, "redacted": list(gated.item.pii)})
-        return gated.item.content, shown
+        text = gated.item.content
+        return text, shown if text == item.content else model.as_edited(shown, text)
 
     async def as_stored(self, lesson: Lesson) -> Lesson | None:
         """Redacted as a store would. None if cutting it from its turn hid PII from the scan."""

@@ -27,6 +27,7 @@ from memwarden.learning.memorize.transcript import (
 )
 
 _OUTPUT_CHARACTERS = 2000
+_TURN = re.compile(r"(?m)^Turn (\d{1,4}), \w+\n((?:  .*\n)*+)")
 _ENTRIES = 50
 _LISTS_TRIED = 20
 _OUTCOMES = {True: "that succeeded", False: "that failed", None: "of unknown outcome"}
@@ -99,6 +100,13 @@ def rendered(turns: Sequence[Turn]) -> str:
             lines += [*_indented(call.tool), *_indented(call.input), "Its output"]
             lines += _indented(call.output[:_OUTPUT_CHARACTERS])
     return "\n".join(lines)
+
+
+def as_edited(turns: Sequence[Turn], text: str) -> list[Turn]:
+    """With their texts as they stand in their rendering, which a guardian may have changed."""
+    bodies = {int(found[1]): found[2] for found in _TURN.finditer(f"{text}\n")}
+    texts = (re.sub(r"(?m)^  ", "", bodies.get(at, "")).rstrip("\n") for at in range(len(turns)))
+    return [replace(turn, text=each) for turn, each in zip(turns, texts, strict=True)]
 
 
 def _indented(text: str) -> list[str]:
