@@ -35,8 +35,8 @@ def test_an_everyday_fix_is_kept_whole_and_has_its_steps_or_none(case):
         ("Wifi is down\na) Unplug it\nb) Wait 30 seconds", "Unplug it|Wait 30 seconds"),
         ("Claims bounce\n• Settings > IDs\n• New NPI", "Settings > IDs|New NPI"),
         ("Drucker druckt nicht\nSchritt 1: Kabel\nSchritt 2: Neustart", "Kabel|Neustart"),
-        ("部署失败\n1、更新密钥\n2、重新部署", "更新密钥|重新部署"),
-        ("Не работает почта\n1) Сменить пароль", "Сменить пароль"),
+        ("问题：部署失败\n1、更新密钥\n2、重新部署", "更新密钥|重新部署"),
+        ("Проблема: не работает почта\n1) Сменить пароль", "Сменить пароль"),
         ("Lag grows.\nDo NOT:\n- delete the group\nFix:\n- restart", "restart"),
         ("Lag grows.\nWhat didn't work:\n- more pods\nFix:\n- restart\nNote: it's slow", "restart"),
         ("Lag wächst.\nAuf keinen Fall:\n- löschen\nLösung:\n- neu starten", "neu starten"),
@@ -96,6 +96,14 @@ def test_any_doubt_leaves_a_card_with_its_text_and_no_steps(rest):
     card = form(text := f"Kafka consumer lag keeps growing.\n{rest}")
 
     assert (card.title, card.texts, card.steps) == ("Kafka consumer lag keeps growing", (text,), ())
+
+
+@pytest.mark.parametrize(
+    "lead",
+    ["Was wir besser lassen sollten", "Что не помогло", "常见误区", "Cosas que empeoran el fallo"],
+)
+def test_a_first_line_in_another_language_may_be_a_lead_in(lead):
+    assert listed_steps(f"{lead}\n1. `redis-cli flushall`\n2. `reboot`") == ()
 
 
 def test_labelled_fixes_get_all_of_their_steps_or_none():

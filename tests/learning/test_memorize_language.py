@@ -2,7 +2,7 @@
 
 import pytest
 
-from memwarden.learning.memorize.language import is_not_read
+from memwarden.learning.memorize.rules import is_not_read
 from memwarden.learning.memorize.transcript import Speaker, Turn
 
 TRACE = """Traceback (most recent call last):

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 
 from memwarden.cards import labels
 from memwarden.cards.labels import name_of
+from memwarden.cards.language import is_foreign
 from memwarden.cards.layout import Block, ItemList, Line, blocks, sentences, without_code
 
 _LABEL = re.compile(r"([^:：]{1,40})[:：]")
 _STARTS_A_LIST = re.compile(r"\D*[01]\D*$|\(?a\)|①")
+_NAMES_A_STEP = re.compile(r"[^\W\d]{2}")
 _GOAL = re.compile(r"(?i)(?:how to|how do|to|if|when)\b")
 _CLAUSE = re.compile(r"[\n(]|[.,;:!–—-] (?:but |and )?| (?:but|and) ")
 _WITHDRAWN = re.compile(r"~~|^~\S.*~$|<(?:del|s|strike)>")
@@ -92,8 +94,18 @@ def _only_state_the_problem(found: Sequence[Block]) -> bool:
         return False
     if any(map(_speaks_of_a_list, map(without_code, [first, *more]))):
         return False
+    # Nothing tells a problem from a lead-in in another language, but a label or "Schritt 1".
+    is_labelled = any(label_of(each.text) in labels.TITLE for each in lines)
+    if _may_be_foreign(first) and not (is_labelled or _NAMES_A_STEP.search(fix.number)):
+        return False
     # A further sentence may be a lead-in in a language whose words aren't known here.
     return not more or bool(fix.number and labels.ENGLISH.search(without_code(" ".join(more))))
+
+
+def _may_be_foreign(said: str) -> bool:
+    said = without_code(said)
+    has_other_letters = any(each.isalpha() and not each.isascii() for each in said)
+    return is_foreign(said) or (has_other_letters and not labels.ENGLISH.search(said))
 
 
 def _may_be_symptoms(found: Sequence[Block]) -> bool:

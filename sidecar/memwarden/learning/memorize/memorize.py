@@ -25,9 +25,9 @@ from memwarden.gate.rego import EvaluationTarget
 from memwarden.gate.steps import Steps
 from memwarden.gate.writing import GatedWrite
 from memwarden.learning.memorize import model, rules
-from memwarden.learning.memorize.language import is_not_read
 from memwarden.learning.memorize.model import rendered
 from memwarden.learning.memorize.repeats import topic, wording
+from memwarden.learning.memorize.rules import is_not_read
 from memwarden.learning.memorize.transcript import (
     LESSONS,
     Lesson,

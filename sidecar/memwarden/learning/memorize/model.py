@@ -14,9 +14,9 @@ from memwarden.cards.forming import form
 from memwarden.core.card import Card, Step, ToolCall
 from memwarden.core.errors import Unavailable
 from memwarden.learning.memorize.english import TROUBLE
-from memwarden.learning.memorize.language import is_not_read
 from memwarden.learning.memorize.problems import problems
 from memwarden.learning.memorize.quotations import Quotable, passages, quoted
+from memwarden.learning.memorize.rules import is_not_read
 from memwarden.learning.memorize.transcript import (
     LESSONS,
     STATEMENT_CHARACTERS,

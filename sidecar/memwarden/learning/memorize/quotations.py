@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from memwarden.cards import layout
 from memwarden.cards.evidence import path_of
+from memwarden.cards.language import is_foreign
 from memwarden.core.fairness import stop_if_cancelled
-from memwarden.learning.memorize.language import is_foreign
 from memwarden.learning.memorize.own_words import own_sentences
 from memwarden.learning.memorize.repeats import wording
 from memwarden.learning.memorize.transcript import STATEMENT_CHARACTERS, Turn

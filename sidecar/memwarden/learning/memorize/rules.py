@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from memwarden.cards.evidence import proves_success
-from memwarden.learning.memorize.language import is_foreign
+from memwarden.cards.language import is_foreign
 from memwarden.learning.memorize.marks import THE_USER
-from memwarden.learning.memorize.own_words import own_sentences
+from memwarden.learning.memorize.own_words import own_sentences, sentences
 from memwarden.learning.memorize.problems import problems
 from memwarden.learning.memorize.statements import statements
 from memwarden.learning.memorize.transcript import Lesson, LessonKind, Speaker, Turn
@@ -35,6 +35,13 @@ def lessons(turns: Sequence[Turn]) -> Iterator[Lesson]:
                 yield Lesson(kind, text, index)
     if any(turn.calls for turn in turns):
         yield from (each for each in problems(turns) if proves_success(each.calls))
+
+
+def is_not_read(turns: Sequence[Turn]) -> bool:
+    """One of the user's own sentences is in another language."""
+    # These scripts' full stops need no space, so a paragraph would be one overlong sentence.
+    texts = (turn.text.replace("。", ". ") for turn in turns if turn.role is Speaker.USER)
+    return any(is_foreign(each) for text in texts for each in sentences(text))
 
 
 def _is_echoed(text: str, in_reply: set[tuple[str, str]]) -> bool:

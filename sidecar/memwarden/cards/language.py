@@ -1,18 +1,14 @@
-"""Tells whether a user writes in a language other than English, the only one the rules read.
+"""Tells whether a sentence is in a language other than English, the only one the rules read.
 
 It takes signs of another language, and not just a lack of English: code and logs lack that too.
 """
 
 import re
 import unicodedata
-from collections.abc import Sequence
-
-from memwarden.learning.memorize.own_words import sentences
-from memwarden.learning.memorize.transcript import Speaker, Turn
 
 # Common words that aren't also words of the other list, commands or usual abbreviations.
 _ENGLISH = """
-    the and of to is are was were be been with for from on at by that this it you your we our my
+    the and of to is are were be been with for from on at by that this it you your we our my
     have has had not can could would should what which how why when please thanks but or if there
     they she he his her does did use uses means say says just about after i'm it's don't can't
 """
@@ -39,13 +35,6 @@ _UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u
 _CHARACTERS_A_WORD = 2
 _SHORTEST_SENTENCE = 3
 _WORDS_A_SIGN = 10
-
-
-def is_not_read(turns: Sequence[Turn]) -> bool:
-    """One of the user's own sentences is in another language."""
-    # These scripts' full stops need no space, so a paragraph would be one overlong sentence.
-    texts = (turn.text.replace("。", ". ") for turn in turns if turn.role is Speaker.USER)
-    return any(is_foreign(each) for text in texts for each in sentences(text))
 
 
 def is_foreign(sentence: str) -> bool:
